@@ -1,0 +1,63 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/util/SmallVector.h>
+
+#include <cstdint>
+#include <memory>
+#include <string_view>
+#include <utility>
+
+namespace snugbatch {
+
+namespace detail {
+struct TensorRun;
+struct Access;
+}  // namespace detail
+
+/// Named tensors, under transformers' names and with `input_ids` first. They are yours: they stay valid while
+/// you hold them and may be changed in place. No member waits for the GPU.
+class Batch {
+ public:
+  /// A name and its tensor. The name lives as long as the batch.
+  using Item = std::pair<std::string_view, at::Tensor>;
+
+  /// @throws std::out_of_range, listing the names that there are.
+  [[nodiscard]] const at::Tensor& operator[](std::string_view name) const;
+  [[nodiscard]] bool contains(std::string_view name) const;
+  [[nodiscard]] const Item* begin() const { return items_.begin(); }
+  [[nodiscard]] const Item* end() const { return items_.end(); }
+
+  /// Each example's number in the corpus: int64. Fillers come last, as -1.
+  [[nodiscard]] at::Tensor example_ids() const;
+
+  /// Each example's tokens in this batch: int64, 0 for fillers. Of the first sequence unless one is named.
+  [[nodiscard]] at::Tensor lengths(std::string_view sequence = {}) const;
+
+  /// For varlen attention: the longest segment of a flat or packed batch. The width of a padded one.
+  [[nodiscard]] std::int64_t max_length_q(std::string_view sequence = {}) const;
+  [[nodiscard]] std::int64_t max_length_k(std::string_view sequence = {}) const {
+    return max_length_q(sequence);
+  }
+
+  [[nodiscard]] std::int64_t num_examples() const;  ///< Without fillers. Each part of a split example counts.
+  [[nodiscard]] std::int64_t num_tokens() const;    ///< Real tokens, over all sequences.
+  [[nodiscard]] std::int64_t num_labels() const;    ///< Terms in this batch's loss.
+  [[nodiscard]] std::int64_t labels_in_step() const;  ///< Terms in the optimizer step: the loss's divisor.
+  [[nodiscard]] bool ends_step() const;               ///< Whether the optimizer steps after this batch.
+
+ private:
+  friend struct detail::Access;
+
+  c10::SmallVector<Item, 6> items_;
+  std::shared_ptr<const detail::TensorRun> run_;
+  std::size_t index_ = 0;  // Within the run.
+};
+
+/// A mask of shape [rows, 1, width, width] that keeps the examples of a flat or packed batch apart, for
+/// attention without varlen support. With a floating dtype it is additive: 0 where a query may see a key, and
+/// the dtype's lowest value elsewhere. With `at::kBool` it is true where a query may see a key.
+[[nodiscard]] at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype = at::kFloat,
+                                      std::string_view sequence = {});
+
+}  // namespace snugbatch

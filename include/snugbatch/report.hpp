@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <iosfwd>
+
+namespace snugbatch {
+
+/// What one epoch holds, and what it leaves out.
+struct Report {
+  std::int64_t examples = 0;  ///< A split example counts once, with its first part.
+  std::int64_t batches = 0;
+  std::int64_t tokens = 0;  ///< Real tokens, over all sequences.
+  std::int64_t cells = 0;   ///< Real tokens and padding.
+  double efficiency = 1;    ///< `tokens / cells`.
+  std::int64_t shapes = 0;  ///< Distinct combinations of rows and widths.
+
+  std::int64_t dropped_examples = 0;     ///< By `Overlong::drop` or `drop_last`.
+  std::int64_t dropped_tokens = 0;       ///< Likewise. With the truncated ones and `tokens`, all there are.
+  std::int64_t truncated_tokens = 0;     ///< Cut off by `Overlong::truncate`.
+  std::int64_t unlabelled_examples = 0;  ///< Examples without one labelled token, where tokens have labels.
+
+  friend bool operator==(const Report&, const Report&) = default;
+};
+
+/// Writes one line, such as "872 examples in 28 batches of 24 shapes, 96.1% real tokens".
+std::ostream& operator<<(std::ostream& out, const Report& report);
+
+}  // namespace snugbatch
