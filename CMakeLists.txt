@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.25)
+project(snugbatch VERSION 0.1.0 LANGUAGES CXX
+        DESCRIPTION "Length-aware batching on the GPU for LibTorch")
+
+include(GNUInstallDirs)
+include(cmake/Settings.cmake)
+include(cmake/Warnings.cmake)
+include(cmake/Torch.cmake)
+include(cmake/Cuda.cmake)
+find_package(Threads REQUIRED)
+
+# The core: every algorithm, on both backends, with no Torch.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS kernels/*.cpp)
+if(SNUGBATCH_WITH_CUDA)
+  file(GLOB cuda_sources CONFIGURE_DEPENDS kernels/cuda/*.cu)
+  list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
+  list(APPEND core_sources ${cuda_sources})
+endif()
+add_library(snugbatch_core STATIC ${core_sources})
+target_include_directories(snugbatch_core PRIVATE kernels)
+target_link_libraries(snugbatch_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+# Fused multiply-adds round differently, and batches must be the same bits on every machine.
+target_compile_options(snugbatch_core PRIVATE
+  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
+  $<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-ffp-contract=off --fmad=false>)
+if(SNUGBATCH_WITH_CUDA)
+  target_link_libraries(snugbatch_core PRIVATE $<BUILD_INTERFACE:snugbatch_cudart> snugbatch::cudart)
+endif()
+
+# The LibTorch face, which is what programs link.
+file(GLOB torch_sources CONFIGURE_DEPENDS bindings/torch/*.cpp bindings/files/*.cpp)
+add_library(snugbatch_torch STATIC ${torch_sources})
+target_include_directories(snugbatch_torch PRIVATE bindings)
+target_link_libraries(snugbatch_torch PUBLIC snugbatch_core snugbatch::libtorch)
+
+foreach(part IN ITEMS core torch)
+  add_library(snugbatch::${part} ALIAS snugbatch_${part})
+  set_target_properties(snugbatch_${part} PROPERTIES EXPORT_NAME ${part} POSITION_INDEPENDENT_CODE ON)
+  target_compile_features(snugbatch_${part} PUBLIC cxx_std_20)
+  target_include_directories(snugbatch_${part} PUBLIC
+    $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+  snugbatch_warnings(snugbatch_${part})
+endforeach()
+
+if(SNUGBATCH_INSTALL)
+  include(cmake/Install.cmake)
+endif()
+
+if(SNUGBATCH_BUILD_TESTS)
+  enable_testing()
+endif()
+
+if(SNUGBATCH_BUILD_EXAMPLES)
+  add_subdirectory(examples)
+  if(PROJECT_IS_TOP_LEVEL)
+    add_custom_target(demo COMMAND train_classifier USES_TERMINAL)
+  endif()
+endif()
+
+if(SNUGBATCH_BUILD_TESTS)
+  include(cmake/GoogleTestLibrary.cmake)
+  add_subdirectory(tests)
+endif()
+
+if(SNUGBATCH_BUILD_BENCHMARKS)
+  include(cmake/BenchmarkLibrary.cmake)
+  add_subdirectory(bench)
+endif()
