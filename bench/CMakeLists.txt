@@ -1,0 +1,17 @@
+add_executable(snugbatch_bench
+  main.cpp suite.cpp clock.cpp data.cpp
+  plan/loader.cpp plan/sorts.cpp plan/suite.cpp
+  collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp collate/workload.cpp)
+target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
+target_include_directories(snugbatch_bench PRIVATE .)
+target_link_libraries(snugbatch_bench PRIVATE
+  snugbatch::torch benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
+snugbatch_warnings(snugbatch_bench)
+
+if(SNUGBATCH_BUILD_TESTS)
+  add_test(NAME bench.check COMMAND snugbatch_bench --check)
+  find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
+  if(Python3_FOUND)
+    add_test(NAME bench.report COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/report_test.py)
+  endif()
+endif()

@@ -1,0 +1,25 @@
+// Names are suite/device/axes.../contender, which is what report.py reads.
+#pragma once
+
+#include <c10/core/Device.h>
+
+#include <string>
+
+#include "suite.hpp"
+
+namespace snugbatch::bench {
+
+struct Setting {
+  c10::Device device;
+  bool tiny;  ///< Inputs small enough for a simulator.
+
+  [[nodiscard]] std::string device_name() const { return device.is_cuda() ? "cuda" : "cpu"; }
+};
+
+/// plan/device/lengths/examples/contender and construct/device/lengths/examples/options.
+void add_plan_benchmarks(Suite& suite, const Setting& setting);
+
+/// collate/device/size/layout/objective/contender.
+void add_collate_benchmarks(Suite& suite, const Setting& setting);
+
+}  // namespace snugbatch::bench

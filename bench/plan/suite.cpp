@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "benchmarks.hpp"
+#include "plan/plan.hpp"
+
+namespace snugbatch::bench {
+namespace {
+
+constexpr std::int64_t kTinyCount = 10'000;
+constexpr std::int64_t kConstructCount = 1'000'000;
+
+struct Inputs {
+  Inputs(const Setting& setting, const Distribution& distribution, std::int64_t count)
+      : name("/" + setting.device_name() + "/" + std::string(distribution.name) + "/" +
+             std::to_string(count) + "/"),
+        lengths([=] { return std::make_shared<Lengths>(draw_lengths(distribution, count)); }),
+        corpus([of = lengths, setting] { return std::make_shared<BlankCorpus>(of.get(), setting.device); }) {}
+
+  std::string name;
+  Lazy<Lengths> lengths;
+  Lazy<BlankCorpus> corpus;
+};
+
+std::vector<std::pair<std::string, PlanOptions>> recipes(const Distribution& distribution) {
+  const std::int64_t row = std::max(512, distribution.longest);
+  return {{"batch_size", {.batch_size = 32}},
+          {"max_tokens", {.max_tokens = 4096}},
+          {"flat", {.max_tokens = 4096, .layout = Layout::flat}},
+          {"packed", {.max_tokens = 4096, .max_length = row, .layout = Layout::packed}}};
+}
+
+void add_construct(Suite& suite, const Inputs& inputs, const std::string& recipe,
+                   const PlanOptions& options) {
+  suite.add("construct" + inputs.name + recipe, inputs.corpus,
+            [options](const BlankCorpus& corpus) { return construct_job(corpus, options); });
+}
+
+void add_size(Suite& suite, const Setting& setting, const Distribution& distribution, std::int64_t count) {
+  const Inputs inputs(setting, distribution, count);
+  for (const auto& recipe : recipes(distribution)) {
+    suite.add("plan" + inputs.name + recipe.first, inputs.corpus,
+              [options = recipe.second](const BlankCorpus& corpus) { return plan_job(corpus, options); });
+    if (setting.tiny || count == kConstructCount) add_construct(suite, inputs, recipe.first, recipe.second);
+  }
+
+  const c10::Device device = setting.device;
+  if (device.is_cuda()) {
+    suite.add("plan" + inputs.name + "cub_sort", inputs.lengths,
+              [device](const Lengths& lengths) { return cub_sort_job(lengths, device); });
+  } else {
+    suite.add("plan" + inputs.name + "std_sort", inputs.lengths, std_sort_job);
+  }
+  if (device.is_cuda() || setting.tiny) {
+    suite.add("plan" + inputs.name + "aten_sort", inputs.lengths,
+              [device](const Lengths& lengths) { return aten_sort_job(lengths, device); });
+  }
+}
+
+}  // namespace
+
+void add_plan_benchmarks(Suite& suite, const Setting& setting) {
+  const std::int64_t most = setting.tiny ? kTinyCount : 10'000'000;
+  for (const Distribution& distribution : {kShort, kHeavyTailed}) {
+    for (std::int64_t count = kTinyCount; count <= most; count *= 10) {
+      add_size(suite, setting, distribution, count);
+    }
+  }
+
+  for (const Distribution& distribution : {kShort, kLongContext}) {
+    add_construct(suite, Inputs(setting, distribution, setting.tiny ? kTinyCount : kConstructCount),
+                  "packed_131072", {.batch_size = 1, .max_length = 131072, .layout = Layout::packed});
+  }
+  if (setting.device.is_cuda() && !setting.tiny) add_size(suite, setting, kShort, 100'000'000);
+}
+
+}  // namespace snugbatch::bench
