@@ -1,0 +1,19 @@
+# Someone else's project, which uses snugbatch. `check`, beside this file, builds it each way.
+cmake_minimum_required(VERSION 3.25)
+project(consumer LANGUAGES CXX)
+
+set(SNUGBATCH_SOURCE "" CACHE PATH "Add this source tree, instead of finding an installed package")
+option(FIND_TORCH_FIRST "Call find_package(Torch) before bringing snugbatch in" OFF)
+
+if(FIND_TORCH_FIRST)
+  find_package(Torch REQUIRED)
+endif()
+
+if(SNUGBATCH_SOURCE)
+  add_subdirectory(${SNUGBATCH_SOURCE} snugbatch)
+else()
+  find_package(snugbatch 0.1 REQUIRED)
+endif()
+
+add_executable(consumer consumer.cpp)
+target_link_libraries(consumer PRIVATE snugbatch::torch)
