@@ -67,7 +67,7 @@ bool needs_transposing(const NpyHeader& header) {
 }
 
 /// Walks the output in C order, with an odometer that tracks the matching place in the Fortran-order input.
-void transpose(const NpyHeader& header, const char* in, std::span<char> out) {
+void transpose(const NpyHeader& header, std::string_view in, std::span<char> out) {
   struct Axis {
     std::size_t size, stride, index;
   };
@@ -82,7 +82,7 @@ void transpose(const NpyHeader& header, const char* in, std::span<char> out) {
 
   std::size_t from = 0;
   for (std::size_t to = 0; to < out.size(); to += item) {
-    std::memcpy(&out[to], in + from, item);
+    std::memcpy(&out[to], &in[from], item);
     for (Axis& axis : axes) {
       from += axis.stride;
       if (++axis.index < axis.size) break;
@@ -95,7 +95,7 @@ void transpose(const NpyHeader& header, const char* in, std::span<char> out) {
 std::shared_ptr<const void> native_copy(const NpyHeader& header, std::string_view elements) {
   const auto copy = std::make_shared<std::vector<char>>(elements.size());  // Aligned for any number.
   if (needs_transposing(header)) {
-    transpose(header, elements.data(), *copy);
+    transpose(header, elements, *copy);
   } else {
     std::ranges::copy(elements, copy->begin());
   }

@@ -82,7 +82,9 @@ class Literals {
   void items_until(std::string_view closer, const Item& item) {
     while (!accept(closer)) {
       item();
-      if (!accept(",")) return expect(closer);
+      if (accept(",")) continue;
+      expect(closer);
+      return;
     }
   }
 
@@ -107,7 +109,7 @@ class Literals {
     std::int64_t value = 0;
     const auto [end, error] = std::from_chars(rest_.data(), rest_.data() + rest_.size(), value);
     if (error == std::errc::invalid_argument) fail("a dimension");
-    const std::string_view digits(rest_.data(), end);
+    const std::string_view digits = rest_.substr(0, static_cast<std::size_t>(end - rest_.data()));
     if (error != std::errc{} || value < 0) refuse("claims an impossible dimension, " + excerpt(digits, 40));
     rest_.remove_prefix(digits.size());
     accept("L");  // Python 2 wrote long integers as 3L.
