@@ -11,7 +11,7 @@
 namespace snugbatch {
 
 namespace detail {
-struct TensorRun;
+struct Run;
 struct Access;
 }  // namespace detail
 
@@ -50,7 +50,7 @@ class Batch {
   friend struct detail::Access;
 
   c10::SmallVector<Item, 6> items_;
-  std::shared_ptr<const detail::TensorRun> run_;
+  std::shared_ptr<const detail::Run> run_;
   std::size_t index_ = 0;  // Within the run.
 };
 

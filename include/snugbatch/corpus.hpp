@@ -23,8 +23,9 @@ at::Tensor host_vector(std::size_t size, at::ScalarType dtype);
 
 /// Torch names one 64-bit integer type, where C++ has both `long` and `long long`.
 template <class T>
-using TorchElement = std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8,
-                                        std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>, T>;
+using TorchElement =
+    std::conditional_t<std::is_integral_v<T> && sizeof(T) == 8,
+                       std::conditional_t<std::is_signed_v<T>, std::int64_t, std::uint64_t>, T>;
 }  // namespace detail
 
 /// A named column on its way into a corpus. The corpus copies it, and checks it then.
@@ -50,7 +51,8 @@ class Column {
     requires std::is_arithmetic_v<T>
   Column(std::string name, const std::vector<T>& values)
       : name_(std::move(name)),
-        values_(detail::host_vector(values.size(), c10::CppTypeToScalarType<detail::TorchElement<T>>::value)) {
+        values_(
+            detail::host_vector(values.size(), c10::CppTypeToScalarType<detail::TorchElement<T>>::value)) {
     std::copy(values.begin(), values.end(), static_cast<detail::TorchElement<T>*>(values_.data_ptr()));
   }
 
@@ -86,7 +88,8 @@ class Corpus {
   explicit Corpus(const std::vector<Column>& columns);
   Corpus(std::initializer_list<Column> columns) : Corpus(std::vector<Column>(columns)) {}
 
-  /// The same columns on `device`, with integers in the narrowest type that holds them. Waits for the copy.
+  /// The same columns on `device`. A copy has its integers in the narrowest type that holds them, and is
+  /// waited for.
   /// @throws std::runtime_error if the device is not there; c10::OutOfMemoryError with the size needed.
   [[nodiscard]] Corpus to(at::Device device) const;
 

@@ -15,8 +15,9 @@ namespace snugbatch {
 ///     auto batches = torch::data::make_data_loader(snugbatch::Dataset(std::move(loader)));
 ///     for (snugbatch::Batch& batch : *batches) train_step(batch);
 ///
-/// The loader decides each batch, so `DataLoaderOptions::batch_size` has no effect. Leave `workers` at 0: there
-/// is no host work for them to hide, and they would take batches ahead of the trainer, on their own streams.
+/// The loader decides each batch, so `DataLoaderOptions::batch_size` has no effect. Leave `workers` at 0:
+/// there is no host work for them to hide, and they would take batches ahead of the trainer, on their own
+/// streams.
 class Dataset : public torch::data::datasets::StatefulDataset<Dataset, Batch, std::size_t> {
  public:
   explicit Dataset(Loader loader);

@@ -1,0 +1,72 @@
+#include "files/folder.hpp"
+
+#include <algorithm>
+#include <map>
+#include <stdexcept>
+#include <string>
+#include <utility>
+
+#include "files/npy.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct ColumnFiles {
+  fs::path values;
+  fs::path offsets;
+};
+
+[[noreturn]] void refuse_path(const fs::path& path, const std::string& cause) {
+  throw std::invalid_argument("snugbatch: " + path.string() + " " + cause);
+}
+
+RawArray read_array(const fs::path& file) {
+  NpyArray array = read_npy(file);
+  std::size_t bytes = size_of(array.dtype);
+  for (const std::int64_t size : array.shape) bytes *= static_cast<std::size_t>(size);
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a corpus never writes to its columns.
+  void* data = const_cast<void*>(array.data.get());
+  return {array.dtype, std::move(array.shape), {std::move(array.data), data, bytes}, array.mapped};
+}
+
+std::map<std::string, ColumnFiles> list_files(const fs::path& folder) {
+  std::error_code error;
+  const fs::directory_iterator entries(folder, error);
+  if (error) refuse_path(folder, "cannot be read as a corpus folder: " + error.message());
+  std::map<std::string, ColumnFiles> columns;
+  for (const fs::directory_entry& entry : entries) {
+    const fs::path& file = entry.path();
+    // Archives made on macOS have a hidden ._ companion beside each file.
+    if (file.extension() != ".npy" || file.filename().string().starts_with('.')) continue;
+    if (file.stem().extension() == ".offsets") {
+      columns[file.stem().stem().string()].offsets = file;
+    } else {
+      columns[file.stem().string()].values = file;
+    }
+  }
+  if (columns.empty())
+    refuse_path(folder, "holds no .npy file; a corpus has input_ids.npy and input_ids.offsets.npy");
+  return columns;
+}
+
+}  // namespace
+
+std::vector<RawColumn> read_folder(const fs::path& folder) {
+  std::vector<RawColumn> columns;
+  for (const auto& [name, files] : list_files(folder)) {
+    if (files.values.empty()) refuse_path(files.offsets, "has no " + name + ".npy beside it");
+    RawColumn column{.name = name, .values = read_array(files.values), .file = files.values.string()};
+    if (!files.offsets.empty()) {
+      column.bounds = read_array(files.offsets);
+      column.file += " and " + files.offsets.filename().string();
+    }
+    columns.push_back(std::move(column));
+  }
+  std::ranges::stable_partition(columns,
+                                [](const RawColumn& column) { return column.name.ends_with("input_ids"); });
+  return columns;
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <vector>
+
+#include "snugbatch/detail/corpus_data.hpp"
+
+namespace snugbatch::detail {
+
+// Maps the columns of a corpus folder: sequences first, then by name. Files that do not end in .npy are
+// ignored.
+std::vector<RawColumn> read_folder(const std::filesystem::path& folder);
+
+}  // namespace snugbatch::detail

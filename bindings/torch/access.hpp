@@ -1,0 +1,21 @@
+// The binding's way into the public classes.
+#pragma once
+
+#include "snugbatch/detail/batcher.hpp"
+#include "snugbatch/loader.hpp"
+
+namespace snugbatch::detail {
+
+struct Access {
+  static const CorpusData& data(const Corpus& corpus) { return *corpus.data_; }
+  static Corpus corpus(CorpusData data);
+  static CorpusData ingest(const std::vector<Column>& columns);
+
+  static Batch batch(BatchOfRun source);
+  static BatchOfRun source(const Batch& batch);
+
+  static void begin_pass(Loader& loader);
+  static std::optional<Batch> next(Loader& loader) { return loader.next(); }
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,96 @@
+#include "snugbatch/batch.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+
+#include "torch/access.hpp"
+#include "torch/runtime.hpp"
+
+namespace snugbatch {
+namespace {
+
+using detail::Run;
+
+at::Tensor make_tensor(const Run& run, std::size_t batch, std::size_t output) {
+  const detail::OutputSpec& spec = run.spec->outputs[output];
+  const detail::Block& block = run.block(batch, spec.sequence);
+  at::DimVector shape;
+  if (spec.extent == detail::Extent::cells) {
+    shape = {block.cells / block.width, block.width};
+  } else {
+    shape.push_back(block.entries(spec.extent));
+    shape.append(spec.trailing_shape.begin(), spec.trailing_shape.end());
+  }
+  return detail::wrap(run.slabs[run.regions[output].slab], spec.dtype, shape, run.offset(batch, output));
+}
+
+const Run& filled(const std::shared_ptr<const Run>& run) {
+  if (run == nullptr) throw std::logic_error("snugbatch: this Batch is empty; it did not come from a loader");
+  return *run;
+}
+
+}  // namespace
+
+Batch detail::Access::batch(BatchOfRun source) {
+  Batch batch;
+  const BatchSpec& spec = *source.run->spec;
+  for (const std::size_t output : spec.named_outputs) {
+    batch.items_.emplace_back(spec.outputs[output].name, make_tensor(*source.run, source.index, output));
+  }
+  batch.run_ = std::move(source.run);
+  batch.index_ = source.index;
+  return batch;
+}
+
+detail::BatchOfRun detail::Access::source(const Batch& batch) { return {batch.run_, batch.index_}; }
+
+const at::Tensor& Batch::operator[](std::string_view name) const {
+  const Item* found = std::ranges::find(*this, name, &Item::first);
+  if (found != end()) return found->second;
+  std::string names;
+  for (const Item& item : items_) names.append(names.empty() ? "" : ", ").append(item.first);
+  throw std::out_of_range(c10::str("snugbatch: the batch has no '", name, "'; it has ", names));
+}
+
+bool Batch::contains(std::string_view name) const {
+  return std::ranges::find(*this, name, &Item::first) != end();
+}
+
+at::Tensor Batch::example_ids() const {
+  const Run& run = filled(run_);
+  return make_tensor(run, index_, run.spec->example_ids_output);
+}
+
+at::Tensor Batch::lengths(std::string_view sequence) const {
+  const detail::BatchSpec& spec = *filled(run_).spec;
+  return make_tensor(*run_, index_, spec.sequences[spec.sequence_named(sequence)].lengths_output);
+}
+
+std::int64_t Batch::max_length_q(std::string_view sequence) const {
+  const Run& run = filled(run_);
+  return run.block(index_, run.spec->sequence_named(sequence)).longest_segment;
+}
+
+std::int64_t Batch::num_examples() const { return filled(run_).block(index_, 0).examples; }
+
+std::int64_t Batch::num_tokens() const { return filled(run_).batches[index_].tokens; }
+
+std::int64_t Batch::num_labels() const { return filled(run_).batches[index_].labels; }
+
+std::int64_t Batch::labels_in_step() const { return filled(run_).batches[index_].labels_in_step; }
+
+bool Batch::ends_step() const { return filled(run_).batches[index_].ends_step; }
+
+at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype, std::string_view sequence) {
+  const detail::BatchOfRun source = detail::Access::source(batch);
+  const Run& run = filled(source.run);
+  const std::size_t index = run.spec->sequence_named(sequence);
+  const detail::Block& block = run.block(source.index, index);
+  const detail::DType type = detail::dtype_of(dtype, "segment_mask");
+  detail::TorchRuntime runtime(detail::usable_device(batch.begin()->second.device()));
+  return detail::wrap(detail::make_segment_mask(run, source.index, index, causal, type, runtime), type,
+                      {block.cells / block.width, 1, block.width, block.width});
+}
+
+}  // namespace snugbatch

@@ -1,0 +1,162 @@
+#include "snugbatch/corpus.hpp"
+
+#include <ATen/ops/empty.h>
+
+#include <stdexcept>
+
+#include "files/folder.hpp"
+#include "torch/access.hpp"
+#include "torch/runtime.hpp"
+
+namespace snugbatch {
+namespace {
+
+template <class... Parts>
+[[noreturn]] void refuse_column(const std::string& name, const Parts&... parts) {
+  throw std::invalid_argument(c10::str("snugbatch: column '", name, "' ", parts...));
+}
+
+// An empty tensor is float unless it was told otherwise, so it has no say in the type.
+const at::Tensor& typical_row(const std::string& name, const std::vector<at::Tensor>& rows) {
+  const at::Tensor* typical = nullptr;
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const at::Tensor& row = rows[i];
+    if (!row.defined()) refuse_column(name, "has an undefined tensor for example ", i);
+    if (row.dim() != 1)
+      refuse_column(name, "needs 1-D tensors, but example ", i, " has the shape ", row.sizes());
+    if (row.numel() == 0) continue;
+    if (typical == nullptr) typical = &row;
+    if (row.dtype() != typical->dtype() || row.device() != typical->device()) {
+      refuse_column(name, "starts with ", typical->dtype(), " on ", typical->device(), ", but example ", i,
+                    " is ", row.dtype(), " on ", row.device());
+    }
+  }
+  return typical != nullptr ? *typical : rows.front();
+}
+
+}  // namespace
+
+namespace detail {
+
+at::Tensor host_vector(std::size_t size, at::ScalarType dtype) {
+  return at::empty({static_cast<std::int64_t>(size)}, dtype);
+}
+
+Corpus Access::corpus(CorpusData data) {
+  Corpus corpus;
+  corpus.data_ = std::make_shared<const CorpusData>(std::move(data));
+  return corpus;
+}
+
+CorpusData Access::ingest(const std::vector<Column>& columns) {
+  at::Device home = at::kCPU;
+  for (const Column& column : columns) {
+    if (!column.values_.defined() || column.values_.is_cpu()) continue;
+    if (!home.is_cpu() && column.values_.device() != home) {
+      refuse_column(column.name_, "is on ", column.values_.device(), " but another is on ", home);
+    }
+    home = column.values_.device();
+  }
+  TorchRuntime runtime(usable_device(home));
+  std::vector<RawColumn> raw;
+  for (const Column& column : columns) {
+    const std::string what = "column '" + column.name_ + "'";
+    raw.push_back({.name = column.name_,
+                   .values = raw_array(column.values_, runtime.device(), what),
+                   .bounds_are_lengths = column.bounds_are_lengths_});
+    if (column.bounds_.defined()) raw.back().bounds = raw_array(column.bounds_, runtime.device(), what);
+  }
+  return make_corpus(raw, runtime);
+}
+
+}  // namespace detail
+
+using detail::Access;
+using detail::TorchRuntime;
+
+Column::Column(std::string name, const std::vector<at::Tensor>& rows)
+    : name_(std::move(name)), bounds_(detail::host_vector(rows.size() + 1, at::kLong)) {
+  const at::TensorOptions options =
+      rows.empty() ? at::TensorOptions(at::kLong) : typical_row(name_, rows).options();
+  auto* offsets = bounds_.mutable_data_ptr<std::int64_t>();
+  offsets[0] = 0;
+  for (std::size_t i = 0; i < rows.size(); ++i) offsets[i + 1] = offsets[i] + rows[i].numel();
+  values_ = at::empty({offsets[rows.size()]}, options);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (rows[i].numel() > 0) values_.slice(0, offsets[i], offsets[i + 1]).copy_(rows[i].detach());
+  }
+}
+
+Column::Column(std::string name, at::Tensor values) : name_(std::move(name)), values_(std::move(values)) {}
+
+Column Column::from_offsets(std::string name, at::Tensor values, at::Tensor offsets) {
+  if (!offsets.defined()) refuse_column(name, "has an undefined tensor for its offsets or lengths");
+  Column column(std::move(name), std::move(values));
+  column.bounds_ = std::move(offsets);
+  return column;
+}
+
+Column Column::from_lengths(std::string name, at::Tensor values, at::Tensor lengths) {
+  Column column = from_offsets(std::move(name), std::move(values), std::move(lengths));
+  column.bounds_are_lengths_ = true;
+  return column;
+}
+
+Corpus::Corpus(const std::vector<Column>& columns)
+    : data_(std::make_shared<const detail::CorpusData>(Access::ingest(columns))) {}
+
+Corpus Corpus::to(at::Device device) const {
+  const detail::Device target = detail::usable_device(device);
+  if (target == data_->device) return *this;
+  detail::CorpusData copy = *data_;
+  if (copy.device.cuda) {
+    TorchRuntime gpu(copy.device);
+    TorchRuntime host({});
+    copy = detail::download_corpus(copy, gpu, host);
+  }
+  if (target.cuda) {
+    TorchRuntime gpu(target);
+    copy = detail::upload_corpus(copy, gpu);
+  }
+  return Access::corpus(std::move(copy));
+}
+
+Corpus Corpus::select(const std::vector<std::string>& names) const {
+  return Access::corpus(detail::select_columns(*data_, names));
+}
+
+Corpus Corpus::rename(const std::map<std::string, std::string>& names) const {
+  return Access::corpus(detail::rename_columns(*data_, names));
+}
+
+std::int64_t Corpus::size() const { return data_->size; }
+
+at::Device Corpus::device() const { return detail::to_torch(data_->device); }
+
+std::vector<std::string> Corpus::columns() const {
+  std::vector<std::string> names;
+  names.reserve(data_->columns.size());
+  for (const detail::ColumnData& column : data_->columns) names.push_back(column.name);
+  return names;
+}
+
+std::int64_t Corpus::nbytes() const { return data_->bytes(); }
+
+at::Tensor Corpus::lengths(const std::string& column) const {
+  TorchRuntime runtime(data_->device);
+  return detail::wrap(detail::column_lengths(*data_, column, runtime), detail::DType::int64, {data_->size});
+}
+
+std::pair<std::int64_t, std::int64_t> Corpus::value_range(const std::string& column) const {
+  const detail::ColumnData& found = data_->at(column, "value_range");
+  if (found.dtype > detail::DType::int64)
+    refuse_column(column, "holds ", name_of(found.dtype), ", not integers");
+  return {found.least, found.greatest};
+}
+
+Corpus load(const std::filesystem::path& folder) {
+  TorchRuntime host({});
+  return Access::corpus(detail::make_corpus(detail::read_folder(folder), host));
+}
+
+}  // namespace snugbatch

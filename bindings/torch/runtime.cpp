@@ -1,0 +1,115 @@
+#include "torch/runtime.hpp"
+
+#include <ATen/Context.h>
+#include <ATen/ops/empty.h>
+#include <c10/core/Allocator.h>
+#include <c10/core/impl/DeviceGuardImplInterface.h>
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+#include <string>
+
+namespace snugbatch::detail {
+namespace {
+
+constexpr std::array<at::ScalarType, kDTypeCount> kScalarTypes = {
+    at::kBool,   at::kByte, at::kChar, at::kUInt16,   at::kShort, at::kUInt32, at::kInt,
+    at::kUInt64, at::kLong, at::kHalf, at::kBFloat16, at::kFloat, at::kDouble};
+
+const c10::impl::DeviceGuardImplInterface& cuda() { return *c10::impl::getDeviceGuardImpl(at::kCUDA); }
+
+const c10::Storage& storage_of(const Buffer& buffer) {
+  return *static_cast<const c10::Storage*>(buffer.owner.get());
+}
+
+Buffer own(c10::Storage storage, std::size_t bytes) {
+  void* data = storage.mutable_data();
+  return {std::make_shared<const c10::Storage>(std::move(storage)), data, bytes};
+}
+
+// Without its cache, and on the CPU, Torch throws a plain error.
+bool is_out_of_memory(const c10::Error& error) {
+  return error.msg().find("out of memory") != std::string::npos ||
+         error.msg().find("allocate memory") != std::string::npos ||
+         dynamic_cast<const c10::OutOfMemoryError*>(&error) != nullptr;
+}
+
+}  // namespace
+
+TorchRuntime::TorchRuntime(Device device) : device_(device), stream_(current_stream(device)) {
+  if (device.cuda) guard_.reset_device(to_torch(device));
+}
+
+Buffer TorchRuntime::allocate(std::size_t bytes, std::string_view purpose) {
+  try {
+    c10::Allocator* allocator = c10::GetAllocator(to_torch(device_).type());
+    return own(c10::Storage(c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true), bytes);
+  } catch (const c10::Error& error) {
+    if (!is_out_of_memory(error)) throw;
+    TORCH_CHECK_WITH(OutOfMemoryError, false, "snugbatch: out of memory on ", to_torch(device_), ": needed ",
+                     bytes, " bytes for ", purpose, ". ", error.msg());
+  }
+}
+
+Buffer TorchRuntime::allocate_pinned(std::size_t bytes) {
+  const auto options = at::TensorOptions(at::kByte).pinned_memory(true);
+  return own(at::empty({static_cast<std::int64_t>(bytes)}, options).storage(), bytes);
+}
+
+void TorchRuntime::share_with_stream(const Buffer& buffer) {
+  if (!device_.cuda || buffer.data == nullptr) return;
+  cuda().recordDataPtrOnStream(storage_of(buffer).data_ptr(), cuda().getStream(to_torch(device_)));
+}
+
+Device usable_device(at::Device device) {
+  if (device.is_cpu()) return {};
+  if (!device.is_cuda())
+    throw std::invalid_argument("snugbatch: runs on cpu and cuda devices, not on " + device.str());
+  require_device({true, device.index()});
+  if (!c10::impl::hasDeviceGuardImpl(at::kCUDA)) {
+    throw std::runtime_error("snugbatch: a CUDA device was asked for, but this Torch was built without CUDA");
+  }
+  at::globalContext().lazyInitDevice(at::kCUDA);  // Its allocator is not ready before.
+  return {true, device.has_index() ? device.index() : cuda().getDevice().index()};
+}
+
+at::Device to_torch(Device device) {
+  return device.cuda ? at::Device(at::kCUDA, static_cast<at::DeviceIndex>(device.index))
+                     : at::Device(at::kCPU);
+}
+
+void* current_stream(Device device) {
+  return device.cuda ? cuda().getStream(to_torch(device)).native_handle() : nullptr;
+}
+
+DType dtype_of(at::ScalarType type, std::string_view what) {
+  const auto* found = std::ranges::find(kScalarTypes, type);
+  if (found == kScalarTypes.end()) {
+    throw std::invalid_argument(c10::str("snugbatch: ", what, " has the unsupported dtype ", type));
+  }
+  return static_cast<DType>(found - kScalarTypes.begin());
+}
+
+RawArray raw_array(const at::Tensor& tensor, Device device, std::string_view what) {
+  if (!tensor.defined() || tensor.layout() != at::kStrided || tensor.is_nested() || tensor.is_meta()) {
+    throw std::invalid_argument(c10::str("snugbatch: ", what, " must be a defined, dense tensor"));
+  }
+  const DType dtype = dtype_of(tensor.scalar_type(), what);
+  auto owner =
+      std::make_shared<const at::Tensor>(tensor.detach().resolve_neg().contiguous().to(to_torch(device)));
+  return {dtype, owner->sizes().vec(), {owner, owner->data_ptr(), owner->nbytes()}};
+}
+
+at::Tensor wrap(const Buffer& buffer, DType dtype, at::IntArrayRef shape, std::int64_t offset) {
+  const c10::Storage& storage = storage_of(buffer);
+  const c10::DispatchKeySet keys(storage.device_type() == at::kCUDA ? c10::DispatchKey::CUDA
+                                                                    : c10::DispatchKey::CPU);
+  at::Tensor tensor = at::detail::make_tensor<c10::TensorImpl>(
+      c10::Storage(storage), keys, c10::scalarTypeToTypeMeta(kScalarTypes[static_cast<std::size_t>(dtype)]));
+  tensor.unsafeGetTensorImpl()->set_storage_offset(offset);
+  tensor.unsafeGetTensorImpl()->set_sizes_contiguous(shape);
+  return tensor;
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,46 @@
+// Lends the core Torch's allocator and current stream, and wraps its memory in tensors.
+// Only device-neutral calls are used, so this builds against any Torch.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <optional>
+
+#include "snugbatch/detail/corpus_data.hpp"
+
+namespace snugbatch::detail {
+
+class TorchRuntime final : public Runtime {
+ public:
+  explicit TorchRuntime(Device device);
+
+  [[nodiscard]] Device device() const override { return device_; }
+  [[nodiscard]] void* stream() const override { return stream_; }
+  [[nodiscard]] Buffer allocate(std::size_t bytes, std::string_view purpose) override;
+  [[nodiscard]] Buffer allocate_pinned(std::size_t bytes) override;
+  void share_with_stream(const Buffer& buffer) override;
+
+ private:
+  Device device_;
+  c10::OptionalDeviceGuard guard_;
+  void* stream_;
+};
+
+// Throws unless we can run there. A CUDA device without an index is the current one.
+Device usable_device(at::Device device);
+at::Device to_torch(Device device);
+
+// Null on the CPU.
+void* current_stream(Device device);
+
+// `what` names the tensor in the error for a dtype that we do not take.
+DType dtype_of(at::ScalarType type, std::string_view what);
+
+// A contiguous version of `tensor` on `device`, which the result keeps alive.
+RawArray raw_array(const at::Tensor& tensor, Device device, std::string_view what);
+
+// A tensor of its own, not a view, on memory from `TorchRuntime::allocate`. `offset` is in elements.
+at::Tensor wrap(const Buffer& buffer, DType dtype, at::IntArrayRef shape, std::int64_t offset = 0);
+
+}  // namespace snugbatch::detail

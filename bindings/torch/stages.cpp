@@ -1,0 +1,35 @@
+#include "snugbatch/stages.hpp"
+
+#include <stdexcept>
+
+#include "torch/access.hpp"
+#include "torch/runtime.hpp"
+
+namespace snugbatch {
+
+at::Tensor Plan::rows(std::int64_t batch) const {
+  if (batch < 0 || batch >= size()) {
+    throw std::out_of_range(
+        c10::str("snugbatch: batch ", batch, " was asked for, but the plan has ", size()));
+  }
+  const auto index = static_cast<std::size_t>(batch);
+  return order.slice(0, offsets[index], offsets[index + 1]);
+}
+
+Plan plan_epoch(const at::Tensor& lengths, const PlanOptions& options, std::int64_t epoch) {
+  detail::TorchRuntime runtime(detail::usable_device(lengths.defined() ? lengths.device() : at::kCPU));
+  detail::PlannedRows planned =
+      detail::plan_rows(detail::raw_array(lengths, runtime.device(), "lengths"), options, epoch, runtime);
+  return {detail::wrap(planned.order, detail::DType::int64, {planned.offsets.back()}),
+          std::move(planned.offsets), std::move(planned.widths), planned.report};
+}
+
+Batch pad_rows(const Corpus& corpus, const at::Tensor& rows, const CollateOptions& options,
+               std::optional<std::int64_t> width) {
+  const detail::CorpusData& data = detail::Access::data(corpus);
+  detail::TorchRuntime runtime(data.device);
+  return detail::Access::batch(
+      detail::pad_chosen_rows(data, detail::raw_array(rows, data.device, "rows"), options, width, runtime));
+}
+
+}  // namespace snugbatch

@@ -1,0 +1,64 @@
+// The loader's state machine and its stages, free of any tensor library.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "snugbatch/detail/corpus_data.hpp"
+#include "snugbatch/detail/run.hpp"
+#include "snugbatch/options.hpp"
+#include "snugbatch/report.hpp"
+
+namespace snugbatch::detail {
+
+struct BatchOfRun {
+  std::shared_ptr<const Run> run{};
+  std::size_t index = 0;
+};
+
+/// A pass is `begin_pass`, then, while `in_pass`: `collate` if `must_collate`, and `take`.
+/// A call that throws leaves the position where it was.
+class Batcher {
+ public:
+  Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate, Runtime& runtime);
+  Batcher(const Batcher&) = delete;
+  Batcher(Batcher&&) = delete;
+  Batcher& operator=(const Batcher&) = delete;
+  Batcher& operator=(Batcher&&) = delete;
+  ~Batcher();
+
+  [[nodiscard]] std::int64_t size() const;
+  [[nodiscard]] std::int64_t epoch() const;
+  void set_epoch(std::int64_t epoch);
+  [[nodiscard]] Report report(Runtime& runtime);
+
+  void begin_pass(Runtime& runtime);
+  [[nodiscard]] bool in_pass() const;
+
+  /// Whether the next batch has yet to be queued on `stream`. Separate, because a runtime costs time to make.
+  [[nodiscard]] bool must_collate(const void* stream) const;
+  void collate(Runtime& runtime);
+  [[nodiscard]] BatchOfRun take();
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+struct PlannedRows {
+  Buffer order{};  ///< int64.
+  std::vector<std::int64_t> offsets{};
+  std::vector<std::int64_t> widths{};
+  Report report{};
+};
+
+PlannedRows plan_rows(const RawArray& lengths, const PlanOptions& options, std::int64_t epoch,
+                      Runtime& runtime);
+
+BatchOfRun pad_chosen_rows(const CorpusData& corpus, const RawArray& rows, const CollateOptions& options,
+                           std::optional<std::int64_t> width, Runtime& runtime);
+
+}  // namespace snugbatch::detail

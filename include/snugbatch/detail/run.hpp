@@ -1,0 +1,110 @@
+// Collated batches, described so that a binding only has to wrap memory in tensors.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "snugbatch/detail/dtype.hpp"
+#include "snugbatch/detail/runtime.hpp"
+#include "snugbatch/options.hpp"
+
+namespace snugbatch::detail {
+
+/// What an output has one entry for.
+enum class Extent : std::uint8_t { cells, examples, bounds };
+
+struct OutputSpec {
+  std::string name{};
+  DType dtype = DType::int64;
+  Extent extent = Extent::cells;
+  std::size_t sequence = 0;
+  std::vector<std::int64_t> trailing_shape{};
+  std::int64_t entry_size = 1;  ///< The product of `trailing_shape`.
+};
+
+struct SequenceSpec {
+  std::string name{};
+  std::size_t lengths_output = 0;
+  std::size_t bounds_output = 0;  ///< Unless the layout is padded.
+};
+
+/// What every batch of a loader consists of.
+struct BatchSpec {
+  Layout layout = Layout::padded;
+  std::vector<OutputSpec> outputs{};
+  std::vector<std::size_t> named_outputs{};  ///< Those in a batch's mapping, in its order.
+  std::vector<SequenceSpec> sequences{};
+  std::size_t example_ids_output = 0;
+
+  /// The first sequence for an empty name. Throws std::out_of_range for an unknown one.
+  [[nodiscard]] std::size_t sequence_named(std::string_view name) const;
+};
+
+/// One sequence of one batch: where it comes from in the plan, and where it goes in the run.
+struct Block {
+  std::uint32_t sequence = 0;
+  std::uint32_t first_slot = 0;
+  std::uint32_t examples = 0;      ///< Real ones.
+  std::uint32_t example_rows = 0;  ///< With fillers.
+  std::uint32_t first_segment = 0;
+  std::uint32_t segments =
+      0;                      ///< Those that the plan lists. Any later one is a row's width, or what is left.
+  std::uint32_t covered = 0;  ///< Cells in the listed segments.
+  std::uint32_t width = 0;
+  std::uint32_t cells = 0;
+  std::uint32_t bounds = 0;  ///< Entries of cu_seq_lens.
+  std::uint32_t longest_segment = 0;
+  std::uint32_t cells_at = 0;
+  std::uint32_t examples_at = 0;
+  std::uint32_t bounds_at = 0;
+
+  [[nodiscard]] std::uint32_t entries(Extent extent) const {
+    if (extent == Extent::cells) return cells;
+    return extent == Extent::examples ? example_rows : bounds;
+  }
+  [[nodiscard]] std::uint32_t first_entry(Extent extent) const {
+    if (extent == Extent::cells) return cells_at;
+    return extent == Extent::examples ? examples_at : bounds_at;
+  }
+};
+
+struct BatchCounts {
+  std::int64_t tokens = 0;
+  std::int64_t labels = 0;
+  std::int64_t labels_in_step = 0;
+  bool ends_step = true;
+};
+
+/// Consecutive batches that one launch collated.
+struct Run {
+  struct Region {
+    std::size_t slab = 0;
+    std::int64_t first = 0;  ///< In elements.
+  };
+
+  std::shared_ptr<const BatchSpec> spec{};
+  std::vector<BatchCounts> batches{};
+  std::vector<Block> blocks{};    ///< Batch after batch.
+  std::vector<Buffer> slabs{};    ///< Each holds one dtype.
+  std::vector<Region> regions{};  ///< For each output.
+
+  [[nodiscard]] const Block& block(std::size_t batch, std::size_t sequence) const {
+    return blocks[(batch * spec->sequences.size()) + sequence];
+  }
+
+  /// Where a batch's output starts in its slab, in elements.
+  [[nodiscard]] std::int64_t offset(std::size_t batch, std::size_t output) const {
+    const OutputSpec& out = spec->outputs[output];
+    return regions[output].first + (block(batch, out.sequence).first_entry(out.extent) * out.entry_size);
+  }
+};
+
+/// Writes [rows, 1, width, width] of `dtype`, which is boolean or floating: see `snugbatch::segment_mask`.
+Buffer make_segment_mask(const Run& run, std::size_t batch, std::size_t sequence, bool causal, DType dtype,
+                         Runtime& runtime);
+
+}  // namespace snugbatch::detail

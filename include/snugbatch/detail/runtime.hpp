@@ -1,0 +1,51 @@
+// What the core needs from a binding: memory and a stream.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <string_view>
+
+namespace snugbatch::detail {
+
+struct Device {
+  bool cuda = false;
+  int index = 0;
+
+  friend bool operator==(const Device&, const Device&) = default;
+};
+
+/// Memory, and whatever keeps it alive. Only the binding that made `owner` knows its type.
+struct Buffer {
+  std::shared_ptr<const void> owner{};
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+/// One call's device and stream. The device is current for as long as the runtime lives.
+class Runtime {
+ public:
+  Runtime() = default;
+  Runtime(const Runtime&) = delete;
+  Runtime(Runtime&&) = delete;
+  Runtime& operator=(const Runtime&) = delete;
+  Runtime& operator=(Runtime&&) = delete;
+  virtual ~Runtime() = default;
+
+  [[nodiscard]] virtual Device device() const = 0;
+  [[nodiscard]] virtual void* stream() const = 0;  ///< A cudaStream_t.
+
+  /// Device memory, aligned to 64 bytes, that may be dropped while the stream still has work on it.
+  /// `purpose` completes the message "needed N bytes for ...".
+  [[nodiscard]] virtual Buffer allocate(std::size_t bytes, std::string_view purpose) = 0;
+
+  /// Page-locked host memory. Only asked of a CUDA runtime.
+  [[nodiscard]] virtual Buffer allocate_pinned(std::size_t bytes) = 0;
+
+  /// Keeps memory from any stream's `allocate` from being reused before this stream is done with it.
+  virtual void share_with_stream(const Buffer& buffer) = 0;
+};
+
+/// Throws std::runtime_error, saying why, unless our kernels can run on `device`.
+void require_device(Device device);
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,74 @@
+#pragma once
+
+#include "backend.hpp"
+#include "corpus/ingest.hpp"
+#include "plan/setup.hpp"
+
+namespace snugbatch::detail {
+
+template <class Exec>
+class BackendOf final : public Backend {
+ public:
+  void copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const override {
+    Exec(runtime).copy_out(to, from, bytes);
+  }
+
+  bool is_capturing(Runtime& runtime) const override { return Exec(runtime).is_capturing(); }
+
+  CorpusData ingest(const std::vector<RawColumn>& columns, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return ingest_corpus(exec, columns);
+  }
+
+  Buffer offsets(const RawArray& lengths, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return offsets_from_lengths(exec, lengths, "lengths");
+  }
+
+  Buffer lengths(const ColumnData& column, i64 examples, Runtime& runtime) const override {
+    Exec exec(runtime);
+    const Array<i64> result = allocate<i64>(exec, examples, "lengths");
+    exec.for_each(examples, WriteLength{offsets_of(column), result.data()});
+    return result.buffer;
+  }
+
+  void refuse_misaligned(const ColumnData& column, const ColumnData& sequence, i64 examples,
+                         Runtime& runtime) const override {
+    Exec exec(runtime);
+    refuse_different_lengths(exec, examples, column, sequence);
+  }
+
+  Blueprint set_up(i64 examples, const Recipe& recipe, const PlanOptions& options,
+                   Runtime& runtime) const override {
+    Exec exec(runtime);
+    return make_blueprint(exec, examples, recipe, options);
+  }
+
+  EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return plan_epoch_with(exec, blueprint, epoch);
+  }
+
+  Buffer example_ids(const Pieces& pieces, const EpochPlan& plan, const std::vector<u32>& first_slots,
+                     const std::vector<u32>& first_outputs, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return list_example_ids(exec, pieces, plan, first_slots, first_outputs);
+  }
+
+  ChosenRows choose_rows(Values rows, i64 count, i64 examples, const Recipe& recipe,
+                         Runtime& runtime) const override {
+    Exec exec(runtime);
+    return check_rows(exec, rows, count, examples, recipe);
+  }
+
+  void collate(const CollateTask& task, Runtime& runtime) const override {
+    Exec exec(runtime);
+    collate_blocks(exec, task);
+  }
+
+  void segment_mask(const WriteSegmentMask& write, i64 count, Runtime& runtime) const override {
+    Exec(runtime).for_each(count, write);
+  }
+};
+
+}  // namespace snugbatch::detail

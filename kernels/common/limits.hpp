@@ -1,0 +1,18 @@
+// docs/formats.md lists these. Each is checked on the way in, and the kernels rely on it.
+#pragma once
+
+#include "common/portable.hpp"
+
+namespace snugbatch::detail {
+
+inline constexpr i64 kMaxExamples = 0x7FFFFFFF;      // Also of `indices`, and of parts after splitting.
+inline constexpr i64 kMaxStoredLength = 0x7FFFFFFF;  // Before truncating or splitting.
+inline constexpr i64 kMaxCells = i64{1} << 30;       // In a batch. Two such counts add up within 32 bits.
+inline constexpr i64 kMaxQuadraticLength = i64{1} << 20;
+inline constexpr i64 kMaxBuckets = 256;
+inline constexpr u32 kMaxSequences = 8;
+inline constexpr u32 kMaxOutputs = 48;  // They travel as kernel arguments, so that a step copies nothing.
+
+inline constexpr i64 kNoLabel = -100;  // PyTorch's default ignore_index.
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,84 @@
+// Randomness as a pure function of a key and a counter, so that no draw depends on who makes it or when.
+#pragma once
+
+#include "common/portable.hpp"
+
+namespace snugbatch::detail {
+
+// 64 random bits: output number `counter` of the SplitMix64 generator whose state is `key`.
+SNUG_HD u64 draw(u64 key, u64 counter) {
+  u64 bits = key + ((counter + 1) * 0x9E3779B97F4A7C15);
+  bits = (bits ^ (bits >> 30)) * 0xBF58476D1CE4E5B9;
+  bits = (bits ^ (bits >> 27)) * 0x94D049BB133111EB;
+  return bits ^ (bits >> 31);
+}
+
+// Each use of randomness has a key of its own.
+enum class Use : u8 { order, trial, noise, window, drop, drop_batches, steps, rows, deal, masking };
+
+SNUG_HD u64 key_for(Use use, u64 key) { return draw(key, static_cast<u64>(use)); }
+
+SNUG_HD u64 epoch_key(u64 seed, i64 epoch) { return draw(draw(0, seed), static_cast<u64>(epoch)); }
+
+// A random bijection of [0, size) that needs no memory, and runs both ways.
+// It is a Feistel network on two digits whose radices multiply to just over `size`; a result out of range
+// goes through again. A final random rotation makes each single image exactly uniform, however small the
+// range.
+class Permutation {
+ public:
+  SNUG_HD Permutation(u32 size, u64 key)
+      : size_(size),
+        key_(low_half(key)),
+        rotation_(scale(high_half(key), size)),
+        low_bits_((highest_bit(size | 1) + 1) / 2),
+        high_radix_(((size - 1) >> low_bits_) + 1) {}
+
+  [[nodiscard]] SNUG_HD u32 operator()(u32 index) const {
+    u32 high = index >> low_bits_;
+    u32 low = index & low_mask();
+    for (;;) {
+      for (u32 round = 0; round < kRounds; round += 2) {
+        low = (low + scale(scramble(high, round), low_mask() + 1)) & low_mask();
+        high = add_modulo(high, scale(scramble(low, round + 1), high_radix_), high_radix_);
+      }
+      const u32 image = (high << low_bits_) | low;
+      if (image < size_) return add_modulo(image, rotation_, size_);
+    }
+  }
+
+  [[nodiscard]] SNUG_HD u32 inverse(u32 image) const {
+    image = subtract_modulo(image, rotation_, size_);
+    u32 high = image >> low_bits_;
+    u32 low = image & low_mask();
+    for (;;) {
+      for (u32 round = kRounds; round > 0; round -= 2) {
+        high = subtract_modulo(high, scale(scramble(low, round - 1), high_radix_), high_radix_);
+        low = (low - scale(scramble(high, round - 2), low_mask() + 1)) & low_mask();
+      }
+      const u32 index = (high << low_bits_) | low;
+      if (index < size_) return index;
+    }
+  }
+
+ private:
+  static constexpr u32 kRounds = 6;
+
+  // Whichever candidate is wrong has wrapped around, or is the greater.
+  SNUG_HD static u32 add_modulo(u32 a, u32 b, u32 modulus) { return lesser(a + b, a + b - modulus); }
+  SNUG_HD static u32 subtract_modulo(u32 a, u32 b, u32 modulus) { return lesser(a - b, a - b + modulus); }
+
+  [[nodiscard]] SNUG_HD u32 low_mask() const { return (1U << low_bits_) - 1; }
+
+  [[nodiscard]] SNUG_HD u32 scramble(u32 digit, u32 round) const {
+    const u32 bits = (digit + key_ + (round * 0x9E3779B9)) * 0x85EBCA6B;
+    return (bits ^ (bits >> 15)) * 0xC2B2AE35;
+  }
+
+  u32 size_;
+  u32 key_;
+  u32 rotation_;
+  int low_bits_;
+  u32 high_radix_;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,143 @@
+#include <algorithm>
+#include <set>
+
+#include "backend.hpp"
+#include "common/errors.hpp"
+#include "corpus/checks.hpp"
+#include "cpu/values.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+constexpr std::size_t kStagingBytes = std::size_t{32} << 20;
+
+void check_names(const CorpusData& corpus) {
+  std::set<std::string_view> names;
+  for (const ColumnData& column : corpus.columns) {
+    if (column.name.empty()) refuse("a column's name must not be empty");
+    if (!names.insert(column.name).second) refuse("two columns would be named '", column.name, "'");
+    if (names_token_ids(column.name) && (!column.ragged || !is_integer(column.dtype) || column.least < 0)) {
+      refuse("'", column.name, "' names token ids, which must be ragged integers that are not negative");
+    }
+  }
+}
+
+// Copies each buffer once, so that columns that shared their offsets still do.
+template <class Copy>
+CorpusData copy_corpus(const CorpusData& from, Device device, const Copy& copy) {
+  CorpusData corpus = from;
+  corpus.device = device;
+  std::map<const void*, Buffer> offsets;
+  for (ColumnData& column : corpus.columns) {
+    const Values values = values_of(column);
+    column.dtype = narrowest_type(column);
+    column.values = copy(values, column.count, column.dtype);
+    if (!column.ragged) continue;
+    const auto [entry, fresh] = offsets.try_emplace(column.offsets.data);
+    if (fresh) entry->second = copy(Values{column.offsets.data, DType::int64}, from.size + 1, DType::int64);
+    column.offsets = entry->second;
+  }
+  return corpus;
+}
+
+std::size_t bytes_of(i64 count, DType dtype) { return static_cast<std::size_t>(count) * size_of(dtype); }
+
+}  // namespace
+
+const ColumnData* CorpusData::find(std::string_view name) const {
+  const auto found = std::ranges::find(columns, name, &ColumnData::name);
+  return found == columns.end() ? nullptr : &*found;
+}
+
+const ColumnData& CorpusData::at(std::string_view name, std::string_view asker) const {
+  const ColumnData* column = find(name);
+  if (column == nullptr)
+    refuse(asker, " names the column '", name, "', but the corpus has ", list_names(columns));
+  return *column;
+}
+
+i64 CorpusData::bytes() const {
+  std::size_t total = 0;
+  std::set<const void*> offsets;
+  for (const ColumnData& column : columns) {
+    total += bytes_of(column.count, column.dtype);
+    if (column.ragged && offsets.insert(column.offsets.data).second)
+      total += bytes_of(size + 1, DType::int64);
+  }
+  return static_cast<i64>(total);
+}
+
+void CorpusData::share_with_stream(Runtime& runtime) const {
+  for (const ColumnData& column : columns) {
+    runtime.share_with_stream(column.values);
+    runtime.share_with_stream(column.offsets);
+  }
+}
+
+CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime) {
+  return backend_for(runtime).ingest(columns, runtime);
+}
+
+CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
+  const i64 size = integer_vector_size(lengths, "lengths");
+  require_within("the number of lengths", size, 0, kMaxExamples);
+  const Buffer offsets = backend_for(runtime).offsets(lengths, runtime);
+  return {runtime.device(), size, {{.name = std::string(kIds), .ragged = true, .offsets = offsets}}};
+}
+
+CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu) {
+  CorpusData narrow = on_host;
+  for (ColumnData& column : narrow.columns) column.dtype = narrowest_type(column);
+  const auto total = static_cast<std::size_t>(narrow.bytes());
+  const std::string purpose = text("a column of the corpus, which takes ", total, " bytes in all");
+
+  // Narrowed piece by piece, so that the host never holds a second copy.
+  const Buffer staging = gpu.allocate_pinned(std::clamp(total, sizeof(i64), kStagingBytes));
+  return copy_corpus(on_host, gpu.device(), [&](Values values, i64 count, DType dtype) {
+    Buffer buffer = gpu.allocate(bytes_of(count, dtype), purpose);
+    const auto step = static_cast<i64>(staging.bytes / size_of(dtype));
+    for (i64 done = 0; done < count; done += step) {
+      const i64 now = std::min(step, count - done);
+      convert_on_host({values.as<u8>() + bytes_of(done, values.dtype), values.dtype}, now, staging.data,
+                      dtype);
+      backend_for(gpu).copy(static_cast<u8*>(buffer.data) + bytes_of(done, dtype), staging.data,
+                            bytes_of(now, dtype), gpu);
+    }
+    return buffer;
+  });
+}
+
+CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host) {
+  // What is on a GPU is narrow already.
+  return copy_corpus(on_gpu, host.device(), [&](Values values, i64 count, DType dtype) {
+    Buffer buffer = host.allocate(bytes_of(count, dtype), "a column of the corpus");
+    backend_for(gpu).copy(buffer.data, values.data, buffer.bytes, gpu);
+    return buffer;
+  });
+}
+
+CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names) {
+  if (names.empty()) refuse("select needs at least one column");
+  CorpusData selected{corpus.device, corpus.size};
+  for (const std::string& name : names) selected.columns.push_back(corpus.at(name, "select"));
+  check_names(selected);
+  return selected;
+}
+
+CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names) {
+  CorpusData renamed = corpus;
+  for (const auto& [from, to] : names) {
+    renamed.columns[static_cast<std::size_t>(&corpus.at(from, "rename") - corpus.columns.data())].name = to;
+  }
+  check_names(renamed);
+  return renamed;
+}
+
+Buffer column_lengths(const CorpusData& corpus, std::string_view name, Runtime& runtime) {
+  const ColumnData& column = corpus.at(name, "lengths");
+  if (!column.ragged) refuse("column '", name, "' has no lengths, because it is not ragged");
+  runtime.share_with_stream(column.offsets);
+  return backend_for(runtime).lengths(column, corpus.size, runtime);
+}
+
+}  // namespace snugbatch::detail

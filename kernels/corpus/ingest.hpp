@@ -1,0 +1,215 @@
+// Checks raw columns where they lie, and stores them narrow.
+#pragma once
+
+#include <functional>
+#include <numeric>
+#include <optional>
+#include <vector>
+
+#include "common/errors.hpp"
+#include "common/executor.hpp"
+#include "corpus/checks.hpp"
+
+namespace snugbatch::detail {
+
+struct ReadValue {
+  Values values;
+  SNUG_HD i64 operator()(i64 i) const { return values[i]; }
+};
+
+struct FindValueOutside {
+  Values values;
+  i64 least;
+  i64 greatest;
+  SNUG_HD i64 operator()(i64 i) const { return values[i] < least || values[i] > greatest ? i : kNotFound; }
+};
+
+struct ConvertValue {
+  Values from;
+  void* to;
+  DType dtype;
+  SNUG_HD void operator()(i64 i) const { store_value(to, dtype, i, from[i]); }
+};
+
+struct CopyLengthsForScan {
+  Values lengths;
+  i64 examples;
+  i64* offsets;
+  SNUG_HD void operator()(i64 i) const { offsets[i] = i < examples ? lengths[i] : 0; }
+};
+
+struct FindBadOffset {
+  const i64* offsets;
+  i64 values;
+  SNUG_HD i64 operator()(i64 i) const {
+    const i64 begin = offsets[i];
+    const i64 end = offsets[i + 1];
+    return begin < 0 || end < begin || end > values || end - begin > kMaxStoredLength ? i : kNotFound;
+  }
+};
+
+struct FindExampleHolding {
+  const i64* offsets;
+  i64 value_index;
+  SNUG_HD i64 operator()(i64 i) const { return offsets[i + 1] > value_index ? i : kNotFound; }
+};
+
+struct FindDifferentLength {
+  const i64* a;
+  const i64* b;
+  SNUG_HD i64 operator()(i64 i) const { return a[i + 1] != b[i + 1] ? i : kNotFound; }
+};
+
+struct WriteLength {
+  const i64* offsets;
+  i64* lengths;
+  SNUG_HD void operator()(i64 i) const { lengths[i] = offsets[i + 1] - offsets[i]; }
+};
+
+// These two touch every token, so CpuExec has vectorised overloads.
+template <class Exec>
+Summary value_range(Exec& exec, Values values, i64 count) {
+  return exec.summarise(count, ReadValue{values});
+}
+
+template <class Exec>
+void convert_values(Exec& exec, Values from, i64 count, void* to, DType dtype) {
+  exec.for_each(count, ConvertValue{from, to, dtype});
+}
+
+template <class Exec>
+i64 download_value(Exec& exec, Values values, i64 index) {
+  const Array<i64> wide = allocate<i64>(exec, 1);
+  const Values at{values.as<u8>() + (static_cast<std::size_t>(index) * size_of(values.dtype)), values.dtype};
+  convert_values(exec, at, 1, wide.data(), DType::int64);
+  return download_one(exec, wide.data());
+}
+
+template <class Exec>
+i64 download_length(Exec& exec, const i64* offsets, i64 example) {
+  const std::vector<i64> ends = download(exec, offsets + example, 2);
+  return ends[1] - ends[0];
+}
+
+template <class Exec>
+Buffer offsets_from_lengths(Exec& exec, const RawArray& raw, const std::string& what) {
+  const Values lengths = values_of(raw);
+  const i64 examples = raw.shape.front();
+  if (const auto bad = find_least(exec, examples, FindValueOutside{lengths, 0, kMaxStoredLength})) {
+    refuse("example ", *bad, " has length ", download_value(exec, lengths, *bad), " in ", what,
+           ", but lengths must be from 0 to ", kMaxStoredLength);
+  }
+  const Array<i64> offsets = allocate<i64>(exec, examples + 1, "the corpus's offsets");
+  exec.for_each(examples + 1, CopyLengthsForScan{lengths, examples, offsets.data()});
+  exec.scan(offsets);
+  return offsets.buffer;
+}
+
+template <class Exec>
+Buffer checked_offsets(Exec& exec, const RawArray& raw, i64 values, const std::string& what) {
+  const i64 examples = raw.shape.front() - 1;
+  Array<i64> offsets{raw.memory};
+  if (!raw.immutable || raw.dtype != DType::int64) {
+    offsets = allocate<i64>(exec, examples + 1, "the corpus's offsets");
+    convert_values(exec, values_of(raw), examples + 1, offsets.data(), DType::int64);
+  }
+  if (const i64 first = download_one(exec, offsets.data()); first != 0) {
+    refuse("the offsets of ", what, " start at ", first, " but must start at 0");
+  }
+  if (const auto bad = find_least(exec, examples, FindBadOffset{offsets.data(), values})) {
+    const std::vector<i64> ends = download(exec, offsets.data() + *bad, 2);
+    if (ends[1] < ends[0]) {
+      refuse("the offsets of ", what, " fall from ", ends[0], " to ", ends[1], " at example ", *bad);
+    }
+    if (ends[1] > values) {
+      refuse("the offsets of ", what, " overrun its ", values, " values: example ", *bad, " ends at ",
+             ends[1]);
+    }
+    refuse("example ", *bad, " has ", ends[1] - ends[0], " values in ", what, ", above the limit of ",
+           kMaxStoredLength);
+  }
+  return offsets.buffer;
+}
+
+template <class Exec>
+Buffer ingest_offsets(Exec& exec, const RawColumn& raw, const RawArray& bounds, const CorpusData& corpus) {
+  const i64 values = raw.values.shape.front();
+  Buffer buffer = raw.bounds_are_lengths ? offsets_from_lengths(exec, bounds, describe(raw))
+                                         : checked_offsets(exec, bounds, values, describe(raw));
+  const auto* offsets = static_cast<const i64*>(buffer.data);
+  if (const i64 end = download_one(exec, offsets + corpus.size); end != values) {
+    refuse(raw.bounds_are_lengths ? "the lengths of " : "the offsets of ", describe(raw),
+           raw.bounds_are_lengths ? " add up to " : " end at ", end, " but it has ", values, " values");
+  }
+  for (const ColumnData& earlier : corpus.columns) {
+    if (earlier.ragged && earlier.count == values &&
+        !find_least(exec, corpus.size, FindDifferentLength{offsets, offsets_of(earlier)})) {
+      return earlier.offsets;
+    }
+  }
+  return buffer;
+}
+
+// A uint64 beyond int64 reads as negative too.
+template <class Exec>
+[[noreturn]] void refuse_negative_value(Exec& exec, const RawColumn& raw, const ColumnData& column,
+                                        i64 examples) {
+  const Values values = values_of(raw.values);
+  const i64 index = exec.summarise(column.count, FindValueOutside{values, 0, kNotFound}).least;
+  const i64 value = download_value(exec, values, index);
+  const i64 example = column.ragged
+                          ? exec.summarise(examples, FindExampleHolding{offsets_of(column), index}).least
+                          : index / (column.count / examples);
+  if (column.dtype == DType::uint64) {
+    refuse("example ", example, " has ", static_cast<u64>(value), " in ", describe(raw), ", beyond int64");
+  }
+  refuse("example ", example, " has the negative token id ", value, " in ", describe(raw));
+}
+
+template <class Exec>
+ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& corpus) {
+  const std::vector<i64>& shape = raw.values.shape;
+  ColumnData column{.name = raw.name,
+                    .dtype = raw.values.dtype,
+                    .ragged = raw.bounds.has_value(),
+                    .values = raw.values.memory,
+                    .trailing_shape = {shape.begin() + 1, shape.end()},
+                    .count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>())};
+  if (raw.bounds) column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
+  if (column.count > 0 && (is_integer(column.dtype) || column.dtype == DType::boolean)) {
+    const Summary range = value_range(exec, values_of(column), column.count);
+    column.least = range.least;
+    column.greatest = range.greatest;
+    if (column.least < 0 && (column.dtype == DType::uint64 || names_token_ids(column.name))) {
+      refuse_negative_value(exec, raw, column, corpus.size);
+    }
+  }
+  if (raw.values.immutable) return column;
+  column.dtype = narrowest_type(column);
+  column.values =
+      exec.allocate(static_cast<std::size_t>(column.count) * size_of(column.dtype), describe(raw));
+  convert_values(exec, values_of(raw.values), column.count, column.values.data, column.dtype);
+  return column;
+}
+
+template <class Exec>
+CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns) {
+  CorpusData corpus{.device = exec.runtime().device(), .size = check_shapes(columns)};
+  for (const RawColumn& raw : columns) corpus.columns.push_back(ingest_column(exec, raw, corpus));
+  exec.wait();  // From here on, any stream may read it.
+  return corpus;
+}
+
+// For two ragged columns that do not share their offsets.
+template <class Exec>
+[[noreturn]] void refuse_different_lengths(Exec& exec, i64 examples, const ColumnData& column,
+                                           const ColumnData& sequence) {
+  const i64 example =
+      exec.summarise(examples, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
+  refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",
+         column.name, "' but ", download_length(exec, offsets_of(sequence), example), " in '", sequence.name,
+         "', whose lengths it must have",
+         column.name == "labels" ? "; for targets with lengths of their own, use the Seq2Seq objective" : "");
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,252 @@
+// Collates segment by segment, so that each is a few plain copies and fills that the compiler vectorises.
+#include <algorithm>
+#include <array>
+#include <span>
+#include <vector>
+
+#include "cpu/exec.hpp"
+#include "cpu/vectorised.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+// Segments are looked up this many at a time, so that their cache misses overlap.
+constexpr u32 kSegmentsAtOnce = 64;
+
+struct Placed {
+  Segment segment;
+  i32 start;
+  i32 end;
+  u32 index;
+
+  [[nodiscard]] i32 first() const { return segment.first_cell; }
+  [[nodiscard]] i32 last() const { return segment.first_cell + segment.span.length; }
+};
+
+template <class T>
+void pad(T* out, const Placed& placed, i64 fill) {
+  std::fill(out + placed.start, out + placed.first(), static_cast<T>(fill));
+  std::fill(out + placed.last(), out + placed.end, static_cast<T>(fill));
+}
+
+template <class From, class To>
+void widen(const From* __restrict from, i32 count, To* __restrict to) {
+  for (i32 i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
+}
+
+// Copies the span's positions [first, end) to `to`.
+template <class From, class To>
+void copy_span(const From* values, const Span& span, i32 first, i32 end, To* to) {
+  const i32 middle = std::clamp(span.head, first, end);
+  widen(values + span.begin + first, middle - first, to);
+  if (middle < end) widen(values + span.begin + span.gap + middle, end - middle, to + (middle - first));
+}
+
+class BlockWriter {
+ public:
+  BlockWriter(const CollateTask& task, const Block& block)
+      : task_(task), block_(block), sequence_(task.sequences.each[block.sequence]) {}
+
+  void write() {
+    const OutputRange range = task_.ranges[block_.sequence];
+    u32 index = 0;
+    for (u32 start = 0; start < block_.cells;) {
+      count_ = 0;
+      for (; count_ < kSegmentsAtOnce && start < block_.cells; ++index) {
+        const u32 end = task_.segment_start(block_, index + 1);
+        placed_[count_++] = {task_.segment(block_, task_.piece_in_segment(block_, index), start),
+                             static_cast<i32>(start), static_cast<i32>(end), index};
+        start = end;
+      }
+      for (u32 i = range.first; i < range.first_listed; ++i) write_cells(task_.outputs[i]);
+      if (task_.goal == Goal::masked) mask_tokens(range);
+    }
+    for (u32 i = range.first_listed; i < range.end; ++i) write_listed(task_.outputs[i]);
+  }
+
+ private:
+  [[nodiscard]] std::span<const Placed> segments() const { return {placed_.data(), count_}; }
+
+  template <class T>
+  [[nodiscard]] T* cells(const Output& output) const {
+    return static_cast<T*>(output.data) + block_.cells_at;
+  }
+
+  void write_cells(const Output& output) const {
+    switch (output.content) {
+      case Content::mask:
+        with_element_type(output.dtype,
+                          [&]<class T>(T /*zero*/) { write_mask(cells<T>(output), output.fill); });
+        break;
+      case Content::positions:
+        write_positions(cells<i64>(output));
+        break;
+      case Content::segment_index:
+        for (const Placed& each : segments()) {
+          std::fill(cells<u32>(output) + each.start, cells<u32>(output) + each.end, each.index);
+        }
+        break;
+      case Content::masked_labels:
+        std::fill(cells<i64>(output) + segments().front().start, cells<i64>(output) + segments().back().end,
+                  output.fill);
+        break;
+      default:
+        with_element_type(output.source_dtype,
+                          [&]<class T>(T /*zero*/) { write_from(output.values().as<T>(), output); });
+    }
+  }
+
+  template <class From>
+  void write_from(const From* values, const Output& output) const {
+    for (const Placed& each : segments()) __builtin_prefetch(values + each.segment.span.begin);
+    if (output.content == Content::causal_labels || output.content == Content::shifted_labels) {
+      write_causal_labels(values, output, output.content == Content::shifted_labels ? 1 : 0);
+    } else if (output.content == Content::decoder_ids) {
+      write_decoder_ids(values, output);
+    } else if (output.dtype == DType::int64) {
+      write_tokens(values, cells<i64>(output), output.fill);
+    } else {
+      write_tokens(values, cells<From>(output), output.fill);
+    }
+  }
+
+  template <class From, class To>
+  void write_tokens(const From* values, To* out, i64 fill) const {
+    for (const Placed& each : segments()) {
+      copy_span(values, each.segment.span, 0, each.segment.span.length, out + each.first());
+      pad(out, each, fill);
+    }
+  }
+
+  // Most cells are real, so it is cheapest to say that all are and then correct the few.
+  template <class T>
+  void write_mask(T* out, i64 real) const {
+    std::fill(out + segments().front().start, out + segments().back().end, static_cast<T>(real));
+    for (const Placed& each : segments()) pad(out, each, 0);
+  }
+
+  void write_positions(i64* out) const {
+    const i64 offset = task_.position_offset;
+    for (const Placed& each : segments()) {
+      const i32 last = each.last();
+      i64 position = offset;
+      for (i32 cell = each.first(); cell < last; ++cell) out[cell] = position++;
+      if (task_.padded) {
+        pad(out, each, 0);
+        continue;
+      }
+      for (i32 cell = last; cell < each.end; ++cell)
+        out[cell] = offset + std::min(cell - each.first(), task_.last_position);
+    }
+  }
+
+  template <class From>
+  void write_causal_labels(const From* values, const Output& output, i32 shift) const {
+    const i64 fill = output.fill;
+    i64* out = cells<i64>(output);
+    for (const Placed& each : segments()) {
+      const Span span = each.segment.span;
+      const i32 first = std::min(std::max(task_.unlabelled_tokens(block_, each.segment), shift), span.length);
+      if (first == span.length) {
+        std::fill(out + each.start, out + each.end, fill);
+        continue;
+      }
+      i64* labelled = out + each.first() + first - shift;
+      std::fill(out + each.start, labelled, fill);
+      copy_span(values, span, first, span.length, labelled);
+      std::fill(out + each.last() - shift, out + each.end, fill);
+      if (!sequence_.loss_mask.present()) continue;
+      with_element_type(sequence_.loss_mask.dtype, [&]<class T>(T /*zero*/) {
+        const T* mask = sequence_.loss_mask.as<T>();
+        for (i32 i = first; i < span.length; ++i)
+          labelled[i - first] = mask[span.source(i)] != 0 ? labelled[i - first] : fill;
+      });
+    }
+  }
+
+  template <class From>
+  void write_decoder_ids(const From* labels, const Output& output) const {
+    i64* out = cells<i64>(output);
+    const i64 pad_id = task_.pad_id;
+    for (const Placed& each : segments()) {
+      const i32 first = std::min(each.first() + 1, each.end);
+      const i32 last = std::min(each.last() + 1, each.end);
+      std::fill(out + each.start, out + first, task_.decoder_id(output.fill));
+      copy_span(labels, each.segment.span, 0, last - first, out + first);
+      if constexpr (std::is_signed_v<From>) std::replace(out + first, out + last, kNoLabel, pad_id);
+      std::fill(out + last, out + each.end, task_.decoder_id(output.fill));
+      out[each.start] = task_.decoder_start_id;
+    }
+  }
+
+  // Runs the permutation forwards, from the few chosen tokens to their places; a GPU thread runs it
+  // backwards.
+  void mask_tokens(OutputRange range) {
+    const Masking& masking = task_.masking;
+    const Output* outputs = &task_.outputs[range.first];
+    i64* ids = cells<i64>(outputs[0]);
+    i64* labels = cells<i64>(*std::ranges::find(outputs, task_.outputs + range.first_listed,
+                                                Content::masked_labels, &Output::content));
+    for (const Placed& each : segments()) {
+      const Span span = each.segment.span;
+      const u32 maskable = span.length == 0 ? 0 : masking.index.in(span);
+      if (maskable == 0) continue;
+      list_special_tokens(span, maskable);
+      const u64 key = masking.piece_key(each.segment.piece);
+      const Permutation permutation(maskable, key);
+      for (u32 i = 0, chosen = masking.chosen(key, maskable); i < chosen; ++i) {
+        const u32 rank = permutation(i);
+        const u32 specials =
+            last_starting_by(special_ranks_.data(), static_cast<u32>(special_ranks_.size()), rank);
+        const i64 cell = i64{each.first()} + rank + specials;
+        const i32 replacement = masking.replacement(key, rank);
+        labels[cell] = ids[cell];
+        if (replacement != kChosenAndKept) ids[cell] = replacement;
+      }
+    }
+  }
+
+  // Lists 0 and then, for each special token, how many maskable ones precede it.
+  void list_special_tokens(const Span& span, u32 maskable) {
+    special_ranks_.assign(1, 0);
+    if (maskable == static_cast<u32>(span.length)) return;
+    for (i32 position = 0; position < span.length;) {
+      const i64 token = span.source(position);
+      const auto bit = static_cast<i32>(token & 31);
+      const i32 run = std::min(
+          (position < span.head ? std::min(span.head, span.length) : span.length) - position, 32 - bit);
+      u32 special = (~task_.masking.index.bits[token >> 5] >> bit) & (kNone >> (32 - run));
+      for (; special != 0; special &= special - 1) {
+        special_ranks_.push_back(
+            static_cast<u32>(position + __builtin_ctz(special) + 1 - std::ssize(special_ranks_)));
+      }
+      position += run;
+    }
+  }
+
+  void write_listed(const Output& output) const {
+    with_element_type(output.dtype, [&]<class T>(T /*zero*/) {
+      T* out = static_cast<T*>(output.data) + CollateTask::listed_offset(block_, output);
+      const i64 size = CollateTask::listed_size(block_, output);
+      for (i64 i = 0; i < size; ++i) out[i] = static_cast<T>(task_.listed_value(block_, output, i));
+    });
+  }
+
+  const CollateTask& task_;
+  const Block& block_;
+  const Sequence& sequence_;
+  std::array<Placed, kSegmentsAtOnce> placed_{};
+  u32 count_ = 0;
+  std::vector<u32> special_ranks_;
+};
+
+}  // namespace
+
+void collate_blocks(CpuExec& /*exec*/, const CollateTask& task) {
+  run_vectorised([&] {
+    for (const Block& block : std::span(task.blocks).first(task.block_count))
+      BlockWriter(task, block).write();
+  });
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,64 @@
+#include <algorithm>
+#include <array>
+
+#include "cpu/exec.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+class GrowingBatch {
+ public:
+  GrowingBatch(const CutRule& rule, u32 begin) : rule_(&rule), begin_(begin), end_(begin) {}
+
+  [[nodiscard]] u32 end() const { return end_; }
+
+  bool take_slot() {
+    return take(1, [&](u32 channel) { return rule_->slot_value(channel, end_); });
+  }
+
+  bool take_chunk() {
+    return take(kChunkSlots, [&](u32 channel) { return rule_->chunk_value(channel, end_ / kChunkSlots); });
+  }
+
+ private:
+  template <class Read>
+  bool take(u32 slots, const Read& read) {
+    std::array<u32, kMaxSequences> grown = channels_;
+    u64 cost = 0;
+    for (u32 channel = 0; channel < rule_->channels(); ++channel) {
+      grown[channel] = rule_->combine(grown[channel], read(channel));
+      cost += rule_->cost(grown[channel]);
+    }
+    if (!rule_->fits(end_ + slots - begin_, cost)) return false;
+    channels_ = grown;
+    end_ += slots;
+    return true;
+  }
+
+  const CutRule* rule_;
+  u32 begin_;
+  u32 end_;
+  std::array<u32, kMaxSequences> channels_{};
+};
+
+}  // namespace
+
+void cut_tiles(CpuExec& /*exec*/, const CutRule& rule, const TileCuts& cuts) {
+  for (u32 index = 0; index < cuts.tile_count; ++index) {
+    const Tile& tile = cuts.tiles[index];
+    u32 batches = 0;
+    for (u32 begin = tile.begin; begin < tile.end;) {
+      const u32 limit = begin + std::min(tile.most_rows, tile.end - begin);
+      GrowingBatch batch(rule, begin);
+      while (batch.end() < limit) {
+        const bool whole_chunk = batch.end() % kChunkSlots == 0 && limit - batch.end() >= kChunkSlots;
+        if (!(whole_chunk && batch.take_chunk()) && !batch.take_slot()) break;
+      }
+      cuts.starts[tile.begin + batches++] = begin;
+      begin += rule.budget.preferred_rows(batch.end() - begin);
+    }
+    cuts.counts[index] = batches;
+  }
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,79 @@
+// The GPU's executor: see common/executor.hpp for the verbs. Everything goes on the runtime's stream.
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <string_view>
+
+#include "collate/task.hpp"
+#include "common/executor.hpp"
+#include "plan/cut_rule.hpp"
+
+namespace snugbatch::detail {
+
+inline constexpr u32 kWarpSize = 32;
+inline constexpr u32 kWholeWarp = 0xFFFFFFFF;
+
+// Throws std::runtime_error.
+void check(cudaError_t status, std::string_view action);
+
+class CudaExec {
+ public:
+  explicit CudaExec(Runtime& runtime)
+      : runtime_(&runtime), stream_(static_cast<cudaStream_t>(runtime.stream())) {}
+
+  [[nodiscard]] Runtime& runtime() const { return *runtime_; }
+  Buffer allocate(std::size_t bytes, std::string_view purpose) const {
+    return runtime_->allocate(bytes, purpose);
+  }
+
+  // These four are defined in verbs.cuh.
+  template <class F>
+  void for_each(i64 count, const F& f) const;
+  template <class F>
+  void for_each_in_ranges(const u32* starts, u32 ranges, u32 items, const F& f) const;
+  template <class F>
+  void tally_ranges(i64 count, i64 typical_size, const F& f) const;
+  template <class F>
+  Summary summarise(i64 count, const F& f) const;
+
+  void sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits) const;
+  void scan(const Array<u32>& array) const;
+  void scan(const Array<i64>& array) const;
+
+  // `from` is pageable, so it has been read when this returns.
+  void copy_in(void* to, const void* from, std::size_t bytes) const;
+  void copy_out(void* to, const void* from, std::size_t bytes) const;
+  [[nodiscard]] Buffer fetch(const Buffer& buffer) const;
+  void wait() const;
+  [[nodiscard]] bool is_capturing() const;
+
+  // Reports this launch's own status, unlike cudaGetLastError, which may hold an error of the caller's.
+  template <class... Arguments>
+  void launch(void (*kernel)(Arguments...), dim3 grid, u32 threads,
+              const std::type_identity_t<Arguments>&... arguments) const {
+    // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): CUDA only reads them.
+    void* pointers[] = {const_cast<void*>(static_cast<const void*>(&arguments))...};
+    check(cudaLaunchKernel(kernel, grid, threads, static_cast<void**>(pointers), 0, stream_),
+          "launching a kernel");
+  }
+
+  // Calls a CUB algorithm twice: to learn how much scratch it needs, and to run.
+  template <class Call>
+  void run_cub(std::string_view action, const Call& call) const {
+    std::size_t bytes = 0;
+    check(call(nullptr, bytes, stream_), action);
+    const Buffer scratch = allocate(greater<std::size_t>(bytes, 1), "planning");
+    check(call(scratch.data, bytes, stream_), action);
+  }
+
+ private:
+  Runtime* runtime_;
+  cudaStream_t stream_;
+};
+
+// The hot steps, each with a kernel of its own.
+void cut_tiles(CudaExec& exec, const CutRule& rule, const TileCuts& cuts);
+void collate_blocks(CudaExec& exec, const CollateTask& task);
+
+}  // namespace snugbatch::detail

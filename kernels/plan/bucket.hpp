@@ -1,0 +1,41 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "corpus/span.hpp"
+#include "plan/budget.hpp"
+#include "plan/histogram.hpp"
+#include "snugbatch/options.hpp"
+
+namespace snugbatch::detail {
+
+// Without buckets in the options there is one. Those that hold nothing are left out.
+struct Bucket {
+  u32 start = 0;  // Its first slot in an epoch's order.
+  u32 kept = 0;   // Slots: `count`, less what `drop_last` takes.
+  u32 first_piece = 0;
+  u32 count = 0;
+  u32 first_class = 0;
+  u32 classes = 0;
+  u32 given_width = 0;  // From `buckets`, or 0.
+  u32 rows = kNone;     // The most in a batch.
+  std::array<u32, kMaxSequences> longest{};
+  std::array<u32, kMaxSequences> widths{};  // The widest that a row can be.
+
+  [[nodiscard]] std::span<const SizeClass> classes_in(const Histogram& histogram) const {
+    return std::span(histogram).subspan(first_class, classes);
+  }
+};
+
+// Sets what follows from the histogram alone. No size is above the last of `options.buckets`.
+std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options);
+
+// Sets `widths`, from `longest`.
+void set_widths(Bucket& bucket, const Sequences& sequences, const Budget& budget, const PlanOptions& options);
+
+// For a flat layout, `cells` leaves room for rounding the widths.
+Budget make_budget(const PlanOptions& options, u32 sequences);
+
+}  // namespace snugbatch::detail

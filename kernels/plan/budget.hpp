@@ -1,0 +1,37 @@
+// What fits in a batch.
+#pragma once
+
+#include "common/executor.hpp"
+
+namespace snugbatch::detail {
+
+struct Budget {
+  u32 cells = 0;      // 0: no limit.
+  u32 quadratic = 0;  // 0: cost is linear.
+  u32 width_multiple = 1;
+  u32 row_multiple = 1;
+
+  [[nodiscard]] SNUG_HD u32 width(u32 length) const {
+    return width_multiple == 1 ? greater(length, 1U) : round_up(greater(length, 1U), width_multiple);
+  }
+
+  // Costs of rows are scaled by `quadratic`, which keeps them whole.
+  [[nodiscard]] SNUG_HD u64 row_cost(u32 width) const {
+    return quadratic == 0 ? width : u64{width} * (u64{width} + quadratic);
+  }
+  [[nodiscard]] SNUG_HD u64 scaled_cells() const { return u64{cells} * greater(quadratic, 1U); }
+  [[nodiscard]] SNUG_HD bool fits(u32 rows, u64 cost) const { return u128{rows} * cost <= scaled_cells(); }
+
+  // Of one sequence of one example in a flat batch, in cells. Where there are several, each has a width of at
+  // least 1 even if it holds no token.
+  [[nodiscard]] SNUG_HD u32 flat_cost(u32 length, u32 sequences) const {
+    const u64 cost = quadratic == 0 ? length : divide_up<u64>(row_cost(length), quadratic);
+    return static_cast<u32>(lesser<u64>(greater<u64>(cost, sequences > 1 ? 1 : 0), kMaxCells + 1));
+  }
+
+  [[nodiscard]] SNUG_HD u32 preferred_rows(u32 rows) const {
+    return row_multiple > 1 && rows > row_multiple ? rows - (rows % row_multiple) : rows;
+  }
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,142 @@
+#include "plan/check_options.hpp"
+
+#include <cmath>
+
+#include "common/errors.hpp"
+#include "common/limits.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+void require_count(std::string_view option, std::optional<i64> value, i64 most) {
+  if (value) require_within(option, *value, 1, most);
+}
+
+bool has_buckets(const PlanOptions& o) { return !o.buckets.empty() || o.num_buckets; }
+
+bool has_max_length(const PlanOptions& o) { return o.max_length.all || !o.max_length.by_sequence.empty(); }
+
+void check_sizes(const PlanOptions& o) {
+  require_count("batch_size", o.batch_size, kMaxExamples);
+  require_count("max_tokens", o.max_tokens, kMaxCells);
+  require_count("quadratic_length", o.quadratic_length, kMaxQuadraticLength);
+  require_count("batch_size_multiple_of", o.batch_size_multiple_of, kMaxExamples);
+  require_count("pad_to_multiple_of", o.pad_to_multiple_of, kMaxCells);
+  require_count("accumulation", o.accumulation, kMaxExamples);
+  if (!o.batch_size && !o.max_tokens && o.bucket_batch_sizes.empty()) {
+    refuse("a loader needs batch_size, max_tokens or bucket_batch_sizes");
+  }
+  if (o.quadratic_length && !o.max_tokens) {
+    refuse("quadratic_length is ", *o.quadratic_length,
+           ", but there is no max_tokens for it to count against");
+  }
+  if (o.batch_size && *o.batch_size % o.batch_size_multiple_of != 0) {
+    refuse("batch_size is ", *o.batch_size, ", which contradicts a batch_size_multiple_of ",
+           o.batch_size_multiple_of);
+  }
+}
+
+void check_order(const PlanOptions& o) {
+  if (std::isnan(o.noise) || o.noise < 0 || o.noise > 1)
+    refuse("noise is ", o.noise, " but must be from 0 to 1");
+  if (!o.sort_window) return;
+  require_count("sort_window", o.sort_window, kMaxExamples);
+  const std::string given = text("sort_window is ", *o.sort_window);
+  if (has_buckets(o))
+    refuse(given, ", but buckets or num_buckets group over the whole corpus; use one or the other");
+  if (!groups_by_length(o)) refuse(given, ", but group_by_length is off, so nothing is sorted");
+  if (!o.shuffle) refuse(given, ", but its windows are random and shuffle is false");
+}
+
+void check_lengths(const PlanOptions& o) {
+  const auto check_limit = [&](const std::string& option, i64 limit) {
+    require_count(option, limit, kMaxCells);
+    if (o.truncation_keep > limit)
+      refuse("truncation_keep is ", o.truncation_keep, " but ", option, " is ", limit);
+  };
+  require_within("truncation_keep", o.truncation_keep, 0, kMaxCells);
+  if (o.max_length.all) check_limit("max_length", *o.max_length.all);
+  for (const auto& [name, limit] : o.max_length.by_sequence)
+    check_limit(text("max_length['", name, "']"), limit);
+  if (o.overlong != Overlong::error && !has_max_length(o))
+    refuse("overlong is set, but there is no max_length");
+  if (o.overlong == Overlong::truncate) return;
+  if (o.truncation_keep > 0)
+    refuse("truncation_keep is ", o.truncation_keep, ", but overlong is not truncate");
+  if (o.truncation_side == Side::left) refuse("truncation_side is left, but overlong is not truncate");
+}
+
+void check_buckets(const PlanOptions& o) {
+  require_count("num_buckets", o.num_buckets, kMaxBuckets);
+  require_within("the number of buckets", std::ssize(o.buckets), 0, kMaxBuckets);
+  if (!o.buckets.empty() && o.num_buckets) {
+    refuse("num_buckets is ", *o.num_buckets, " and ", o.buckets.size(),
+           " buckets are given; use one or the other");
+  }
+  i64 previous = 0;
+  for (const i64 width : o.buckets) {
+    require_count("a width in buckets", width, kMaxCells);
+    if (width <= previous) refuse("buckets must rise, but ", width, " follows ", previous);
+    previous = width;
+  }
+  if (o.pad_to_bucket && !has_buckets(o)) refuse("pad_to_bucket needs buckets or num_buckets");
+  if (o.bucket_batch_sizes.empty()) return;
+  if (const i64 buckets = o.num_buckets.value_or(std::ssize(o.buckets));
+      buckets != std::ssize(o.bucket_batch_sizes)) {
+    refuse("bucket_batch_sizes has ", o.bucket_batch_sizes.size(), " sizes, but there are ", buckets,
+           " buckets");
+  }
+  for (const i64 rows : o.bucket_batch_sizes)
+    require_count("a size in bucket_batch_sizes", rows, kMaxExamples);
+}
+
+void check_layout(const PlanOptions& o) {
+  require_count("max_examples_per_row", o.max_examples_per_row, kMaxExamples);
+  if (o.max_examples_per_row && o.layout != Layout::packed) {
+    refuse("max_examples_per_row is ", *o.max_examples_per_row, ", but layout is not packed");
+  }
+  if (o.layout == Layout::flat) {
+    if (o.pad_to_bucket) refuse("pad_to_bucket contradicts the flat layout, which has no padding");
+    if (o.fixed_shapes && !o.max_tokens)
+      refuse("fixed_shapes with the flat layout needs max_tokens, for the width");
+  }
+  if (o.layout == Layout::packed) {
+    if (!has_max_length(o)) refuse("the packed layout needs max_length, for the width of its rows");
+    if (groups_by_length(o))
+      refuse("group_by_length contradicts the packed layout, which mixes lengths to fill rows");
+    if (has_buckets(o))
+      refuse("buckets and num_buckets contradict the packed layout, whose rows have one width");
+  }
+}
+
+}  // namespace
+
+void check_options(const PlanOptions& options) {
+  check_sizes(options);
+  check_order(options);
+  check_lengths(options);
+  check_buckets(options);
+  check_layout(options);
+}
+
+void check_options_against(const PlanOptions& options, i64 examples, u32 sequences) {
+  if (options.indices) {
+    const std::vector<i64>& indices = *options.indices;
+    require_within("the number of indices", std::ssize(indices), 0, kMaxExamples);
+    for (std::size_t i = 0; i < indices.size(); ++i) {
+      if (indices[i] < 0 || indices[i] >= examples) {
+        refuse("indices[", i, "] is ", indices[i], " but the corpus has ", examples, " examples");
+      }
+    }
+  }
+  if (sequences == 1) return;
+  const std::string several = text(" needs one sequence, but the corpus has ", sequences, " sequences: ");
+  if (options.overlong == Overlong::split)
+    refuse("overlong = split", several, "their parts would not pair up");
+  if (options.layout == Layout::packed) refuse("the packed layout", several, "rows are filled by one length");
+  if (options.layout == Layout::flat && options.fixed_shapes) {
+    refuse("fixed_shapes with the flat layout", several, "max_tokens cannot be the width of each");
+  }
+}
+
+}  // namespace snugbatch::detail

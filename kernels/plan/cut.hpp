@@ -1,0 +1,158 @@
+// Cuts an epoch's order into batches.
+#pragma once
+
+#include "plan/blueprint.hpp"
+#include "plan/cut_rule.hpp"
+
+namespace snugbatch::detail {
+
+struct WriteEvenStart {
+  const EvenBatches* even;
+  u32 count;
+  u32 rows;
+  u32* starts;
+  SNUG_HD void operator()(i64 i) const {
+    const auto batch = static_cast<u32>(i);
+    const EvenBatches& run = even[last_starting_by(even, count, batch)];
+    starts[i] = lesser(run.first_row + ((batch - run.start) * run.rows), rows);
+  }
+};
+
+// Writes the lengths in slot order and, from them, one channel's chunks.
+struct GatherChunk {
+  LengthTable by_piece;
+  const u32* order;
+  u32 slots;
+  u32* by_slot;
+  CutRule rule;
+  u32 channel;
+
+  struct Range {
+    u32 size;
+    u32 first;
+  };
+
+  [[nodiscard]] SNUG_HD Range range(i64 chunk) const {
+    const u32 first = static_cast<u32>(chunk) * kChunkSlots;
+    return {lesser(slots - first, kChunkSlots), first};
+  }
+
+  [[nodiscard]] SNUG_HD Tally item(const Range& range, u32 k) const {
+    const u32 slot = range.first + k;
+    const u32 piece = order[slot];
+    if (!rule.flat) {
+      const u32 length = by_piece.at(channel, piece);
+      by_slot[(channel * rule.lengths.stride) + slot] = length;
+      return {length, 0};
+    }
+    for (u32 i = 0; i < by_piece.sequences; ++i)
+      by_slot[(i * rule.lengths.stride) + slot] = by_piece.at(i, piece);
+    return {0, rule.slot_value(0, slot)};
+  }
+
+  SNUG_HD void store(i64 chunk, const Range& /*range*/, Tally tally) const {
+    rule.chunk_value(channel, static_cast<u32>(chunk)) = rule.flat ? tally.sum : tally.greatest;
+  }
+};
+
+// Joins the tiles' batches, and splits some to make exactly `batches`.
+//
+// A batch can be split once for each row after its first, and `start - batch` such rows lie before it.
+// Sharing the extra cuts out in proportion to that tells each batch its new place without a scan.
+struct JoinTiles {
+  TileCuts cuts;  // `counts` has been scanned.
+  u32 batches;
+  u32 slots;
+  u32 row_multiple;
+  u32* starts;
+  u32* greedy_count;
+
+  SNUG_HD void operator()(i64 i) const {
+    const auto batch = static_cast<u32>(i);
+    const u32 count = cuts.counts[cuts.tile_count];
+    if (batch == batches) *greedy_count = count;
+    // With too many batches the epoch will be drawn again. Until then they are empty, which is safe to
+    // measure.
+    if (batch == batches || count > batches) starts[batch] = slots;
+    if (batch >= count || count > batches) return;
+
+    const u32 tile = last_starting_by(cuts.counts, cuts.tile_count, batch);
+    const u32* own = cuts.starts + cuts.tiles[tile].begin + (batch - cuts.counts[tile]);
+    const u32 begin = own[0];
+    const u32 rows = (batch + 1 < cuts.counts[tile + 1] ? own[1] : cuts.tiles[tile].end) - begin;
+    const u32 before = extra_cuts(begin - batch, count);
+    const u32 parts = 1 + extra_cuts(begin + rows - batch - 1, count) - before;
+    const u32 unit = rows % row_multiple == 0 && rows / row_multiple >= parts ? row_multiple : 1;
+    for (u32 part = 0; part < parts; ++part) {
+      starts[batch + before + part] = begin + (static_cast<u32>(u64{rows / unit} * part / parts) * unit);
+    }
+  }
+
+  [[nodiscard]] SNUG_HD u32 extra_cuts(u32 possible_cuts, u32 count) const {
+    return count == batches ? 0 : static_cast<u32>(u64{possible_cuts} * (batches - count) / (slots - count));
+  }
+};
+
+// Lengths in slot order, sequence after sequence, each with a spare last entry for a scan.
+struct SlotLengths {
+  Array<u32> lengths;
+  Array<u32> chunks;
+  CutRule rule;
+};
+
+template <class Exec>
+SlotLengths gather_lengths(Exec& exec, const Blueprint& blueprint, const Array<u32>& order) {
+  const i64 stride = i64{blueprint.rows} + 1;
+  SlotLengths result{allocate<u32>(exec, stride * blueprint.sequences), {}, {}};
+  CutRule& rule = result.rule;
+  rule = {.budget = blueprint.budget,
+          .flat = blueprint.flat(),
+          .lengths = {result.lengths.data(), stride, blueprint.sequences},
+          .chunk_count = divide_up(blueprint.rows, kChunkSlots)};
+  result.chunks = allocate<u32>(exec, i64{rule.chunk_count} * rule.channels());
+  rule.chunks = result.chunks.data();
+  for (u32 channel = 0; channel < rule.channels(); ++channel) {
+    exec.tally_ranges(
+        rule.chunk_count, kChunkSlots,
+        GatherChunk{blueprint.lengths(), order.data(), blueprint.rows, result.lengths.data(), rule, channel});
+  }
+  return result;
+}
+
+struct GreedyCuts {
+  Array<u32> starts;
+  Array<u32> counts;  // Scanned, so the last is the total.
+  TileCuts view;
+};
+
+struct ZeroEvery {
+  u32* first;
+  i64 stride;
+  SNUG_HD void operator()(i64 i) const { first[i * stride] = 0; }
+};
+
+template <class Exec>
+GreedyCuts cut_greedily(Exec& exec, const Blueprint& blueprint, const CutRule& rule) {
+  const i64 tiles = blueprint.tiles.size();
+  GreedyCuts cuts{allocate<u32>(exec, blueprint.rows), allocate<u32>(exec, tiles + 1), {}};
+  cuts.view = {blueprint.tiles.data(), static_cast<u32>(tiles), cuts.starts.data(), cuts.counts.data()};
+  cut_tiles(exec, rule, cuts.view);
+  exec.for_each(1, ZeroEvery{cuts.counts.data() + tiles, 0});
+  exec.scan(cuts.counts);
+  return cuts;
+}
+
+template <class Exec>
+void cut_batches(Exec& exec, const Blueprint& blueprint, const CutRule& rule, const Table& table) {
+  u32* starts = table.field(blueprint.fields.first_row);
+  if (blueprint.tiles.size() == 0) {
+    exec.for_each(table.stride, WriteEvenStart{blueprint.even.data(), static_cast<u32>(blueprint.even.size()),
+                                               blueprint.rows, starts});
+    return;
+  }
+  const GreedyCuts cuts = cut_greedily(exec, blueprint, rule);
+  exec.for_each(table.stride, JoinTiles{cuts.view, blueprint.batches, blueprint.rows,
+                                        blueprint.budget.row_multiple, starts, table.greedy_count()});
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,116 @@
+// One packed epoch: shuffles the rows, and deals the pieces of each size into them anew. Both are bijections
+// that need no memory, so nothing is sorted.
+#pragma once
+
+#include "plan/blueprint.hpp"
+
+namespace snugbatch::detail {
+
+struct RowSource {
+  u32 pattern;
+  u32 row;  // Within the pattern.
+};
+
+// Leaves zeros after the last row, for the scans to turn into totals.
+struct ChooseRow {
+  const Pattern* patterns;
+  u32 pattern_count;
+  u32 rows;
+  u32 width;
+  bool shuffle;
+  Permutation permutation;
+  RowSource* sources;
+  u32* slots;
+  u32* segments;
+
+  SNUG_HD void operator()(i64 i) const {
+    if (i == rows) {
+      slots[i] = segments[i] = 0;
+      return;
+    }
+    const u32 row = shuffle ? permutation(static_cast<u32>(i)) : static_cast<u32>(i);
+    const u32 index = last_starting_by(patterns, pattern_count, row);
+    const Pattern& pattern = patterns[index];
+    sources[i] = {index, row - pattern.start};
+    slots[i] = pattern.slots;
+    segments[i] = pattern.slots + (pattern.tokens < width ? 1 : 0);
+  }
+};
+
+struct DealSegment {
+  const Pattern* patterns;
+  const Share* shares;
+  const RowSource* sources;
+  const u32* first_slots;
+  const u32* first_segments;
+  u32 segments;
+  u32 width;
+  u64 key;
+  u32* order;
+  u32* segment_pieces;
+  u32* segment_starts;
+
+  SNUG_HD void operator()(u32 row, u32 slot) const {
+    const RowSource source = sources[row];
+    const Pattern& pattern = patterns[source.pattern];
+    const u32 segment = first_segments[row] + slot;
+    u32 piece = kNone;
+    u32 cell = pattern.tokens;
+    if (slot < pattern.slots) {
+      const Share* own = shares + pattern.first_share;
+      const Share& share = own[last_starting_by(own, pattern.shares, slot)];
+      const SizeClass& sizes = share.size_class;
+      const u32 rank = share.first_rank + (source.row * share.per_row) + (slot - share.start);
+      piece = sizes.start + Permutation(sizes.count, draw(key, sizes.start))(rank);
+      cell = share.first_cell + ((slot - share.start) * sizes.size);
+      order[first_slots[row] + slot] = piece;
+    }
+    segment_pieces[segment] = piece;
+    segment_starts[segment] = (row * width) + cell;
+    if (segment + 1 == segments) segment_starts[segments] = (row + 1) * width;
+  }
+};
+
+struct LocateRows {
+  const u32* first_rows;
+  const u32* row_slots;
+  const u32* row_segments;
+  u32* first_slots;
+  u32* first_segments;
+  SNUG_HD void operator()(i64 i) const {
+    first_slots[i] = row_slots[first_rows[i]];
+    first_segments[i] = row_segments[first_rows[i]];
+  }
+};
+
+// The table has its first rows; this adds the first slots and segments.
+template <class Exec>
+void deal_rows(Exec& exec, const Blueprint& blueprint, u64 key, const Table& table, EpochPlan& plan) {
+  const u32 rows = blueprint.packed_rows;
+  const u32 width = blueprint.buckets.front().widths[0];
+  const Array<RowSource> sources = allocate<RowSource>(exec, rows);
+  const Array<u32> slots = allocate<u32>(exec, i64{rows} + 1);
+  const Array<u32> segments = allocate<u32>(exec, i64{rows} + 1);
+  // The last rows are the ones that get dropped, so then they must be random ones.
+  const bool shuffle = blueprint.options.shuffle || blueprint.rows < rows;
+  exec.for_each(
+      slots.size(),
+      ChooseRow{blueprint.patterns.data(), static_cast<u32>(blueprint.patterns.size()), rows, width, shuffle,
+                Permutation(rows, key_for(Use::rows, key)), sources.data(), slots.data(), segments.data()});
+  exec.scan(slots);
+  exec.scan(segments);
+
+  plan.order = allocate<u32>(exec, blueprint.pieces.count);
+  plan.segment_pieces = allocate<u32>(exec, blueprint.packed_segments);
+  plan.segment_starts = allocate<u32>(exec, i64{blueprint.packed_segments} + 1);
+  exec.for_each_in_ranges(
+      segments.data(), rows, blueprint.packed_segments,
+      DealSegment{blueprint.patterns.data(), blueprint.shares.data(), sources.data(), slots.data(),
+                  segments.data(), blueprint.packed_segments, width, key_for(Use::deal, key),
+                  plan.order.data(), plan.segment_pieces.data(), plan.segment_starts.data()});
+  const Fields& fields = blueprint.fields;
+  exec.for_each(table.stride, LocateRows{table.field(fields.first_row), slots.data(), segments.data(),
+                                         table.field(fields.first_slot), table.field(fields.first_segment)});
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "common/portable.hpp"
+
+namespace snugbatch::detail {
+
+// The pieces of one size, which is the length of a piece's longest sequence.
+struct SizeClass {
+  u32 size = 0;
+  u32 start = 0;  // How many pieces are smaller.
+  u32 count = 0;
+};
+
+using Histogram = std::vector<SizeClass>;  // Rising.
+
+// At most `count` rising widths, each a multiple of `multiple`, that minimise the cells when every piece is
+// padded to the first width that holds it.
+std::vector<i64> optimal_widths(std::span<const SizeClass> histogram, i64 count, u32 multiple);
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,80 @@
+// One epoch's order of pieces, for the padded and flat layouts.
+#pragma once
+
+#include "plan/blueprint.hpp"
+#include "plan/check_options.hpp"
+
+namespace snugbatch::detail {
+
+struct MakeSortKey {
+  KeyRule rule;
+  u64 key;
+  u32* keys;
+  u32* order;
+  SNUG_HD void operator()(i64 i) const {
+    const auto piece = static_cast<u32>(i);
+    keys[i] = rule.key(piece, draw(key, piece));
+    order[i] = piece;
+  }
+};
+
+// The window comes first. Neighbouring windows run in opposite directions, so that a batch that spans two
+// does not mix the longest of one with the shortest of the next.
+struct MakeWindowKey {
+  KeyRule rule;
+  u64 key;
+  u32 window_size;
+  u32 keys_per_window;
+  const u32* order;
+  u32* keys;
+  SNUG_HD void operator()(i64 i) const {
+    const u32 window = static_cast<u32>(i) / window_size;
+    const u32 within = rule.key(order[i], draw(key, order[i]));
+    keys[i] = (window * keys_per_window) + scale(window % 2 == 0 ? within : ~within, keys_per_window);
+  }
+};
+
+struct DropAtRandom {
+  Permutation permutation;
+  u32* keys;
+  SNUG_HD void operator()(i64 i) const { keys[permutation(static_cast<u32>(i))] = kDroppedKey; }
+};
+
+inline bool order_is_fixed(const Blueprint& blueprint) {
+  return keeps_input_order(blueprint.options) && blueprint.rows == blueprint.pieces.count;
+}
+
+// The first `blueprint.rows` entries count. Pieces that `drop_last` takes sort behind them.
+template <class Exec>
+Array<u32> draw_order(Exec& exec, const Blueprint& blueprint, u64 key) {
+  const PlanOptions& options = blueprint.options;
+  const u32 count = blueprint.pieces.count;
+  if (order_is_fixed(blueprint)) return count_up(exec, count);
+
+  Array<u32> order = allocate<u32>(exec, count);
+  Array<u32> keys = allocate<u32>(exec, count);
+  if (keeps_input_order(options)) {
+    exec.for_each(count, WriteIndex{order.data()});
+    exec.for_each(count, WriteIndex{keys.data()});
+  } else {
+    KeyRule rule = blueprint.keys;
+    if (options.sort_window) rule.table = nullptr;
+    exec.for_each(count, MakeSortKey{rule, key_for(Use::noise, key), keys.data(), order.data()});
+  }
+  for (const Bucket& bucket : blueprint.buckets) {
+    const Permutation permutation(bucket.count, draw(key_for(Use::drop, key), bucket.first_piece));
+    exec.for_each(bucket.count - bucket.kept, DropAtRandom{permutation, keys.data() + bucket.first_piece});
+  }
+  exec.sort_pairs(keys, order, count, 32);
+
+  if (options.sort_window && blueprint.rows > 0) {
+    const auto window = static_cast<u32>(*options.sort_window);
+    exec.for_each(blueprint.rows,
+                  MakeWindowKey{blueprint.keys, key_for(Use::window, key), window,
+                                kNone / divide_up(blueprint.rows, window), order.data(), keys.data()});
+    exec.sort_pairs(keys, order, blueprint.rows, 32);
+  }
+  return order;
+}
+
+}  // namespace snugbatch::detail
