@@ -46,7 +46,7 @@ class Suite {
 
   /// `prepare` takes the input, checks its own result and returns a Job. It is timed for `seconds`.
   template <class T, class Prepare>
-  void add(std::string name, const Lazy<T>& input, Prepare prepare, double seconds = kSeconds) {
+  void add(std::string name, const Lazy<T>& input, const Prepare& prepare, double seconds = kSeconds) {
     const auto with_input = [input, prepare] {
       const std::shared_ptr<T> value = input.get();
       return Prepared{value, prepare(*value)};
