@@ -78,8 +78,13 @@ endfunction()
 # Defines snugbatch::cudart, if the shared CUDA runtime of this major version is found. A process loads one
 # copy, so Torch's is preferred: it may be newer than the toolkit's. Further arguments are more folders.
 function(snugbatch_import_cudart major torch_root)
+  set(parents_choice "")
+  if(TARGET torch AND TARGET CUDA::cudart)  # find_package(Torch) links the toolkit's copy.
+    get_target_property(library CUDA::cudart LOCATION)
+    get_filename_component(parents_choice "${library}" DIRECTORY)
+  endif()
   find_file(snugbatch_cudart_file libcudart.so.${major} NO_CACHE NO_DEFAULT_PATH
-    PATHS "${torch_root}/../nvidia/cu${major}/lib" "${torch_root}/../nvidia/cuda_runtime/lib"
+    PATHS ${parents_choice} "${torch_root}/../nvidia/cu${major}/lib" "${torch_root}/../nvidia/cuda_runtime/lib"
           "${torch_root}/lib" ${ARGN} "$ENV{CUDA_HOME}/lib64" /usr/local/cuda/lib64
           /usr/lib/${CMAKE_LIBRARY_ARCHITECTURE})
   if(snugbatch_cudart_file)
