@@ -1,0 +1,162 @@
+// Trains a causal language model on packed rows: several examples a row, and almost no padding.
+#include <algorithm>
+#include <cstdint>
+#include <iomanip>
+#include <iostream>
+#include <stdexcept>
+#include <string>
+
+#include "common/corpora.hpp"
+#include "common/device.hpp"
+#include "common/flags.hpp"
+#include "common/model_size.hpp"
+#include "common/optimizer.hpp"
+#include "common/transformer.hpp"
+#include "snugbatch/snugbatch.hpp"
+
+namespace examples {
+namespace {
+
+constexpr ModelSize kCpuModel{.batch_size = 2, .width = 64, .layers = 2};
+constexpr ModelSize kGpuModel{.batch_size = 4, .width = 256, .layers = 4};
+
+struct Arguments {
+  std::string train;
+  std::int64_t epochs = 1;
+  std::int64_t steps = 0;
+  std::int64_t max_length = 0;
+  std::int64_t accumulation = 2;
+  ModelSize size;
+  DeviceChoice device;
+  std::int64_t seed = 0;
+};
+
+snugbatch::Loader packed_loader(const snugbatch::Corpus& corpus, const Arguments& arguments) {
+  const snugbatch::CausalLM objective{
+      .shift = true, .prompt_length = has_column(corpus, "prompt_length") ? "prompt_length" : ""};
+  return {corpus,
+          {.batch_size = arguments.size.batch_size,
+           .seed = static_cast<std::uint64_t>(arguments.seed),
+           .max_length = arguments.max_length,
+           .overlong = snugbatch::Overlong::split,
+           .layout = snugbatch::Layout::packed,
+           .accumulation = arguments.accumulation},
+          {.objective = objective}};
+}
+
+at::Tensor summed_loss(Transformer& model, const snugbatch::Batch& batch) {
+  // Without this mask, each example would read the ones before it in its row.
+  const at::Tensor mask = snugbatch::segment_mask(batch, /*causal=*/true);
+  const at::Tensor logits = model.logits(model.forward(batch["input_ids"], batch["position_ids"], mask));
+  return at::cross_entropy_loss(logits.flatten(0, 1), batch["shift_labels"].flatten(), {},
+                                at::Reduction::Sum);
+}
+
+/// Prints the loss of the first step, then the mean over each tenth of the run. Only printing waits for the
+/// GPU.
+class LossLog {
+ public:
+  LossLog(std::int64_t total_steps, at::Device device)
+      : total_steps_(total_steps), loss_(at::zeros({}, device)) {
+    std::cout << "    step  loss per label\n";
+  }
+
+  void add(const at::Tensor& loss, std::int64_t labels) {
+    loss_ += loss.detach();
+    labels_ += labels;
+  }
+
+  void end_step(std::int64_t step) {
+    const bool due = step == 1 || step * 10 / total_steps_ != (step - 1) * 10 / total_steps_;
+    if (!due || labels_ == 0) return;
+    std::cout << std::setw(8) << step << std::setw(16) << std::fixed << std::setprecision(3)
+              << loss_.item<double>() / static_cast<double>(labels_) << '\n'
+              << std::flush;
+    loss_.zero_();
+    labels_ = 0;
+  }
+
+ private:
+  std::int64_t total_steps_;
+  at::Tensor loss_;
+  std::int64_t labels_ = 0;
+};
+
+/// Returns the number of real tokens trained on.
+std::int64_t train(Transformer& model, snugbatch::Loader& loader, std::int64_t total_steps,
+                   at::Device device) {
+  Optimizer optimizer(model.parameter_groups(), total_steps);
+  LossLog log(total_steps, device);
+  std::int64_t steps = 0;
+  std::int64_t tokens = 0;
+  while (steps < total_steps) {
+    for (const snugbatch::Batch& batch : loader) {
+      const at::Tensor loss = summed_loss(model, batch);
+      // Dividing by the whole step's labels weighs each token alike, whichever batch it fell in.
+      (loss / std::max<std::int64_t>(batch.labels_in_step(), 1)).backward();
+      log.add(loss, batch.num_labels());
+      tokens += batch.num_tokens();
+      if (!batch.ends_step()) continue;
+      optimizer.step();
+      log.end_step(++steps);
+      if (steps == total_steps) break;
+    }
+  }
+  return tokens;
+}
+
+void run(Arguments arguments) {
+  const at::Device device = open_device(arguments.device);
+  const bool generated = arguments.train.empty();
+  arguments.size = arguments.size.or_else(device.is_cuda() ? kGpuModel : kCpuModel);
+  if (arguments.max_length == 0) arguments.max_length = generated ? 128 : 512;
+
+  const snugbatch::Corpus corpus =
+      (generated ? generate_dialogues(8000, /*seed=*/1) : load_text(arguments.train)).to(device);
+  snugbatch::Loader loader = packed_loader(corpus, arguments);
+  const snugbatch::Report report = loader.report();
+  if (report.tokens == 0 || report.unlabelled_examples >= report.examples) {
+    throw std::invalid_argument("no example has a token to predict, so there is nothing to learn");
+  }
+  std::cout << "Device: " << describe(device) << '\n'
+            << "Corpus: " << (generated ? "generated" : arguments.train) << ", " << report << '\n'
+            << "Model:  transformer of width " << arguments.size.width << " and depth "
+            << arguments.size.layers << "; a step is " << arguments.accumulation << " x "
+            << arguments.size.batch_size << " rows of " << arguments.max_length << "\n\n";
+
+  const std::int64_t vocabulary = corpus.value_range("input_ids").second + 1;
+  Transformer model(
+      {.vocabulary = vocabulary,
+       .positions = arguments.max_length,
+       .outputs = has_column(corpus, "labels") ? corpus.value_range("labels").second + 1 : vocabulary,
+       .width = arguments.size.width,
+       .layers = arguments.size.layers,
+       .sparse_tokens = device.is_cpu(),
+       .seed = static_cast<std::uint64_t>(arguments.seed)});
+  model.to(device);
+
+  const std::int64_t steps_per_epoch = (loader.size() + arguments.accumulation - 1) / arguments.accumulation;
+  const std::int64_t steps = arguments.steps > 0 ? arguments.steps : arguments.epochs * steps_per_epoch;
+  const Stopwatch stopwatch(device);
+  const std::int64_t tokens = train(model, loader, steps, device);
+  std::cout << '\n' << tokens << " tokens in " << std::setprecision(1) << stopwatch.seconds() << " s\n";
+}
+
+}  // namespace
+}  // namespace examples
+
+int main(int argc, char** argv) {
+  examples::Arguments arguments;
+  examples::Flags flags("train_causal", "Trains a small causal language model on packed rows.");
+  flags.add_text("--train", "DIR", arguments.train,
+                 "A folder with ragged input_ids, and perhaps prompt_length or labels. Default: generated.");
+  flags.add_number("--epochs", arguments.epochs, "Passes over the corpus. Default: 1.");
+  flags.add_number("--steps", arguments.steps, "Train for this many optimizer steps instead.");
+  flags.add_number("--max-length", arguments.max_length,
+                   "Cells in a row; longer examples are split. Default: 512, or 128 if generated.", 2, 32768);
+  flags.add_number("--accumulation", arguments.accumulation, "Batches in an optimizer step. Default: 2.");
+  add_flags(flags, arguments.size);
+  add_flags(flags, arguments.device);
+  flags.add_number("--seed", arguments.seed, "Decides the initial weights and the batches. Default: 0.", 0);
+  return flags.run(argc, argv, [&] { examples::run(arguments); });
+}
