@@ -1,0 +1,28 @@
+# Tests that run a model. They borrow the examples' transformer.
+if(NOT TARGET snugbatch_examples_common)
+  return()
+endif()
+
+add_executable(snugbatch_model_tests equivalence_test.cpp examples_test.cpp)
+target_link_libraries(snugbatch_model_tests PRIVATE snugbatch_examples_common GTest::gtest_main)
+target_compile_definitions(snugbatch_model_tests PRIVATE SNUGBATCH_TEST_CUDA=$<BOOL:${SNUGBATCH_WITH_CUDA}>)
+snugbatch_warnings(snugbatch_model_tests)
+
+add_test(NAME model_cpu COMMAND snugbatch_model_tests --gtest_filter=-*cuda*)
+add_test(NAME model_cuda COMMAND snugbatch_model_tests --gtest_filter=*cuda*)
+# The tensors are tiny, so more threads would only fight the tests that run beside these.
+set_tests_properties(model_cpu model_cuda PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
+# Every CUDA case skips or none does, so this cannot hide a failure.
+set_tests_properties(model_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
+function(snugbatch_example_test program check)
+  add_test(NAME example_${program}_${check}
+           COMMAND ${CMAKE_COMMAND} -D PROGRAM=$<TARGET_FILE:${program}> -D CHECK=${check}
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/run_example.cmake)
+endfunction()
+
+snugbatch_example_test(train_classifier json)
+snugbatch_example_test(train_classifier table)
+snugbatch_example_test(train_classifier flags)
+snugbatch_example_test(train_causal loss_falls)
+snugbatch_example_test(compare_grouping json_lines)
