@@ -11,7 +11,8 @@ namespace snugbatch::bench {
 
 struct Setting {
   c10::Device device;
-  bool tiny;  ///< Inputs small enough for a simulator.
+  bool tiny;           ///< Inputs small enough for a simulator.
+  bool torch_kernels;  ///< Whether Torch's own kernels run. A simulator needs PTX, which the wheels lack.
 
   [[nodiscard]] std::string device_name() const { return device.is_cuda() ? "cuda" : "cpu"; }
 };

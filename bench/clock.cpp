@@ -1,19 +1,14 @@
 #include "clock.hpp"
 
-#include <ATen/ops/empty.h>
 #include <c10/core/Event.h>
-#include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <chrono>
 #include <cstdlib>
 
 #include "gpu.hpp"
+#include "tensors.hpp"
 
 namespace snugbatch::bench {
-
-c10::Stream current_stream(c10::Device device) {
-  return c10::impl::VirtualGuardImpl(device.type()).getStream(device);
-}
 
 double wall_seconds(c10::Device device, const std::function<void()>& work) {
   const c10::Stream stream = current_stream(device);
@@ -29,8 +24,7 @@ double device_seconds(c10::Device device, const std::function<void()>& work) {
 
   // Clearing a gigabyte takes the fastest GPUs a quarter of a millisecond, and leaves no input in L2.
   static const std::int64_t ballast_bytes = simulated() ? 1 << 10 : 1 << 28;
-  const at::Tensor ballast = at::empty({ballast_bytes}, at::device(device).dtype(at::kByte));
-  for (int i = 0; i < 4; ++i) ballast.zero_();
+  for (int i = 0; i < 4; ++i) zero_bytes(ballast_bytes, device);
 
   const c10::Stream stream = current_stream(device);
   c10::Event start(device.type(), c10::EventFlag::BACKEND_DEFAULT);  // Torch's default flag keeps no time.

@@ -2,13 +2,10 @@
 #pragma once
 
 #include <c10/core/Device.h>
-#include <c10/core/Stream.h>
 
 #include <functional>
 
 namespace snugbatch::bench {
-
-c10::Stream current_stream(c10::Device device);
 
 /// Times `work` as its caller sees it: from an idle device until the device has finished.
 double wall_seconds(c10::Device device, const std::function<void()>& work);

@@ -20,6 +20,10 @@ std::optional<std::string> gpu_name() {
   return properties.name;
 }
 
+void clear_async(void* device, std::size_t bytes, void* stream) {
+  check(cudaMemsetAsync(device, 0, bytes, static_cast<cudaStream_t>(stream)));
+}
+
 void upload_async(void* device, const void* pinned, std::size_t bytes, void* stream) {
   check(cudaMemcpyAsync(device, pinned, bytes, cudaMemcpyHostToDevice, static_cast<cudaStream_t>(stream)));
 }

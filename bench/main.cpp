@@ -52,8 +52,10 @@ int run(int argc, char** argv) {
   Suite suite;
   for (const c10::Device device : {c10::Device(c10::kCUDA, 0), c10::Device(c10::kCPU)}) {
     if (device.is_cuda() && !gpu) continue;
-    add_collate_benchmarks(suite, {device, checking});
-    add_plan_benchmarks(suite, {device, checking});
+    const Setting setting{
+        .device = device, .tiny = checking, .torch_kernels = device.is_cpu() || !simulated()};
+    add_collate_benchmarks(suite, setting);
+    add_plan_benchmarks(suite, setting);
   }
   if (checking) return suite.check(argc == 3 ? argv[2] : "") ? 0 : 1;
 

@@ -7,6 +7,10 @@ namespace snugbatch::bench {
 
 std::optional<std::string> gpu_name() { return std::nullopt; }
 
+void clear_async(void* /*device*/, std::size_t /*bytes*/, void* /*stream*/) {
+  throw std::logic_error("built without CUDA");
+}
+
 void upload_async(void* /*device*/, const void* /*pinned*/, std::size_t /*bytes*/, void* /*stream*/) {
   throw std::logic_error("built without CUDA");
 }

@@ -42,7 +42,7 @@ class Results:
                 part for part in run["run_name"].split("/") if ":" not in part and part != "manual_time"
             )
             if run.get("error_occurred"):
-                self.errors["/".join(name)] = run["error_message"].partition("\n")[0]
+                self.errors["/".join(name)] = run["error_message"]
             elif run["run_type"] == "iteration" or run["aggregate_name"] == "median":
                 seconds = run["real_time"] * SECONDS[run["time_unit"]]
                 runs[name].append(Timing(seconds, run.get("read", 0) + run.get("written", 0)))

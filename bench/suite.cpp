@@ -7,6 +7,15 @@
 #include <stdexcept>
 
 namespace snugbatch::bench {
+namespace {
+
+// Torch's errors go on with a stack trace.
+std::string first_line(const std::exception& error) {
+  const std::string text = error.what();
+  return text.substr(0, text.find('\n'));
+}
+
+}  // namespace
 
 void require(bool right, std::string_view what) {
   if (!right) throw std::runtime_error("wrong result: " + std::string(what));
@@ -32,7 +41,7 @@ bool Suite::time() {
         for (const auto& [name, value] : job.counters) state.counters[name] = value;
       } catch (const std::exception& error) {
         failed = true;
-        state.SkipWithError(error.what());
+        state.SkipWithError(first_line(error).c_str());
       }
     };
     benchmark::RegisterBenchmark(entry.name.c_str(), body)
@@ -53,7 +62,7 @@ bool Suite::check(std::string_view part) {
       std::cout << "ok     " << entry.name << '\n';
       ++passed;
     } catch (const std::exception& error) {
-      std::cout << "FAILED " << entry.name << ": " << error.what() << '\n';
+      std::cout << "FAILED " << entry.name << ": " << first_line(error) << '\n';
       ++failed;
     }
     std::cout.flush();

@@ -8,6 +8,7 @@
 
 #include "collate/workload.hpp"
 #include "gpu.hpp"
+#include "tensors.hpp"
 
 // The build is portable, so the loops are compiled for AVX2 as well, and chosen when the program loads.
 #ifdef __x86_64__

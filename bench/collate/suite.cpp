@@ -74,9 +74,10 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
         name + "snugbatch", workload, [clock](Workload& work) { return loader_job(work, clock); }, seconds);
     add_rival("host", host_collator, wall_seconds, Suite::kSeconds);
     if (recipe.layout != Layout::padded || recipe.task != Task::plain) continue;
+    if (large) suite.add(name + "copy", workload, copy_job, seconds);
+    if (!setting.torch_kernels) continue;
     add_rival("pad_sequence", pad_sequence_collator, wall_seconds, Suite::kSeconds);
     if (setting.device.is_cuda() || setting.tiny) add_rival("aten", aten_collator, clock, seconds);
-    if (large) suite.add(name + "copy", workload, copy_job, seconds);
   }
 }
 

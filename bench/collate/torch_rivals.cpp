@@ -107,7 +107,7 @@ Job copy_job(const Workload& work) {
   const std::int64_t words = (work.bytes_read + work.bytes_written) / (2 * steps) / 256 * 32;
   const at::Tensor pattern = at::arange(steps * words, at::kLong).view({steps, words});
   const std::vector<at::Tensor> sources = pattern.to(work.device).unbind();
-  const at::Tensor target = at::zeros({steps, words}, at::device(work.device).dtype(at::kLong));
+  const at::Tensor target = zero_bytes(steps * words * 8, work.device).view(at::kLong).view({steps, words});
   const auto run = [sources, targets = target.unbind(), device = work.device] {
     return device_seconds(device, [&] {
       for (std::size_t i = 0; i < sources.size(); ++i) targets[i].copy_(sources[i], /*non_blocking=*/true);

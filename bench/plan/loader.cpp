@@ -1,7 +1,5 @@
 #include "snugbatch/loader.hpp"
 
-#include <ATen/ops/zeros.h>
-
 #include <algorithm>
 #include <numeric>
 #include <optional>
@@ -18,8 +16,8 @@ std::int64_t total(const Lengths& lengths) {
 }
 
 Corpus blank(const Lengths& lengths, c10::Device device) {
-  return {Column::from_lengths("input_ids", at::zeros({total(lengths)}, at::device(device).dtype(at::kByte)),
-                               as_tensor(lengths).to(device))};
+  return {
+      Column::from_lengths("input_ids", zero_bytes(total(lengths), device), as_tensor(lengths).to(device))};
 }
 
 void check_batch(const Batch& batch, const Lengths& lengths, const PlanOptions& options,
@@ -47,7 +45,9 @@ void check_batch(const Batch& batch, const Lengths& lengths, const PlanOptions& 
 void check_epoch(Loader& loader, const Lengths& lengths, const PlanOptions& options) {
   const Report report = loader.report();
   require(report.examples == std::ssize(lengths) && report.tokens == total(lengths), "the epoch's totals");
-  require(report.efficiency > 0.7, "the batches are not grouped");  // Random ones stay under a half.
+  // Random batches are more than half padding. One packed row may be almost empty.
+  const std::int64_t padding = report.cells - report.tokens - options.max_length.all.value_or(0);
+  require(padding < report.cells / 4, "the batches are not grouped");
 
   std::vector<bool> seen(lengths.size());
   std::int64_t cells = 0;

@@ -50,7 +50,7 @@ void add_size(Suite& suite, const Setting& setting, const Distribution& distribu
   } else {
     suite.add("plan" + inputs.name + "std_sort", inputs.lengths, std_sort_job);
   }
-  if (device.is_cuda() || setting.tiny) {
+  if (setting.torch_kernels && (device.is_cuda() || setting.tiny)) {
     suite.add("plan" + inputs.name + "aten_sort", inputs.lengths,
               [device](const Lengths& lengths) { return aten_sort_job(lengths, device); });
   }
