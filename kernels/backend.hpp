@@ -7,6 +7,7 @@
 #include "collate/segment_mask.hpp"
 #include "loader/stages.hpp"
 #include "plan/blueprint.hpp"
+#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -19,19 +20,27 @@ class Backend {
   Backend& operator=(Backend&&) = delete;
   virtual ~Backend() = default;
 
+  virtual Buffer allocate(std::size_t bytes, std::string_view purpose, Runtime& runtime) const = 0;
   // Between the host and the device, either way. Waits.
   virtual void copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const = 0;
+  // Within the device. Waits.
+  virtual void convert(Values from, i64 count, void* to, DType dtype, Runtime& runtime) const = 0;
   virtual bool is_capturing(Runtime& runtime) const = 0;
+  virtual std::unique_ptr<Ferry> ferry(std::size_t berths, std::size_t bytes, Runtime& runtime) const = 0;
 
-  virtual CorpusData ingest(const std::vector<RawColumn>& columns, Runtime& runtime) const = 0;
+  virtual CorpusData ingest(const std::vector<RawColumn>& columns, std::shared_ptr<const ScanCache> cache,
+                            Runtime& runtime) const = 0;
+  virtual CorpusData concat(const std::vector<const CorpusData*>& corpora, Runtime& runtime) const = 0;
   virtual Buffer offsets(const RawArray& lengths, Runtime& runtime) const = 0;
   virtual Buffer lengths(const ColumnData& column, i64 examples, Runtime& runtime) const = 0;
   virtual void refuse_misaligned(const ColumnData& column, const ColumnData& sequence, i64 examples,
                                  Runtime& runtime) const = 0;
 
-  virtual Blueprint set_up(i64 examples, const Recipe& recipe, const PlanOptions& options,
+  virtual Blueprint set_up(const Recipe& recipe, const PlanOptions& options, bool streamed,
                            Runtime& runtime) const = 0;
   virtual EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, Runtime& runtime) const = 0;
+  virtual Table parts(const Blueprint& blueprint, const EpochPlan& plan, const std::vector<u32>& rows,
+                      Runtime& runtime) const = 0;
   virtual Buffer example_ids(const Pieces& pieces, const EpochPlan& plan, const std::vector<u32>& first_slots,
                              const std::vector<u32>& first_outputs, Runtime& runtime) const = 0;
 

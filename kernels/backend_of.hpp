@@ -1,7 +1,7 @@
 #pragma once
 
 #include "backend.hpp"
-#include "corpus/ingest.hpp"
+#include "corpus/concat.hpp"
 #include "plan/setup.hpp"
 
 namespace snugbatch::detail {
@@ -9,15 +9,36 @@ namespace snugbatch::detail {
 template <class Exec>
 class BackendOf final : public Backend {
  public:
+  Buffer allocate(std::size_t bytes, std::string_view purpose, Runtime& runtime) const override {
+    return Exec(runtime).allocate(bytes, purpose);
+  }
+
   void copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const override {
     Exec(runtime).copy_out(to, from, bytes);
   }
 
   bool is_capturing(Runtime& runtime) const override { return Exec(runtime).is_capturing(); }
 
-  CorpusData ingest(const std::vector<RawColumn>& columns, Runtime& runtime) const override {
+  void convert(Values from, i64 count, void* to, DType dtype, Runtime& runtime) const override {
     Exec exec(runtime);
-    return ingest_corpus(exec, columns);
+    convert_values(exec, from, count, to, dtype);
+    exec.wait();
+  }
+
+  std::unique_ptr<Ferry> ferry(std::size_t berths, std::size_t bytes, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return make_ferry(exec, berths, bytes);
+  }
+
+  CorpusData ingest(const std::vector<RawColumn>& columns, std::shared_ptr<const ScanCache> cache,
+                    Runtime& runtime) const override {
+    Exec exec(runtime);
+    return ingest_corpus(exec, columns, std::move(cache));
+  }
+
+  CorpusData concat(const std::vector<const CorpusData*>& corpora, Runtime& runtime) const override {
+    Exec exec(runtime);
+    return join_as_shards(exec, corpora);
   }
 
   Buffer offsets(const RawArray& lengths, Runtime& runtime) const override {
@@ -27,7 +48,7 @@ class BackendOf final : public Backend {
 
   Buffer lengths(const ColumnData& column, i64 examples, Runtime& runtime) const override {
     Exec exec(runtime);
-    const Array<i64> result = allocate<i64>(exec, examples, "lengths");
+    const Array<i64> result = detail::allocate<i64>(exec, examples, "lengths");
     exec.for_each(examples, WriteLength{offsets_of(column), result.data()});
     return result.buffer;
   }
@@ -38,15 +59,21 @@ class BackendOf final : public Backend {
     refuse_different_lengths(exec, examples, column, sequence);
   }
 
-  Blueprint set_up(i64 examples, const Recipe& recipe, const PlanOptions& options,
+  Blueprint set_up(const Recipe& recipe, const PlanOptions& options, bool streamed,
                    Runtime& runtime) const override {
     Exec exec(runtime);
-    return make_blueprint(exec, examples, recipe, options);
+    return make_blueprint(exec, recipe, options, streamed);
   }
 
   EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, Runtime& runtime) const override {
     Exec exec(runtime);
     return plan_epoch_with(exec, blueprint, epoch);
+  }
+
+  Table parts(const Blueprint& blueprint, const EpochPlan& plan, const std::vector<u32>& rows,
+              Runtime& runtime) const override {
+    Exec exec(runtime);
+    return measure_parts(exec, blueprint, plan, rows);
   }
 
   Buffer example_ids(const Pieces& pieces, const EpochPlan& plan, const std::vector<u32>& first_slots,
@@ -63,6 +90,7 @@ class BackendOf final : public Backend {
 
   void collate(const CollateTask& task, Runtime& runtime) const override {
     Exec exec(runtime);
+    const auto stage = exec.stage("snugbatch collate");
     collate_blocks(exec, task);
   }
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 #include <map>
-#include <stdexcept>
 #include <string>
 #include <utility>
 
+#include "files/mapped_file.hpp"
 #include "files/npy.hpp"
 
 namespace snugbatch::detail {
@@ -17,19 +17,6 @@ struct ColumnFiles {
   fs::path values;
   fs::path offsets;
 };
-
-[[noreturn]] void refuse_path(const fs::path& path, const std::string& cause) {
-  throw std::invalid_argument("snugbatch: " + path.string() + " " + cause);
-}
-
-RawArray read_array(const fs::path& file) {
-  NpyArray array = read_npy(file);
-  std::size_t bytes = size_of(array.dtype);
-  for (const std::int64_t size : array.shape) bytes *= static_cast<std::size_t>(size);
-  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): a corpus never writes to its columns.
-  void* data = const_cast<void*>(array.data.get());
-  return {array.dtype, std::move(array.shape), {std::move(array.data), data, bytes}, array.mapped};
-}
 
 std::map<std::string, ColumnFiles> list_files(const fs::path& folder) {
   std::error_code error;
@@ -57,9 +44,9 @@ std::vector<RawColumn> read_folder(const fs::path& folder) {
   std::vector<RawColumn> columns;
   for (const auto& [name, files] : list_files(folder)) {
     if (files.values.empty()) refuse_path(files.offsets, "has no " + name + ".npy beside it");
-    RawColumn column{.name = name, .values = read_array(files.values), .file = files.values.string()};
+    RawColumn column{.name = name, .values = read_npy(files.values), .file = files.values.string()};
     if (!files.offsets.empty()) {
-      column.bounds = read_array(files.offsets);
+      column.bounds = read_npy(files.offsets);
       column.file += " and " + files.offsets.filename().string();
     }
     columns.push_back(std::move(column));

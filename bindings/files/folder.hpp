@@ -11,4 +11,7 @@ namespace snugbatch::detail {
 // ignored.
 std::vector<RawColumn> read_folder(const std::filesystem::path& folder);
 
+// Atomically. The corpus is on the host, and not sharded.
+void write_folder(const CorpusData& corpus, const std::filesystem::path& folder);
+
 }  // namespace snugbatch::detail

@@ -13,6 +13,7 @@ struct Access {
 
   static Batch batch(BatchOfRun source);
   static BatchOfRun source(const Batch& batch);
+  static void rebind(Batch& batch, BatchOfRun source);  // To a run in the same memory.
 
   static void begin_pass(Loader& loader);
   static std::optional<Batch> next(Loader& loader) { return loader.next(); }

@@ -38,9 +38,13 @@ Batch detail::Access::batch(BatchOfRun source) {
   for (const std::size_t output : spec.named_outputs) {
     batch.items_.emplace_back(spec.outputs[output].name, make_tensor(*source.run, source.index, output));
   }
+  rebind(batch, std::move(source));
+  return batch;
+}
+
+void detail::Access::rebind(Batch& batch, BatchOfRun source) {
   batch.run_ = std::move(source.run);
   batch.index_ = source.index;
-  return batch;
 }
 
 detail::BatchOfRun detail::Access::source(const Batch& batch) { return {batch.run_, batch.index_}; }

@@ -4,7 +4,6 @@
 
 #include <stdexcept>
 
-#include "files/folder.hpp"
 #include "torch/access.hpp"
 #include "torch/runtime.hpp"
 
@@ -107,7 +106,11 @@ Corpus::Corpus(const std::vector<Column>& columns)
 
 Corpus Corpus::to(at::Device device) const {
   const detail::Device target = detail::usable_device(device);
-  if (target == data_->device) return *this;
+  if (target == data_->device) {
+    if (!data_->sharded()) return *this;
+    TorchRuntime host(target);
+    return Access::corpus(detail::merge_shards(*data_, host));
+  }
   detail::CorpusData copy = *data_;
   if (copy.device.cuda) {
     TorchRuntime gpu(copy.device);
@@ -149,14 +152,24 @@ at::Tensor Corpus::lengths(const std::string& column) const {
 
 std::pair<std::int64_t, std::int64_t> Corpus::value_range(const std::string& column) const {
   const detail::ColumnData& found = data_->at(column, "value_range");
-  if (found.dtype > detail::DType::int64)
-    refuse_column(column, "holds ", name_of(found.dtype), ", not integers");
+  if (found.dtype() > detail::DType::int64)
+    refuse_column(column, "holds ", name_of(found.dtype()), ", not integers");
   return {found.least, found.greatest};
 }
 
-Corpus load(const std::filesystem::path& folder) {
-  TorchRuntime host({});
-  return Access::corpus(detail::make_corpus(detail::read_folder(folder), host));
+Corpus concat(const std::vector<Corpus>& corpora) {
+  if (corpora.empty()) throw std::invalid_argument("snugbatch: concat needs at least one corpus");
+  std::vector<const detail::CorpusData*> parts;
+  for (const Corpus& corpus : corpora) {
+    if (corpus.device() != corpora.front().device()) {
+      throw std::invalid_argument(c10::str("snugbatch: concat needs one device, but corpus 0 is on ",
+                                           corpora.front().device(), " and corpus ", parts.size(), " on ",
+                                           corpus.device()));
+    }
+    parts.push_back(&Access::data(corpus));
+  }
+  TorchRuntime runtime(parts.front()->device);
+  return Access::corpus(detail::concat_corpora(parts, runtime));
 }
 
 }  // namespace snugbatch

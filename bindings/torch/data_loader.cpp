@@ -1,9 +1,5 @@
 #include "snugbatch/data_loader.hpp"
 
-#include <ATen/core/ivalue.h>
-#include <torch/serialize/input-archive.h>
-#include <torch/serialize/output-archive.h>
-
 #include <stdexcept>
 #include <thread>
 #include <utility>
@@ -36,14 +32,12 @@ void Dataset::reset() {
   detail::Access::begin_pass(state_->loader);
 }
 
-void Dataset::save(torch::serialize::OutputArchive& archive) const {
-  archive.write("epoch", c10::IValue(state_->loader.epoch()));
-}
+void Dataset::save(torch::serialize::OutputArchive& archive) const { archive << state_->loader.state_dict(); }
 
 void Dataset::load(torch::serialize::InputArchive& archive) {
-  c10::IValue epoch;
-  archive.read("epoch", epoch);
-  state_->loader.set_epoch(epoch.toInt());
+  LoaderState state;
+  archive >> state;
+  state_->loader.load_state_dict(state);
 }
 
 }  // namespace snugbatch

@@ -1,6 +1,7 @@
 #include "torch/runtime.hpp"
 
 #include <ATen/Context.h>
+#include <ATen/Parallel.h>
 #include <ATen/ops/empty.h>
 #include <c10/core/Allocator.h>
 #include <c10/core/impl/DeviceGuardImplInterface.h>
@@ -41,10 +42,15 @@ TorchRuntime::TorchRuntime(Device device) : device_(device), stream_(current_str
   if (device.cuda) guard_.reset_device(to_torch(device));
 }
 
+int TorchRuntime::threads() const { return at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
 Buffer TorchRuntime::allocate(std::size_t bytes, std::string_view purpose) {
   try {
     c10::Allocator* allocator = c10::GetAllocator(to_torch(device_).type());
-    return own(c10::Storage(c10::Storage::use_byte_size_t(), bytes, allocator, /*resizable=*/true), bytes);
+    // Resizing would move the memory from under the other tensors of a run.
+    return own(c10::Storage(c10::Storage::use_byte_size_t(), static_cast<std::int64_t>(bytes), allocator,
+                            /*resizable=*/false),
+               bytes);
   } catch (const c10::Error& error) {
     if (!is_out_of_memory(error)) throw;
     TORCH_CHECK_WITH(OutOfMemoryError, false, "snugbatch: out of memory on ", to_torch(device_), ": needed ",

@@ -17,6 +17,7 @@ class TorchRuntime final : public Runtime {
 
   [[nodiscard]] Device device() const override { return device_; }
   [[nodiscard]] void* stream() const override { return stream_; }
+  [[nodiscard]] int threads() const override;
   [[nodiscard]] Buffer allocate(std::size_t bytes, std::string_view purpose) override;
   [[nodiscard]] Buffer allocate_pinned(std::size_t bytes) override;
   void share_with_stream(const Buffer& buffer) override;

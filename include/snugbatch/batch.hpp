@@ -43,7 +43,7 @@ class Batch {
   [[nodiscard]] std::int64_t num_examples() const;  ///< Without fillers. Each part of a split example counts.
   [[nodiscard]] std::int64_t num_tokens() const;    ///< Real tokens, over all sequences.
   [[nodiscard]] std::int64_t num_labels() const;    ///< Terms in this batch's loss.
-  [[nodiscard]] std::int64_t labels_in_step() const;  ///< Terms in the optimizer step: the loss's divisor.
+  [[nodiscard]] std::int64_t labels_in_step() const;  ///< Terms in the optimizer step, over all ranks.
   [[nodiscard]] bool ends_step() const;               ///< Whether the optimizer steps after this batch.
 
  private:

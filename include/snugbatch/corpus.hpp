@@ -4,7 +4,7 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <filesystem>
+
 #include <initializer_list>
 #include <map>
 #include <memory>
@@ -89,7 +89,7 @@ class Corpus {
   Corpus(std::initializer_list<Column> columns) : Corpus(std::vector<Column>(columns)) {}
 
   /// The same columns on `device`. A copy has its integers in the narrowest type that holds them, and is
-  /// waited for.
+  /// waited for. Shards that `concat` joined on the host are merged, even for the host.
   /// @throws std::runtime_error if the device is not there; c10::OutOfMemoryError with the size needed.
   [[nodiscard]] Corpus to(at::Device device) const;
 
@@ -117,8 +117,8 @@ class Corpus {
   std::shared_ptr<const detail::CorpusData> data_;
 };
 
-/// Maps a folder of `<column>.npy` and `<column>.offsets.npy` files, without copying them.
-/// @throws std::invalid_argument naming the file and the cause.
-[[nodiscard]] Corpus load(const std::filesystem::path& folder);
+/// The examples of each corpus in turn. They need the same columns and one device. On the host the values are
+/// shared, not copied, so this also joins mapped shards; on a GPU they are copied there, with no new upload.
+[[nodiscard]] Corpus concat(const std::vector<Corpus>& corpora);
 
 }  // namespace snugbatch

@@ -30,7 +30,7 @@ class Dataset : public torch::data::datasets::StatefulDataset<Dataset, Batch, st
   [[nodiscard]] std::optional<std::size_t> size() const override;  ///< In batches.
   void reset() override;
 
-  /// These keep the epoch alone: a loaded dataset starts that epoch from its first batch.
+  /// These keep the loader's state, so the pass after `load` goes on from where `save` was called.
   void save(torch::serialize::OutputArchive& archive) const override;
   void load(torch::serialize::InputArchive& archive) override;
 

@@ -5,13 +5,23 @@
 #include <iterator>
 #include <memory>
 #include <optional>
+#include <span>
+#include <vector>
 
 #include "snugbatch/batch.hpp"
 #include "snugbatch/corpus.hpp"
 #include "snugbatch/options.hpp"
 #include "snugbatch/report.hpp"
+#include "snugbatch/state.hpp"
 
 namespace snugbatch {
+
+/// For a corpus that stays on the host. With either option set, a thread gathers tokens ahead of need.
+struct StreamOptions {
+  std::optional<at::Device> device{};  ///< Where batches are made. Unset: where the corpus is.
+  std::optional<std::int64_t>
+      stream_bytes{};  ///< Most memory there for tokens on their way. Unset: as needed.
+};
 
 /// Makes batches on the corpus's device, on Torch's current stream and from Torch's allocator.
 ///
@@ -51,7 +61,8 @@ class Loader {
   /// Waits for the stream.
   /// @throws std::invalid_argument for options that are out of range or contradict each other or the corpus,
   ///         and for an example that cannot fit.
-  Loader(const Corpus& corpus, const PlanOptions& plan, const CollateOptions& collate = {});
+  Loader(const Corpus& corpus, const PlanOptions& plan, const CollateOptions& collate = {},
+         const StreamOptions& stream = {});
   Loader(Loader&& other) noexcept;
   Loader& operator=(Loader&& other) noexcept;
   Loader(const Loader&) = delete;
@@ -62,15 +73,36 @@ class Loader {
   Iterator begin();
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
-  /// Batches in an epoch. The same in every epoch.
+  /// This rank's batches in a whole epoch. The same on every rank and in every epoch.
   [[nodiscard]] std::int64_t size() const;
 
   /// The epoch that the next pass yields, from 0.
   [[nodiscard]] std::int64_t epoch() const;
+
+  /// The next pass starts this epoch, unless a state of the same epoch has just been loaded.
   void set_epoch(std::int64_t epoch);
 
   /// Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the coming one.
   [[nodiscard]] Report report();
+
+  /// Never waits. Call it after the same number of batches on every rank.
+  [[nodiscard]] LoaderState state_dict() const;
+
+  /// Makes the next pass go on from `state`, whatever the world size, accumulation or device was then.
+  /// Plans that epoch, and builds no skipped batch.
+  /// @throws std::invalid_argument naming what differs, for another corpus or options that change the plan.
+  void load_state_dict(const LoaderState& state);
+
+  /// With `fixed_shapes`: a batch of fillers for each bucket that holds an example, narrowest first.
+  [[nodiscard]] std::vector<Batch> make_buffers();
+
+  /// Takes the next batch, as a pass does, but writes it over the buffer of its bucket and returns that one's
+  /// index. No tensor is allocated or moved, so a CUDA graph that reads the buffer can be replayed:
+  ///
+  ///     while (const auto bucket = loader.next_into(buffers)) graphs[*bucket].replay();
+  ///
+  /// Returns nothing once after an epoch's last batch. Order the buffers' use across streams yourself.
+  [[nodiscard]] std::optional<std::size_t> next_into(std::span<Batch> buffers);
 
  private:
   friend struct detail::Access;

@@ -67,7 +67,9 @@ struct PlanOptions {
   Layout layout = Layout::padded;
   std::optional<std::int64_t> max_examples_per_row{};  ///< For the packed layout.
 
-  std::int64_t accumulation = 1;  ///< Batches in one optimizer step.
+  std::int64_t rank = 0;  ///< This process's share of each step.
+  std::int64_t world_size = 1;
+  std::int64_t accumulation = 1;  ///< Batches in one optimizer step, on each rank.
 };
 
 /// Next-token prediction: adds `labels`. A `labels` column, if there is one, is used in place of the ids.

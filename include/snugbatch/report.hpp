@@ -5,7 +5,7 @@
 
 namespace snugbatch {
 
-/// What one epoch holds, and what it leaves out.
+/// What one epoch holds, over all ranks, and what it leaves out.
 struct Report {
   std::int64_t examples = 0;  ///< A split example counts once, with its first part.
   std::int64_t batches = 0;

@@ -3,7 +3,9 @@
 
 #include "snugbatch/batch.hpp"
 #include "snugbatch/corpus.hpp"
+#include "snugbatch/files.hpp"
 #include "snugbatch/loader.hpp"
 #include "snugbatch/options.hpp"
 #include "snugbatch/report.hpp"
 #include "snugbatch/stages.hpp"
+#include "snugbatch/state.hpp"

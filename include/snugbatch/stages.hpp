@@ -14,7 +14,7 @@
 
 namespace snugbatch {
 
-/// One epoch's batches, in the order to train on them.
+/// This rank's batches for one epoch, in the order to train on them.
 struct Plan {
   at::Tensor order;                   ///< Example ids, batch after batch: int64, on the lengths' device.
   std::vector<std::int64_t> offsets;  ///< Batch i is `order[offsets[i] : offsets[i + 1]]`.

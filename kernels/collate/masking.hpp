@@ -62,21 +62,31 @@ struct Masking {
   }
 };
 
+// A bit for each id up to the greatest special one.
+struct SpecialIds {
+  const u32* bits = nullptr;
+  u32 words = 0;
+
+  [[nodiscard]] SNUG_HD bool contains(i64 id) const {
+    return (id >> 5) < words && ((bits[id >> 5] >> (id & 31)) & 1) != 0;
+  }
+};
+
+// Writes one word of a MaskableIndex, whose counts have yet to be scanned.
 struct IndexMaskable {
   Values ids;
   i64 tokens;
-  const u32* special_ids;  // Rising.
-  u32 special_count;
+  SpecialIds special;
   u32* bits;
   u32* counts;
 
   SNUG_HD void operator()(i64 word) const {
+    const auto size = static_cast<i32>(lesser<i64>(tokens - (word * 32), 32));
     u32 found = 0;
-    for (i64 token = word * 32; token < lesser(tokens, (word + 1) * 32); ++token) {
-      const auto id = static_cast<u32>(ids[token]);
-      const bool special = special_ids[last_starting_by(special_ids, special_count, id)] == id;
-      found |= (special ? 0U : 1U) << (token & 31);
-    }
+    with_element_type(ids.dtype, [&](auto zero) {
+      const auto* own = ids.as<decltype(zero)>() + (word * 32);
+      for (i32 i = 0; i < size; ++i) found |= (special.contains(own[i]) ? 0U : 1U) << i;
+    });
     bits[word] = found;
     counts[word] = count_ones(found);
   }

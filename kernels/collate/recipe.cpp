@@ -36,6 +36,7 @@ class RecipeWriter {
         masked_(std::get_if<MaskedLM>(&options.objective)),
         seq2seq_(std::get_if<Seq2Seq>(&options.objective)),
         sequences_(find_sequences(corpus, seq2seq_ != nullptr, runtime)) {
+    recipe_.corpus = &corpus;
     spec_.layout = plan.layout;
     CollateTask& task = recipe_.task;
     task.padded = plan.layout == Layout::padded;
@@ -55,6 +56,8 @@ class RecipeWriter {
       if (!filled_.contains(name))
         refuse("pad_values names '", name, "', which is not a column of the batch");
     }
+    for (u32 i = 0; i < sequences_.size(); ++i)
+      recipe_.task.sequences.each[i] = recipe_.sequence_in_shard(i, 0);
     recipe_.spec = std::make_shared<const BatchSpec>(std::move(spec_));
     return std::move(recipe_);
   }
@@ -78,14 +81,14 @@ class RecipeWriter {
     recipe_.task.goal = Goal::causal;
     for (std::size_t i = 0; i < sequences_.size(); ++i) {
       const std::string& prefix = sequences_[i].prefix;
-      Sequence& sequence = recipe_.task.sequences.each[i];
+      SequenceSources& sequence = recipe_.sequence_sources[i];
       if (const ColumnData* labels = corpus_.find(prefix + "labels"); labels != nullptr && labels->ragged) {
-        if (!is_integer(labels->dtype)) refuse("CausalLM needs '", labels->name, "' to be integers");
+        if (!is_integer(labels->dtype())) refuse("CausalLM needs '", labels->name, "' to be integers");
         sequence.labels = consume(*labels);
       }
       if (!causal_->loss_mask.empty()) {
         const ColumnData& mask = corpus_.at(prefix + causal_->loss_mask, "loss_mask");
-        if (std::ranges::count(sequences_[i].aligned, &mask) == 0 || mask.dtype > DType::int64) {
+        if (std::ranges::count(sequences_[i].aligned, &mask) == 0 || mask.dtype() > DType::int64) {
           refuse("loss_mask names '", mask.name,
                  "', which must be integers or booleans, one for each token of '", sequences_[i].ids->name,
                  "'");
@@ -99,7 +102,7 @@ class RecipeWriter {
   [[nodiscard]] const ColumnData& prompt_column(const std::string& prefix) const {
     const ColumnData* own = corpus_.find(prefix + causal_->prompt_length);
     const ColumnData& column = own != nullptr ? *own : corpus_.at(causal_->prompt_length, "prompt_length");
-    if (column.ragged || !column.trailing_shape.empty() || !is_integer(column.dtype)) {
+    if (column.ragged || !column.trailing_shape.empty() || !is_integer(column.dtype())) {
       refuse("prompt_length names '", column.name, "', which must be one integer for each example");
     }
     if (column.least < 0) refuse("prompt_length names '", column.name, "', which holds ", column.least);
@@ -120,11 +123,12 @@ class RecipeWriter {
     }
     for (const i64 id : masked_->special_ids) {
       require_within("one of MaskedLM's special_ids", id, 0, masked_->vocab_size - 1);
-      recipe_.special_ids.push_back(static_cast<u32>(id));
+      if (id > ids.greatest) continue;
+      const auto word = static_cast<std::size_t>(id / 32);
+      recipe_.special_ids.resize(std::max(recipe_.special_ids.size(), word + 1));
+      recipe_.special_ids[word] |= 1U << (id % 32);
     }
-    std::ranges::sort(recipe_.special_ids);
-    recipe_.ids = values_of(ids);
-    recipe_.tokens = ids.count;
+    if (!recipe_.special_ids.empty()) recipe_.sequence_sources[0].ids = &ids;
     recipe_.task.goal = Goal::masked;
     recipe_.task.masking = {.probability = static_cast<u64>(std::ldexp(masked_->probability, 32)),
                             .mask_id = static_cast<i32>(masked_->mask_id),
@@ -149,7 +153,7 @@ class RecipeWriter {
 
   void add_input(const SequenceColumns& sequence) {
     const std::string& prefix = sequence.prefix;
-    const Values ids = values_of(*sequence.ids);
+    const ColumnData* ids = sequence.ids;
     add(sequence.ids->name, masked_ != nullptr ? Content::masked_ids : Content::tokens, DType::int64, ids,
         fill_for(sequence.ids->name, DType::int64, options_.pad_id));
     consume_stored_mask(prefix + "attention_mask");
@@ -165,8 +169,8 @@ class RecipeWriter {
 
     const std::string name = prefix + "labels";
     const i64 fill = fill_for(name, DType::int64, kNoLabel);
-    const Values given = recipe_.task.sequences.each[current_].labels;
-    const Values labels = given.present() ? given : ids;
+    const ColumnData* given = recipe_.sequence_sources[current_].labels;
+    const ColumnData* labels = given != nullptr ? given : ids;
     add(name, masked_ != nullptr ? Content::masked_labels : Content::causal_labels, DType::int64, labels,
         fill);
     if (causal_ != nullptr && (causal_->shift || recipe_.task.pad_left)) {
@@ -176,10 +180,10 @@ class RecipeWriter {
   }
 
   void add_target(const SequenceColumns& sequence) {
-    const Values labels = values_of(*sequence.ids);
+    const ColumnData* labels = sequence.ids;
     const i64 fill = fill_for("labels", DType::int64, kNoLabel);
     add("labels", Content::tokens, DType::int64, labels, fill);
-    count_token_labels(sequence.ids->least < 0 ? labels : Values{});
+    count_token_labels(labels);
     consume_stored_mask("decoder_attention_mask");
     if (!seq2seq_->decoder_start_id) return;
     require_within("decoder_start_id", *seq2seq_->decoder_start_id, 0, std::numeric_limits<i64>::max());
@@ -203,21 +207,21 @@ class RecipeWriter {
   void add_column(const ColumnData& column, Content content) {
     if (consumed_.contains(&column)) return;
     const std::string name = output_name(column);
-    const DType dtype = is_integer(column.dtype) ? DType::int64 : column.dtype;
+    const DType dtype = is_integer(column.dtype()) ? DType::int64 : column.dtype();
     const bool is_labels = name == "labels" || name.ends_with("_labels");
     const i64 usual = is_labels && dtype == DType::int64 ? kNoLabel : 0;
     const i64 fill = fill_for(column.name, dtype, name == column.name ? usual : fill_for(name, dtype, usual));
-    add(name, content, dtype, values_of(column), fill, column.trailing_shape);
+    add(name, content, dtype, &column, fill, column.trailing_shape);
     if (column.ragged && name == sequences_[current_].prefix + "labels" && seq2seq_ == nullptr) {
-      count_token_labels(dtype == DType::int64 && column.least < 0 ? values_of(column) : Values{});
+      count_token_labels(&column);
     } else if (name == "labels" && recipe_.labels == Labels::none) {
       recipe_.labels = Labels::per_example;
     }
   }
 
   // An empty name keeps an output out of the batch's mapping.
-  std::size_t add(const std::string& name, Content content, DType dtype, Values source = {}, i64 fill = 0,
-                  const std::vector<i64>& trailing_shape = {}) {
+  std::size_t add(const std::string& name, Content content, DType dtype, const ColumnData* column = nullptr,
+                  i64 fill = 0, const std::vector<i64>& trailing_shape = {}) {
     const std::size_t index = spec_.outputs.size();
     if (index == kMaxOutputs) {
       refuse("a batch holds at most ", kMaxOutputs, " tensors; leave some columns out with select");
@@ -234,14 +238,16 @@ class RecipeWriter {
       entry_size = std::min(entry_size * std::min(size, kMaxCells + 1), kMaxCells + 1);
     if (entry_size > kMaxCells) refuse("'", name, "' has more than ", kMaxCells, " values for each example");
     spec_.outputs.push_back({name, dtype, extent_of(content), current_, trailing_shape, entry_size});
+    const Values source = column != nullptr ? values_of(*column) : Values{};
+    recipe_.output_sources[index] = column;
     recipe_.task.outputs[index] = {source.data, nullptr,      fill, static_cast<u32>(entry_size),
                                    content,     source.dtype, dtype};
     return index;
   }
 
-  // `labels` is absent if every token counts.
-  void count_token_labels(Values labels) {
-    recipe_.task.sequences.each[current_].labels = labels;
+  void count_token_labels(const ColumnData* labels) {
+    const bool may_ignore = labels != nullptr && is_integer(labels->dtype()) && labels->least <= kNoLabel;
+    recipe_.sequence_sources[current_].labels = may_ignore ? labels : nullptr;
     recipe_.labelled_sequences |= 1U << current_;
     recipe_.labels = Labels::per_token;
   }
@@ -253,17 +259,17 @@ class RecipeWriter {
     return bits_of(given->second, dtype, text("pad_values['", name, "']"));
   }
 
-  Values consume(const ColumnData& column) {
+  const ColumnData* consume(const ColumnData& column) {
     consumed_.insert(&column);
-    return values_of(column);
+    return &column;
   }
 
   void consume_stored_mask(const std::string& name) {
     const ColumnData* mask = corpus_.find(name);
     if (mask == nullptr || !mask->ragged) return;
-    if (mask->count > 0 && (mask->least != 1 || mask->greatest != 1)) {
+    if (mask->count > 0 && (mask->dtype() > DType::int64 || mask->least != 1 || mask->greatest != 1)) {
       refuse("the stored '", name,
-             "' is not all ones, so the examples seem to be padded already; store them ",
+             "' is not all integer ones, so the examples seem to be padded already; store them ",
              "without padding, or rename that column");
     }
     // The target gets no mask of ours, so its stored one passes through.
@@ -288,6 +294,19 @@ class RecipeWriter {
 Recipe make_recipe(const CorpusData& corpus, const PlanOptions& plan, const CollateOptions& collate,
                    Runtime& runtime) {
   return RecipeWriter(corpus, plan, collate, runtime).write();
+}
+
+Sequence Recipe::sequence_in_shard(u32 sequence, std::size_t shard) const {
+  const auto values = [&](const ColumnData* column) {
+    return column != nullptr ? values_of(*column, shard) : Values{};
+  };
+  const SequenceSources& sources = sequence_sources[sequence];
+  Sequence result = task.sequences.each[sequence];
+  result.ids = values(sources.ids);
+  result.labels = values(sources.labels);
+  result.loss_mask = values(sources.loss_mask);
+  result.prompt_lengths = values(sources.prompt_lengths);
+  return result;
 }
 
 std::size_t BatchSpec::sequence_named(std::string_view name) const {

@@ -1,6 +1,7 @@
 // Works out, once, what a loader's batches consist of.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <vector>
 
@@ -11,14 +12,27 @@ namespace snugbatch::detail {
 
 enum class Labels : u8 { none, per_example, per_token };
 
+// The columns behind a Sequence's values.
+struct SequenceSources {
+  const ColumnData* ids = nullptr;
+  const ColumnData* labels = nullptr;
+  const ColumnData* loss_mask = nullptr;
+  const ColumnData* prompt_lengths = nullptr;
+};
+
+// Points into the corpus, which must outlive it.
 struct Recipe {
+  const CorpusData* corpus = nullptr;
   std::shared_ptr<const BatchSpec> spec{};
-  CollateTask task{};  // All but what the plan and the run add.
+  CollateTask task{};  // All but what the plan and the run add. It reads the corpus's first shard.
+  std::array<SequenceSources, kMaxSequences> sequence_sources{};
+  std::array<const ColumnData*, kMaxOutputs> output_sources{};
   Labels labels = Labels::none;
-  u32 labelled_sequences = 0;  // A bit for each whose tokens count as labels.
-  Values ids{};                // These three under MaskedLM.
-  i64 tokens = 0;
-  std::vector<u32> special_ids{};
+  u32 labelled_sequences = 0;      // A bit for each whose tokens count as labels.
+  std::vector<u32> special_ids{};  // As the bits of SpecialIds.
+
+  // A sequence of the task, reading another shard.
+  [[nodiscard]] Sequence sequence_in_shard(u32 sequence, std::size_t shard) const;
 };
 
 // Throws std::invalid_argument if the options do not suit the corpus or each other. `plan` has been checked.

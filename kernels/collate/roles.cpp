@@ -11,7 +11,7 @@ namespace {
 
 SequenceColumns target_sequence(const CorpusData& corpus) {
   const ColumnData& labels = corpus.at("labels", "Seq2Seq");
-  if (!labels.ragged || !is_integer(labels.dtype)) refuse("Seq2Seq needs 'labels' to be ragged integers");
+  if (!labels.ragged || !is_integer(labels.dtype())) refuse("Seq2Seq needs 'labels' to be ragged integers");
   return {.ids = &labels, .prefix = "decoder_", .is_target = true};
 }
 

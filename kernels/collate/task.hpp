@@ -72,6 +72,8 @@ struct CollateTask {
   Masking masking{};
 
   PieceTable pieces{};
+  const Piece* origins =
+      nullptr;  // When streaming, each piece is an example of a small copy. These it stands for.
   const u32* order = nullptr;           // The piece in each slot.
   const u32* segment_pieces = nullptr;  // The piece in each listed segment, or kNone.
   const u32* segment_starts = nullptr;  // In cells, modulo 2^32. Sequence after sequence.
@@ -82,6 +84,10 @@ struct CollateTask {
   Output outputs[kMaxOutputs];
   u32 block_count = 0;
   Block blocks[kMaxBlocks];
+
+  [[nodiscard]] SNUG_HD Piece origin(Piece piece) const {
+    return origins != nullptr ? origins[piece.example] : piece;
+  }
 
   [[nodiscard]] SNUG_HD const u32* listed_starts(const Block& block) const {
     return segment_starts + (block.sequence * segment_stride) + block.first_segment;
@@ -137,7 +143,7 @@ struct CollateTask {
     const u32 found = piece_in_row(block, static_cast<u32>(row));
     if (found == kNone) return output.fill;
     const Piece piece = pieces[found];
-    if (output.content == Content::example_ids) return piece.example;
+    if (output.content == Content::example_ids) return origin(piece).example;
     if (output.content == Content::lengths) return sequences.each[block.sequence].span(piece).length;
     return output.values()[((piece.example - row) * output.entry_size) + index];
   }

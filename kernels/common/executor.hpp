@@ -7,12 +7,14 @@
 //   sort_pairs(keys, values, n, bits)       stable, by the low `bits` bits of the keys
 //   scan(array)                             exclusive prefix sums, in place
 //   copy_in, copy_out, fetch                to the device; to the host, waiting; likewise, for a large array
+//   stage(name)                             marks a stage for profilers, for as long as the result lives
 //
 // and the helpers here are built on those.
 #pragma once
 
 #include <cstddef>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string_view>
 #include <utility>
@@ -23,6 +25,9 @@
 #include "snugbatch/detail/runtime.hpp"
 
 namespace snugbatch::detail {
+
+// Ends a stage when it goes.
+using Stage = std::unique_ptr<const char, void (*)(const char*)>;
 
 // Typed memory on an executor's device. Copies share it.
 template <class T>
@@ -37,10 +42,14 @@ struct Summary {
   i64 least = std::numeric_limits<i64>::max();
   i64 greatest = std::numeric_limits<i64>::min();
   u64 sum = 0;
+  u64 weighted_sum = 0;  // Of each value times its index.
 
-  SNUG_HD static Summary of(i64 value) { return {value, value, static_cast<u64>(value)}; }
+  SNUG_HD static Summary of(i64 value, i64 index) {
+    return {value, value, static_cast<u64>(value), static_cast<u64>(value) * static_cast<u64>(index)};
+  }
   [[nodiscard]] SNUG_HD Summary with(const Summary& other) const {
-    return {lesser(least, other.least), greater(greatest, other.greatest), sum + other.sum};
+    return {lesser(least, other.least), greater(greatest, other.greatest), sum + other.sum,
+            weighted_sum + other.weighted_sum};
   }
 };
 

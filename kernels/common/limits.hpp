@@ -10,6 +10,7 @@ inline constexpr i64 kMaxStoredLength = 0x7FFFFFFF;  // Before truncating or spl
 inline constexpr i64 kMaxCells = i64{1} << 30;       // In a batch. Two such counts add up within 32 bits.
 inline constexpr i64 kMaxQuadraticLength = i64{1} << 20;
 inline constexpr i64 kMaxBuckets = 256;
+inline constexpr i64 kMaxWorldSize = i64{1} << 20;
 inline constexpr u32 kMaxSequences = 8;
 inline constexpr u32 kMaxOutputs = 48;  // They travel as kernel arguments, so that a step copies nothing.
 

@@ -14,7 +14,7 @@ SNUG_HD u64 draw(u64 key, u64 counter) {
 }
 
 // Each use of randomness has a key of its own.
-enum class Use : u8 { order, trial, noise, window, drop, drop_batches, steps, rows, deal, masking };
+enum class Use : u8 { order, trial, noise, window, drop, drop_batches, steps, ranks, rows, deal, masking };
 
 SNUG_HD u64 key_for(Use use, u64 key) { return draw(key, static_cast<u64>(use)); }
 
@@ -37,9 +37,11 @@ class Permutation {
     u32 high = index >> low_bits_;
     u32 low = index & low_mask();
     for (;;) {
-      for (u32 round = 0; round < kRounds; round += 2) {
-        low = (low + scale(scramble(high, round), low_mask() + 1)) & low_mask();
-        high = add_modulo(high, scale(scramble(low, round + 1), high_radix_), high_radix_);
+      for (u32 first = 0; first < rounds(); first += kRoundsAtOnce) {
+        for (u32 i = 0; i < kRoundsAtOnce; i += 2) {
+          low = (low + scale(scramble(high, first + i), low_mask() + 1)) & low_mask();
+          high = add_modulo(high, scale(scramble(low, first + i + 1), high_radix_), high_radix_);
+        }
       }
       const u32 image = (high << low_bits_) | low;
       if (image < size_) return add_modulo(image, rotation_, size_);
@@ -51,9 +53,11 @@ class Permutation {
     u32 high = image >> low_bits_;
     u32 low = image & low_mask();
     for (;;) {
-      for (u32 round = kRounds; round > 0; round -= 2) {
-        high = subtract_modulo(high, scale(scramble(low, round - 1), high_radix_), high_radix_);
-        low = (low - scale(scramble(high, round - 2), low_mask() + 1)) & low_mask();
+      for (u32 end = rounds(); end > 0; end -= kRoundsAtOnce) {
+        for (u32 i = 0; i < kRoundsAtOnce; i += 2) {
+          high = subtract_modulo(high, scale(scramble(low, end - i - 1), high_radix_), high_radix_);
+          low = (low - scale(scramble(high, end - i - 2), low_mask() + 1)) & low_mask();
+        }
       }
       const u32 index = (high << low_bits_) | low;
       if (index < size_) return index;
@@ -61,7 +65,13 @@ class Permutation {
   }
 
  private:
-  static constexpr u32 kRounds = 6;
+  static constexpr u32 kRoundsAtOnce = 6;
+
+  // Two indices keep their distance through a pair of rounds about once in a radix, so small digits need
+  // more.
+  [[nodiscard]] SNUG_HD u32 rounds() const {
+    return kRoundsAtOnce * (size_ <= 16 ? 3 : (size_ < 64 ? 2 : 1));
+  }
 
   // Whichever candidate is wrong has wrapped around, or is the greater.
   SNUG_HD static u32 add_modulo(u32 a, u32 b, u32 modulus) { return lesser(a + b, a + b - modulus); }

@@ -67,7 +67,7 @@ i64 check_shapes(const std::vector<RawColumn>& columns) {
 }
 
 DType narrowest_type(const ColumnData& column) {
-  if (!is_integer(column.dtype)) return column.dtype;
+  if (!is_integer(column.dtype())) return column.dtype();
   if (holds<std::uint8_t>(column)) return DType::uint8;
   if (holds<std::int8_t>(column)) return DType::int8;
   if (holds<std::uint16_t>(column)) return DType::uint16;

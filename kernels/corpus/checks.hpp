@@ -14,8 +14,20 @@ inline constexpr std::string_view kIds = "input_ids";
 
 inline bool names_token_ids(std::string_view name) { return name.ends_with(kIds); }
 
+inline std::size_t bytes_of(i64 count, DType dtype) {
+  return static_cast<std::size_t>(count) * size_of(dtype);
+}
+
 inline Values values_of(const RawArray& array) { return {array.memory.data, array.dtype}; }
-inline Values values_of(const ColumnData& column) { return {column.values.data, column.dtype}; }
+
+// Indexed as the whole column is, but valid only for the shard's own values.
+inline Values values_of(const ColumnData& column, std::size_t shard = 0) {
+  const Shard& part = column.shards[shard];
+  const auto address = reinterpret_cast<std::uintptr_t>(part.values.data);
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): as a pointer, the difference would leave its array.
+  return {reinterpret_cast<const void*>(address - bytes_of(part.first, part.dtype)), part.dtype};
+}
+
 inline const i64* offsets_of(const ColumnData& column) {
   return static_cast<const i64*>(column.offsets.data);
 }

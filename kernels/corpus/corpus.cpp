@@ -16,31 +16,41 @@ void check_names(const CorpusData& corpus) {
   for (const ColumnData& column : corpus.columns) {
     if (column.name.empty()) refuse("a column's name must not be empty");
     if (!names.insert(column.name).second) refuse("two columns would be named '", column.name, "'");
-    if (names_token_ids(column.name) && (!column.ragged || !is_integer(column.dtype) || column.least < 0)) {
+    if (names_token_ids(column.name) && (!column.ragged || !is_integer(column.dtype()) || column.least < 0)) {
       refuse("'", column.name, "' names token ids, which must be ragged integers that are not negative");
     }
   }
 }
 
-// Copies each buffer once, so that columns that shared their offsets still do.
+// Copies each buffer once, so that columns that shared their offsets still do. Shards become one.
 template <class Copy>
-CorpusData copy_corpus(const CorpusData& from, Device device, const Copy& copy) {
+CorpusData copy_corpus(const CorpusData& from, Runtime& target, const Copy& copy) {
   CorpusData corpus = from;
-  corpus.device = device;
+  corpus.device = target.device();
+  corpus.shard_starts = {0};
+  for (ColumnData& column : corpus.columns) column.shards = {{{}, narrowest_type(column), 0, column.count}};
+  const std::string purpose = text("a column of the corpus, which takes ", corpus.bytes(), " bytes in all");
+
   std::map<const void*, Buffer> offsets;
-  for (ColumnData& column : corpus.columns) {
-    const Values values = values_of(column);
-    column.dtype = narrowest_type(column);
-    column.values = copy(values, column.count, column.dtype);
+  for (std::size_t i = 0; i < corpus.columns.size(); ++i) {
+    ColumnData& column = corpus.columns[i];
+    Shard& whole = column.shards.front();
+    whole.values = target.allocate(bytes_of(whole.count, whole.dtype), purpose);
+    for (const Shard& shard : from.columns[i].shards) {
+      copy(Values{shard.values.data, shard.dtype}, shard.count,
+           static_cast<u8*>(whole.values.data) + bytes_of(shard.first, whole.dtype), whole.dtype);
+    }
     if (!column.ragged) continue;
     const auto [entry, fresh] = offsets.try_emplace(column.offsets.data);
-    if (fresh) entry->second = copy(Values{column.offsets.data, DType::int64}, from.size + 1, DType::int64);
+    if (fresh) {
+      entry->second = target.allocate(bytes_of(from.size + 1, DType::int64), purpose);
+      copy(Values{column.offsets.data, DType::int64}, from.size + 1, static_cast<u8*>(entry->second.data),
+           DType::int64);
+    }
     column.offsets = entry->second;
   }
   return corpus;
 }
-
-std::size_t bytes_of(i64 count, DType dtype) { return static_cast<std::size_t>(count) * size_of(dtype); }
 
 }  // namespace
 
@@ -60,7 +70,7 @@ i64 CorpusData::bytes() const {
   std::size_t total = 0;
   std::set<const void*> offsets;
   for (const ColumnData& column : columns) {
-    total += bytes_of(column.count, column.dtype);
+    for (const Shard& shard : column.shards) total += bytes_of(shard.count, shard.dtype);
     if (column.ragged && offsets.insert(column.offsets.data).second)
       total += bytes_of(size + 1, DType::int64);
   }
@@ -69,56 +79,62 @@ i64 CorpusData::bytes() const {
 
 void CorpusData::share_with_stream(Runtime& runtime) const {
   for (const ColumnData& column : columns) {
-    runtime.share_with_stream(column.values);
+    runtime.share_with_stream(column.shards.front().values);
     runtime.share_with_stream(column.offsets);
   }
 }
 
-CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime) {
-  return backend_for(runtime).ingest(columns, runtime);
+CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
+                       std::shared_ptr<const ScanCache> cache) {
+  return backend_for(runtime).ingest(columns, std::move(cache), runtime);
 }
 
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
   const i64 size = integer_vector_size(lengths, "lengths");
   require_within("the number of lengths", size, 0, kMaxExamples);
   const Buffer offsets = backend_for(runtime).offsets(lengths, runtime);
-  return {runtime.device(), size, {{.name = std::string(kIds), .ragged = true, .offsets = offsets}}};
+  return {runtime.device(),
+          size,
+          {{.name = std::string(kIds), .ragged = true, .shards = {{}}, .offsets = offsets}}};
 }
 
 CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu) {
-  CorpusData narrow = on_host;
-  for (ColumnData& column : narrow.columns) column.dtype = narrowest_type(column);
-  const auto total = static_cast<std::size_t>(narrow.bytes());
-  const std::string purpose = text("a column of the corpus, which takes ", total, " bytes in all");
-
   // Narrowed piece by piece, so that the host never holds a second copy.
-  const Buffer staging = gpu.allocate_pinned(std::clamp(total, sizeof(i64), kStagingBytes));
-  return copy_corpus(on_host, gpu.device(), [&](Values values, i64 count, DType dtype) {
-    Buffer buffer = gpu.allocate(bytes_of(count, dtype), purpose);
+  const Buffer staging =
+      gpu.allocate_pinned(std::clamp(static_cast<std::size_t>(on_host.bytes()), sizeof(i64), kStagingBytes));
+  return copy_corpus(on_host, gpu, [&](Values values, i64 count, u8* to, DType dtype) {
     const auto step = static_cast<i64>(staging.bytes / size_of(dtype));
     for (i64 done = 0; done < count; done += step) {
       const i64 now = std::min(step, count - done);
       convert_on_host({values.as<u8>() + bytes_of(done, values.dtype), values.dtype}, now, staging.data,
                       dtype);
-      backend_for(gpu).copy(static_cast<u8*>(buffer.data) + bytes_of(done, dtype), staging.data,
-                            bytes_of(now, dtype), gpu);
+      backend_for(gpu).copy(to + bytes_of(done, dtype), staging.data, bytes_of(now, dtype), gpu);
     }
-    return buffer;
   });
 }
 
 CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host) {
   // What is on a GPU is narrow already.
-  return copy_corpus(on_gpu, host.device(), [&](Values values, i64 count, DType dtype) {
-    Buffer buffer = host.allocate(bytes_of(count, dtype), "a column of the corpus");
-    backend_for(gpu).copy(buffer.data, values.data, buffer.bytes, gpu);
-    return buffer;
+  return copy_corpus(on_gpu, host, [&](Values values, i64 count, u8* to, DType dtype) {
+    backend_for(gpu).copy(to, values.data, bytes_of(count, dtype), gpu);
   });
+}
+
+CorpusData merge_shards(const CorpusData& corpus, Runtime& runtime) {
+  return copy_corpus(corpus, runtime, [&](Values values, i64 count, u8* to, DType dtype) {
+    backend_for(runtime).convert(values, count, to, dtype, runtime);
+  });
+}
+
+CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, Runtime& runtime) {
+  const CorpusData joined = backend_for(runtime).concat(corpora, runtime);
+  return runtime.device().cuda ? merge_shards(joined, runtime) : joined;
 }
 
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names) {
   if (names.empty()) refuse("select needs at least one column");
-  CorpusData selected{corpus.device, corpus.size};
+  CorpusData selected = corpus;
+  selected.columns.clear();
   for (const std::string& name : names) selected.columns.push_back(corpus.at(name, "select"));
   check_names(selected);
   return selected;

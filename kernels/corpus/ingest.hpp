@@ -1,6 +1,7 @@
 // Checks raw columns where they lie, and stores them narrow.
 #pragma once
 
+#include <cstring>
 #include <functional>
 #include <numeric>
 #include <optional>
@@ -160,41 +161,68 @@ template <class Exec>
   const i64 example = column.ragged
                           ? exec.summarise(examples, FindExampleHolding{offsets_of(column), index}).least
                           : index / (column.count / examples);
-  if (column.dtype == DType::uint64) {
+  if (raw.values.dtype == DType::uint64) {
     refuse("example ", example, " has ", static_cast<u64>(value), " in ", describe(raw), ", beyond int64");
   }
   refuse("example ", example, " has the negative token id ", value, " in ", describe(raw));
 }
 
 template <class Exec>
+Summary scan_values(Exec& exec, const RawArray& array, i64 count, const ScanCache* cache) {
+  const bool cached = cache != nullptr && !array.identity.empty();
+  const std::string key = text("summary of ", count, " ", name_of(array.dtype), " in ", array.identity);
+  Summary summary;
+  if (const auto found = cached ? cache->find(key) : std::nullopt;
+      found && found->size() == sizeof(summary)) {
+    std::memcpy(&summary, found->data(), sizeof(summary));
+    return summary;
+  }
+  summary = value_range(exec, values_of(array), count);
+  if (cached) cache->store(key, std::as_bytes(std::span(&summary, 1)));
+  return summary;
+}
+
+template <class Exec>
+Checksum checksum_offsets(Exec& exec, const Buffer& offsets, i64 examples) {
+  const Summary summary = value_range(exec, Values{offsets.data, DType::int64}, examples + 1);
+  return {summary.sum, summary.weighted_sum};
+}
+
+template <class Exec>
 ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& corpus) {
   const std::vector<i64>& shape = raw.values.shape;
+  const i64 count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
   ColumnData column{.name = raw.name,
-                    .dtype = raw.values.dtype,
                     .ragged = raw.bounds.has_value(),
-                    .values = raw.values.memory,
+                    .shards = {{raw.values.memory, raw.values.dtype, 0, count}},
                     .trailing_shape = {shape.begin() + 1, shape.end()},
-                    .count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>())};
-  if (raw.bounds) column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
-  if (column.count > 0 && (is_integer(column.dtype) || column.dtype == DType::boolean)) {
-    const Summary range = value_range(exec, values_of(column), column.count);
-    column.least = range.least;
-    column.greatest = range.greatest;
-    if (column.least < 0 && (column.dtype == DType::uint64 || names_token_ids(column.name))) {
+                    .count = count};
+  if (raw.bounds) {
+    column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
+    column.offsets_checksum = checksum_offsets(exec, column.offsets, corpus.size);
+  }
+  if (count > 0) {
+    const Summary summary = scan_values(exec, raw.values, count, corpus.cache.get());
+    column.least = summary.least;
+    column.greatest = summary.greatest;
+    column.values_checksum = {summary.sum, summary.weighted_sum};
+    if (column.least < 0 && (column.dtype() == DType::uint64 || names_token_ids(column.name))) {
       refuse_negative_value(exec, raw, column, corpus.size);
     }
   }
   if (raw.values.immutable) return column;
-  column.dtype = narrowest_type(column);
-  column.values =
-      exec.allocate(static_cast<std::size_t>(column.count) * size_of(column.dtype), describe(raw));
-  convert_values(exec, values_of(raw.values), column.count, column.values.data, column.dtype);
+  const DType dtype = narrowest_type(column);
+  column.shards = {{exec.allocate(bytes_of(count, dtype), describe(raw)), dtype, 0, count}};
+  convert_values(exec, values_of(raw.values), count, column.shards.front().values.data, dtype);
   return column;
 }
 
 template <class Exec>
-CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns) {
-  CorpusData corpus{.device = exec.runtime().device(), .size = check_shapes(columns)};
+CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns,
+                         std::shared_ptr<const ScanCache> cache) {
+  const auto stage = exec.stage("snugbatch corpus");
+  CorpusData corpus{
+      .device = exec.runtime().device(), .size = check_shapes(columns), .cache = std::move(cache)};
   for (const RawColumn& raw : columns) corpus.columns.push_back(ingest_column(exec, raw, corpus));
   exec.wait();  // From here on, any stream may read it.
   return corpus;

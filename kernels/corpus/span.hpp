@@ -38,6 +38,7 @@ struct Sequence {
   i32 limit = static_cast<i32>(kMaxStoredLength);
   i32 kept_head = static_cast<i32>(kMaxStoredLength);  // Of a truncated example; the rest is from its end.
 
+  Values ids{};        // Under MaskedLM only.
   Values labels{};     // Absent: no token is -100.
   Values loss_mask{};  // These two under CausalLM only.
   Values prompt_lengths{};

@@ -1,6 +1,7 @@
 // Collates segment by segment, so that each is a few plain copies and fills that the compiler vectorises.
 #include <algorithm>
 #include <array>
+#include <ranges>
 #include <span>
 #include <vector>
 
@@ -47,12 +48,13 @@ class BlockWriter {
   BlockWriter(const CollateTask& task, const Block& block)
       : task_(task), block_(block), sequence_(task.sequences.each[block.sequence]) {}
 
-  void write() {
+  // Writes the segments that start within [begin, stop) of the cells.
+  void write_segments(u32 begin, u32 stop) {
     const OutputRange range = task_.ranges[block_.sequence];
-    u32 index = 0;
-    for (u32 start = 0; start < block_.cells;) {
+    u32 index = begin == 0 ? 0 : first_segment_from(begin);
+    for (u32 start = task_.segment_start(block_, index); start < stop;) {
       count_ = 0;
-      for (; count_ < kSegmentsAtOnce && start < block_.cells; ++index) {
+      for (; count_ < kSegmentsAtOnce && start < stop; ++index) {
         const u32 end = task_.segment_start(block_, index + 1);
         placed_[count_++] = {task_.segment(block_, task_.piece_in_segment(block_, index), start),
                              static_cast<i32>(start), static_cast<i32>(end), index};
@@ -61,10 +63,20 @@ class BlockWriter {
       for (u32 i = range.first; i < range.first_listed; ++i) write_cells(task_.outputs[i]);
       if (task_.goal == Goal::masked) mask_tokens(range);
     }
+  }
+
+  void write_listed() const {
+    const OutputRange range = task_.ranges[block_.sequence];
     for (u32 i = range.first_listed; i < range.end; ++i) write_listed(task_.outputs[i]);
   }
 
  private:
+  [[nodiscard]] u32 first_segment_from(u32 cell) const {
+    const auto indices = std::views::iota(0U, block_.segments + (block_.cells / block_.width) + 1);
+    return *std::ranges::partition_point(
+        indices, [&](u32 index) { return task_.segment_start(block_, index) < cell; });
+  }
+
   [[nodiscard]] std::span<const Placed> segments() const { return {placed_.data(), count_}; }
 
   template <class T>
@@ -192,7 +204,7 @@ class BlockWriter {
       const u32 maskable = span.length == 0 ? 0 : masking.index.in(span);
       if (maskable == 0) continue;
       list_special_tokens(span, maskable);
-      const u64 key = masking.piece_key(each.segment.piece);
+      const u64 key = masking.piece_key(task_.origin(each.segment.piece));
       const Permutation permutation(maskable, key);
       for (u32 i = 0, chosen = masking.chosen(key, maskable); i < chosen; ++i) {
         const u32 rank = permutation(i);
@@ -242,11 +254,18 @@ class BlockWriter {
 
 }  // namespace
 
-void collate_blocks(CpuExec& /*exec*/, const CollateTask& task) {
-  run_vectorised([&] {
-    for (const Block& block : std::span(task.blocks).first(task.block_count))
-      BlockWriter(task, block).write();
-  });
+void collate_blocks(CpuExec& exec, const CollateTask& task) {
+  constexpr i64 kCellsInAnItem = 4;  // A cell takes well under a nanosecond.
+  for (const Block& block : std::span(task.blocks).first(task.block_count)) {
+    in_slices(block.cells, exec.threads_for(block.cells / kCellsInAnItem),
+              [&](i64 slice, i64 begin, i64 end) {
+                run_vectorised([&] {
+                  BlockWriter writer(task, block);
+                  writer.write_segments(static_cast<u32>(begin), static_cast<u32>(end));
+                  if (slice == 0) writer.write_listed();
+                });
+              });
+  }
 }
 
 }  // namespace snugbatch::detail

@@ -41,24 +41,29 @@ class GrowingBatch {
   std::array<u32, kMaxSequences> channels_{};
 };
 
+// Returns how many batches it made.
+u32 cut_tile(const CutRule& rule, const Tile& tile, u32* starts) {
+  u32 batches = 0;
+  for (u32 begin = tile.begin; begin < tile.end;) {
+    const u32 limit = begin + std::min(tile.most_rows, tile.end - begin);
+    GrowingBatch batch(rule, begin);
+    while (batch.end() < limit) {
+      const bool whole_chunk = batch.end() % kChunkSlots == 0 && limit - batch.end() >= kChunkSlots;
+      if (!(whole_chunk && batch.take_chunk()) && !batch.take_slot()) break;
+    }
+    starts[batches++] = begin;
+    begin += rule.budget.preferred_rows(batch.end() - begin);
+  }
+  return batches;
+}
+
 }  // namespace
 
-void cut_tiles(CpuExec& /*exec*/, const CutRule& rule, const TileCuts& cuts) {
-  for (u32 index = 0; index < cuts.tile_count; ++index) {
-    const Tile& tile = cuts.tiles[index];
-    u32 batches = 0;
-    for (u32 begin = tile.begin; begin < tile.end;) {
-      const u32 limit = begin + std::min(tile.most_rows, tile.end - begin);
-      GrowingBatch batch(rule, begin);
-      while (batch.end() < limit) {
-        const bool whole_chunk = batch.end() % kChunkSlots == 0 && limit - batch.end() >= kChunkSlots;
-        if (!(whole_chunk && batch.take_chunk()) && !batch.take_slot()) break;
-      }
-      cuts.starts[tile.begin + batches++] = begin;
-      begin += rule.budget.preferred_rows(batch.end() - begin);
-    }
-    cuts.counts[index] = batches;
-  }
+void cut_tiles(CpuExec& exec, const CutRule& rule, const TileCuts& cuts) {
+  in_slices(cuts.tile_count, exec.threads_for(rule.lengths.stride), [&](i64 /*slice*/, i64 begin, i64 end) {
+    for (i64 i = begin; i < end; ++i)
+      cuts.counts[i] = cut_tile(rule, cuts.tiles[i], cuts.starts + cuts.tiles[i].begin);
+  });
 }
 
 }  // namespace snugbatch::detail

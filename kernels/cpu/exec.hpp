@@ -6,8 +6,11 @@
 
 #include "collate/task.hpp"
 #include "common/executor.hpp"
+#include "cpu/threads.hpp"
 #include "cpu/values.hpp"
+
 #include "plan/cut_rule.hpp"
+#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -18,40 +21,72 @@ class CpuExec {
   [[nodiscard]] Runtime& runtime() const { return *runtime_; }
   Buffer allocate(std::size_t bytes, std::string_view purpose);
 
-  // Functors come by value, so that the compiler knows that their own stores do not change them.
+  [[nodiscard]] static Stage stage(const char* /*name*/) { return {nullptr, nullptr}; }
+
+  // How many threads `work` is worth, counted in items of a few nanoseconds.
+  [[nodiscard]] i64 threads_for(i64 work) const {
+    constexpr i64 kWorthAThread = i64{1} << 17;
+    return work < 2 * kWorthAThread ? 1 : lesser<i64>(work / kWorthAThread, runtime_->threads());
+  }
+
+  // Each loop works on its own copy of the functor, so the compiler knows that no store changes it.
   template <class F>
-  static void for_each(i64 count, const F f) {
-    for (i64 i = 0; i < count; ++i) f(i);
+  void for_each(i64 count, const F& functor) const {
+    in_slices(count, threads_for(count), [&](i64 /*slice*/, i64 begin, i64 end) {
+      const F f = functor;
+      for (i64 i = begin; i < end; ++i) f(i);
+    });
   }
 
   template <class F>
-  static void for_each_in_ranges(const u32* starts, u32 ranges, u32 /*items*/, const F f) {
-    for (u32 range = 0; range < ranges; ++range) {
-      const u32 size = starts[range + 1] - starts[range];
-      for (u32 k = 0; k < size; ++k) f(range, k);
-    }
-  }
-
-  template <class F>
-  static void tally_ranges(i64 count, i64 /*typical_size*/, const F f) {
-    for (i64 i = 0; i < count; ++i) {
-      const auto range = f.range(i);
-      u32 greatest = 0;
-      u64 sum = 0;
-      for (u32 k = 0; k < range.size; ++k) {
-        const Tally item = f.item(range, k);
-        greatest = greater(greatest, item.greatest);
-        sum += item.sum;
+  void for_each_in_ranges(const u32* starts, u32 ranges, u32 items, const F& functor) const {
+    in_slices(ranges, threads_for(items), [&](i64 /*slice*/, i64 begin, i64 end) {
+      const F f = functor;
+      for (auto range = static_cast<u32>(begin); range < end; ++range) {
+        const u32 size = starts[range + 1] - starts[range];
+        for (u32 k = 0; k < size; ++k) f(range, k);
       }
-      f.store(i, range, {greatest, static_cast<u32>(lesser<u64>(sum, kMaxCells + 1))});
-    }
+    });
   }
 
   template <class F>
-  static Summary summarise(i64 count, const F f) {
+  void tally_ranges(i64 count, i64 typical_size, const F& functor) const {
+    in_slices(count, threads_for(count * (typical_size + 1)), [&](i64 /*slice*/, i64 begin, i64 end) {
+      const F f = functor;
+      for (i64 i = begin; i < end; ++i) {
+        const auto range = f.range(i);
+        u32 greatest = 0;
+        u64 sum = 0;
+        for (u32 k = 0; k < range.size; ++k) {
+          const Tally item = f.item(range, k);
+          greatest = greater(greatest, item.greatest);
+          sum += item.sum;
+        }
+        f.store(i, range, {greatest, static_cast<u32>(lesser<u64>(sum, kMaxCells + 1))});
+      }
+    });
+  }
+
+  // `summarise_slice(begin, end)` gives a Summary.
+  template <class F>
+  [[nodiscard]] Summary summarise_slices(i64 count, const F& summarise_slice) const {
+    std::vector<Summary> slices(static_cast<std::size_t>(threads_for(count)));
+    in_slices(count, std::ssize(slices), [&](i64 slice, i64 begin, i64 end) {
+      slices[static_cast<std::size_t>(slice)] = summarise_slice(begin, end);
+    });
     Summary summary;
-    for (i64 i = 0; i < count; ++i) summary = summary.with(Summary::of(f(i)));
+    for (const Summary& slice : slices) summary = summary.with(slice);
     return summary;
+  }
+
+  template <class F>
+  [[nodiscard]] Summary summarise(i64 count, const F& functor) const {
+    return summarise_slices(count, [&](i64 begin, i64 end) {
+      const F f = functor;
+      Summary summary;
+      for (i64 i = begin; i < end; ++i) summary = summary.with(Summary::of(f(i), i));
+      return summary;
+    });
   }
 
   void sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits);
@@ -79,8 +114,11 @@ class CpuExec {
 void cut_tiles(CpuExec& exec, const CutRule& rule, const TileCuts& cuts);
 void collate_blocks(CpuExec& exec, const CollateTask& task);
 
-inline Summary value_range(CpuExec& /*exec*/, Values values, i64 count) {
-  return range_on_host(values, count);
+std::unique_ptr<Ferry> make_ferry(CpuExec& exec, std::size_t berths, std::size_t bytes);
+
+inline Summary value_range(CpuExec& exec, Values values, i64 count) {
+  return exec.summarise_slices(count,
+                               [&](i64 begin, i64 end) { return summarise_on_host(values, begin, end); });
 }
 
 inline void convert_values(CpuExec& /*exec*/, Values from, i64 count, void* to, DType dtype) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <utility>
 #include <vector>
 
 #include "cpu/exec.hpp"
@@ -17,46 +18,55 @@ constexpr i64 kFewPairs = 24;
 // The key is in the high half.
 using Pair = u64;
 
-struct Digit {
-  int shift;
-  int bits;
-  [[nodiscard]] std::size_t of(Pair pair) const { return (pair >> 32 >> shift) & ((1U << bits) - 1); }
-};
+void count_parts(const u32* keys, i64 begin, i64 end, int shift, u32* counts) {
+  for (i64 i = begin; i < end; ++i) ++counts[u64{keys[i]} >> shift];
+}
 
+void partition(const u32* keys, const u32* values, i64 begin, i64 end, int shift, u32* places, Pair* pairs) {
+  for (i64 i = begin; i < end; ++i) pairs[places[u64{keys[i]} >> shift]++] = (u64{keys[i]} << 32) | values[i];
+}
+
+// Sorts a part back and forth between its pairs and its stretch of the two arrays, where it ends up.
 class PartSorter {
  public:
-  PartSorter(int bits, Pair* scratch) : scratch_(scratch) {
-    const int passes = divide_up(bits, kMostDigitBits);
-    for (int pass = 0; pass < passes; ++pass) {
-      const int shift = bits * pass / passes;
-      digits_.push_back({shift, (bits * (pass + 1) / passes) - shift});
-    }
-  }
+  explicit PartSorter(int bits) : bits_(bits), passes_(divide_up(bits, kMostDigitBits)) {}
 
-  // Returns where the result is: in `pairs` or in the scratch.
-  Pair* sort(Pair* pairs, i64 count) {
+  void sort(Pair* pairs, u32 count, u32* keys, u32* values) {
+    bool in_pairs = true;
     if (count <= kFewPairs) {
-      for (i64 i = 1; i < count; ++i) {
-        for (i64 j = i; j > 0 && high_half(pairs[j - 1]) > high_half(pairs[j]); --j)
+      for (u32 i = 1; i < count; ++i) {
+        for (u32 j = i; j > 0 && high_half(pairs[j - 1]) > high_half(pairs[j]); --j)
           std::swap(pairs[j - 1], pairs[j]);
       }
-      return pairs;
+    } else {
+      for (int pass = 0; pass < passes_; ++pass, in_pairs = !in_pairs) {
+        const int shift = bits_ * pass / passes_;
+        const u32 mask = (1U << ((bits_ * (pass + 1) / passes_) - shift)) - 1;
+        u32* next = counts_.data();
+        std::fill_n(next, mask + 1, 0);
+        for (u32 i = 0; i < count; ++i) ++next[((in_pairs ? high_half(pairs[i]) : keys[i]) >> shift) & mask];
+        std::exclusive_scan(next, next + mask + 1, next, 0U);
+        if (in_pairs) {
+          for (u32 i = 0; i < count; ++i) {
+            const u32 place = next[(high_half(pairs[i]) >> shift) & mask]++;
+            keys[place] = high_half(pairs[i]);
+            values[place] = low_half(pairs[i]);
+          }
+        } else {
+          for (u32 i = 0; i < count; ++i)
+            pairs[next[(keys[i] >> shift) & mask]++] = (u64{keys[i]} << 32) | values[i];
+        }
+      }
     }
-    Pair* other = scratch_;
-    for (const Digit digit : digits_) {
-      u32* next = counts_.data();
-      std::fill_n(next, 1U << digit.bits, 0);
-      for (i64 i = 0; i < count; ++i) ++next[digit.of(pairs[i])];
-      std::exclusive_scan(next, next + (1U << digit.bits), next, 0U);
-      for (i64 i = 0; i < count; ++i) other[next[digit.of(pairs[i])]++] = pairs[i];
-      std::swap(pairs, other);
+    for (u32 i = 0; in_pairs && i < count; ++i) {
+      keys[i] = high_half(pairs[i]);
+      values[i] = low_half(pairs[i]);
     }
-    return pairs;
   }
 
  private:
-  Pair* scratch_;
-  std::vector<Digit> digits_;
+  int bits_;
+  int passes_;
   std::vector<u32> counts_ = std::vector<u32>(1U << kMostDigitBits);
 };
 
@@ -70,26 +80,31 @@ void CpuExec::sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bi
   u32* const key = keys.data();
   u32* const value = values.data();
 
-  std::vector<u32> starts((std::size_t{1} << top_bits) + 1);
-  for (i64 i = 0; i < count; ++i) ++starts[u64{key[i]} >> low_bits];
-  const Array<Pair> scratch = detail::allocate<Pair>(*this, low_bits > 0 ? std::ranges::max(starts) : 0);
-  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+  const std::size_t parts = std::size_t{1} << top_bits;
+  const auto threads = static_cast<std::size_t>(threads_for(count));
 
-  const Array<Pair> pairs = detail::allocate<Pair>(*this, count);
-  std::vector<u32> next = starts;
-  for (i64 i = 0; i < count; ++i)
-    pairs.data()[next[u64{key[i]} >> low_bits]++] = (u64{key[i]} << 32) | value[i];
-
-  PartSorter sorter(low_bits, scratch.data());
-  for (std::size_t part = 0; part + 1 < starts.size(); ++part) {
-    const std::size_t first = starts[part];
-    const std::size_t size = starts[part + 1] - first;
-    const Pair* sorted = sorter.sort(pairs.data() + first, static_cast<i64>(size));
-    for (std::size_t i = 0; i < size; ++i) {
-      key[first + i] = high_half(sorted[i]);
-      value[first + i] = low_half(sorted[i]);
-    }
+  // Each thread has its own place in each part, in the order of the input, which keeps the sort stable.
+  std::vector<std::vector<u32>> places(threads, std::vector<u32>(parts));
+  in_slices(count, std::ssize(places), [&](i64 slice, i64 begin, i64 end) {
+    count_parts(key, begin, end, low_bits, places[static_cast<std::size_t>(slice)].data());
+  });
+  std::vector<u32> starts(parts + 1);
+  for (std::size_t part = 0; part < parts; ++part) {
+    starts[part + 1] = starts[part];
+    for (std::vector<u32>& own : places) starts[part + 1] += std::exchange(own[part], starts[part + 1]);
   }
+  const Array<Pair> pairs = detail::allocate<Pair>(*this, count);
+  in_slices(count, std::ssize(places), [&](i64 slice, i64 begin, i64 end) {
+    partition(key, value, begin, end, low_bits, places[static_cast<std::size_t>(slice)].data(), pairs.data());
+  });
+
+  in_slices(static_cast<i64>(parts), std::ssize(places), [&](i64 /*slice*/, i64 begin, i64 end) {
+    PartSorter sorter(low_bits);
+    for (auto part = static_cast<std::size_t>(begin); std::cmp_less(part, end); ++part) {
+      const std::size_t first = starts[part];
+      sorter.sort(pairs.data() + first, starts[part + 1] - starts[part], key + first, value + first);
+    }
+  });
 }
 
 }  // namespace snugbatch::detail

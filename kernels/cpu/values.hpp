@@ -5,8 +5,7 @@
 
 namespace snugbatch::detail {
 
-// Sets `least` and `greatest` only.
-Summary range_on_host(Values values, i64 count);
+Summary summarise_on_host(Values values, i64 begin, i64 end);
 
 void convert_on_host(Values from, i64 count, void* to, DType dtype);
 

@@ -127,7 +127,7 @@ class CellFinder {
     } else if constexpr (kGoal == Goal::masked) {
       if (span.length > 0) {
         const Masking& masking = task_.masking;
-        const u64 key = masking.piece_key(segment.piece);
+        const u64 key = masking.piece_key(task_.origin(segment.piece));
         const u32 maskable = masking.index.in(span);
         const u32 before = masking.index.before(span.begin);
         window_.extras[lane] = {key, maskable, masking.chosen(key, maskable), before,

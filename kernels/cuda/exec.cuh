@@ -2,12 +2,14 @@
 #pragma once
 
 #include <cuda_runtime.h>
+#include <nvtx3/nvToolsExt.h>
 
 #include <string_view>
 
 #include "collate/task.hpp"
 #include "common/executor.hpp"
 #include "plan/cut_rule.hpp"
+#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -25,6 +27,11 @@ class CudaExec {
   [[nodiscard]] Runtime& runtime() const { return *runtime_; }
   Buffer allocate(std::size_t bytes, std::string_view purpose) const {
     return runtime_->allocate(bytes, purpose);
+  }
+
+  [[nodiscard]] static Stage stage(const char* name) {
+    nvtxRangePushA(name);
+    return {name, [](const char* /*name*/) { nvtxRangePop(); }};
   }
 
   // These four are defined in verbs.cuh.
@@ -75,5 +82,7 @@ class CudaExec {
 // The hot steps, each with a kernel of its own.
 void cut_tiles(CudaExec& exec, const CutRule& rule, const TileCuts& cuts);
 void collate_blocks(CudaExec& exec, const CollateTask& task);
+
+std::unique_ptr<Ferry> make_ferry(CudaExec& exec, std::size_t berths, std::size_t bytes);
 
 }  // namespace snugbatch::detail

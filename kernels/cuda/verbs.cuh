@@ -66,7 +66,7 @@ __global__ void __launch_bounds__(kVerbThreads) tally_kernel(i64 count, const __
 template <class F>
 struct Summarised {
   F f;
-  __device__ Summary operator()(i64 i) const { return Summary::of(f(i)); }
+  __device__ Summary operator()(i64 i) const { return Summary::of(f(i), i); }
 };
 
 struct JoinSummaries {

@@ -6,102 +6,180 @@
 #include <utility>
 
 #include "backend.hpp"
-#include "collate/run_builder.hpp"
 #include "common/errors.hpp"
 #include "loader/epoch.hpp"
 #include "plan/check_options.hpp"
-#include "plan/measure.hpp"
+#include "plan/fingerprint.hpp"
+#include "stream/streamer.hpp"
 
 namespace snugbatch::detail {
+namespace {
+
+using Stretches = std::vector<LoaderState::Stretch>;
+
+void check_epoch(i64 epoch) { require_within("epoch", epoch, 0, std::numeric_limits<i64>::max() - 1); }
+
+void check_state(const LoaderState& state) {
+  const LoaderState own;
+  require_within("the state's version", state.version, 1, own.version);
+  require_within("the state's plan_version", state.plan_version, 1, own.plan_version);
+  check_epoch(state.epoch);
+  for (const LoaderState::Stretch& stretch : state.progress) {
+    require_within("the state's world_size", stretch.world_size, 1, kMaxWorldSize);
+    require_within("the state's accumulation", stretch.accumulation, 1, kMaxExamples);
+    require_within("the state's number of batches", stretch.batches, 1, kMaxExamples);
+  }
+}
+
+}  // namespace
 
 struct Batcher::State {
   CorpusData corpus;
   Recipe recipe;
   Blueprint blueprint;
-  u32 size = 0;
+  Fingerprint fingerprint;
 
+  // The next batch.
   i64 epoch = 0;
+  Stretches earlier;
   u32 position = 0;
-  bool in_pass = false;
-  i64 reported_epoch = 0;
 
-  std::optional<Epoch> planned;
-  i64 planned_epoch = 0;
+  bool in_pass = false;
+  bool just_loaded = false;
+  bool just_ended = false;  // The planned epoch, which is then the one to report.
+
+  std::unique_ptr<Epoch> planned;
+  StepLabels step;
   std::vector<const void*> streams;  // Those that the planned epoch's memory has been shared with.
 
   BatchOfRun ready;  // Collated ahead, and not handed out yet.
   const void* ready_stream = nullptr;
   u32 look_ahead = kMaxBlocks;
 
-  Epoch& plan(i64 wanted, Runtime& runtime) {
-    if (planned && planned_epoch == wanted) return *planned;
+  std::optional<Streamer> streamer;  // Last, so that its thread stops before what it reads goes.
+
+  void leave_pass() {
+    if (streamer) streamer->stop();
+    in_pass = just_loaded = just_ended = false;
+    ready = {};
+  }
+
+  void rewind(i64 to_epoch) {
+    leave_pass();
+    epoch = to_epoch;
+    earlier.clear();
+    position = 0;
+  }
+
+  void end_epoch() {
+    rewind(epoch + 1);
+    just_ended = true;
+  }
+
+  void plan(i64 number, const Stretches& stretches, Runtime& runtime) {
+    if (planned != nullptr && planned->number() == number && planned->earlier() == stretches) return;
+    leave_pass();
     planned.reset();  // First, so that two plans never take memory at once.
     streams.clear();
+    step = {};
     // If planning throws, it has not waited for its kernels.
     blueprint.share_with_stream(runtime);
-    Epoch& result = planned.emplace(blueprint, backend_for(runtime).plan_epoch(blueprint, wanted, runtime));
-    planned_epoch = wanted;
-
-    CollateTask& task = recipe.task;
-    task.order = result.plan().order.data();
-    task.segment_pieces = result.plan().segment_pieces.data();
-    task.segment_starts = result.plan().segment_starts.data();
-    task.masking = masking_for_epoch(blueprint, result.plan().key);
-    return result;
+    planned = std::make_unique<Epoch>(blueprint, number, stretches, runtime);
+    planned->aim(recipe.task);
   }
 
   // All of it is complete, so a new stream has nothing to wait for. But it may outlast our hold on the
   // memory.
-  void share_with_stream(const Epoch& current, Runtime& runtime) {
+  void share_with_stream(Runtime& runtime) {
     if (std::ranges::find(streams, runtime.stream()) != streams.end()) return;
     corpus.share_with_stream(runtime);
     blueprint.share_with_stream(runtime);
-    current.plan().share_with_stream(runtime);
+    planned->plan().share_with_stream(runtime);
     streams.push_back(runtime.stream());
   }
 
-  void end_pass() {
-    in_pass = false;
-    position = 0;
-    ready = {};
+  BatchOfRun collate_resident(u32 most, std::span<const Run* const> buffers, Runtime& runtime) {
+    share_with_stream(runtime);
+    RunBuilder builder(recipe.spec);
+    for (u32 next = position; next < std::min(position + most, planned->size()); ++next) {
+      if (!planned->add_to(builder, next, step)) break;
+    }
+    const Run* buffer = buffers.empty() ? nullptr : buffers[builder.run().batches.front().bucket];
+    return {std::move(builder).collate(recipe.task, runtime, buffer), 0};
   }
 };
 
-Batcher::Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate, Runtime& runtime)
+Batcher::Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate,
+                 std::optional<i64> stream_bytes, const Runtimes& runtimes)
     : state_(std::make_unique<State>()) {
   State& s = *state_;
   check_options(plan);
+  const bool streamed = stream_bytes || corpus.sharded() || corpus.device != runtimes.target.device();
+  if (streamed && corpus.device.cuda) {
+    refuse("stream_bytes and another device are for a corpus on the host, but this one is on cuda:",
+           corpus.device.index);
+  }
   s.corpus = std::move(corpus);
-  s.recipe = make_recipe(s.corpus, plan, collate, runtime);
+  s.recipe = make_recipe(s.corpus, plan, collate, runtimes.corpus);
   check_options_against(plan, s.corpus.size, s.recipe.task.sequences.count);
-  s.blueprint = backend_for(runtime).set_up(s.corpus.size, s.recipe, plan, runtime);
-  s.size = epoch_size(s.blueprint);
-  s.recipe.task.pieces = s.blueprint.pieces.table();
-  s.recipe.task.segment_stride = i64{s.blueprint.rows} + 1;
+  s.blueprint = backend_for(runtimes.corpus).set_up(s.recipe, plan, streamed, runtimes.corpus);
+  s.fingerprint = make_fingerprint(s.recipe, plan);
   s.recipe.task.last_position = static_cast<i32>(s.blueprint.longest_position);
+  if (streamed) s.streamer.emplace(s.recipe, s.blueprint, stream_bytes, runtimes.target);
 }
 
 Batcher::~Batcher() = default;
 
-i64 Batcher::size() const { return state_->size; }
+i64 Batcher::size() const { return epoch_size(state_->blueprint); }
 
 i64 Batcher::epoch() const { return state_->epoch; }
 
 void Batcher::set_epoch(i64 epoch) {
-  require_within("epoch", epoch, 0, std::numeric_limits<i64>::max() - 1);
-  state_->end_pass();
-  state_->epoch = state_->reported_epoch = epoch;
+  check_epoch(epoch);
+  if (!state_->just_loaded || epoch != state_->epoch) state_->rewind(epoch);
 }
 
-Report Batcher::report(Runtime& runtime) { return state_->plan(state_->reported_epoch, runtime).report(); }
-
-void Batcher::begin_pass(Runtime& runtime) {
+Report Batcher::report(Runtime& corpus) {
   State& s = *state_;
-  s.end_pass();
-  s.plan(s.epoch, runtime);
-  s.reported_epoch = s.epoch;
-  s.in_pass = s.size > 0;
-  if (!s.in_pass) ++s.epoch;
+  if (!s.just_ended) s.plan(s.epoch, s.earlier, corpus);
+  return s.planned->report();
+}
+
+LoaderState Batcher::state() const {
+  const State& s = *state_;
+  LoaderState state{.epoch = s.epoch, .progress = s.earlier, .fingerprint = s.fingerprint};
+  const PlanOptions& options = s.blueprint.options;
+  if (s.position > 0) state.progress.push_back({options.world_size, options.accumulation, s.position});
+  return state;
+}
+
+void Batcher::load(const LoaderState& state, Runtime& corpus) {
+  State& s = *state_;
+  check_state(state);
+  require_same(state.fingerprint, s.fingerprint);
+  Stretches earlier = state.progress;
+  i64 position = 0;
+  const PlanOptions& options = s.blueprint.options;
+  if (!earlier.empty() && earlier.back().world_size == options.world_size &&
+      earlier.back().accumulation == options.accumulation) {
+    position = earlier.back().batches;
+    earlier.pop_back();
+  }
+  s.plan(state.epoch, earlier, corpus);
+  if (position > 0) require_within("the state's number of batches", position, 1, i64{s.planned->size()} - 1);
+  s.rewind(state.epoch);
+  s.earlier = std::move(earlier);
+  s.position = static_cast<u32>(position);
+  s.just_loaded = true;
+}
+
+void Batcher::begin_pass(Runtime& corpus) {
+  State& s = *state_;
+  if (!s.just_loaded) s.rewind(s.epoch);
+  s.plan(s.epoch, s.earlier, corpus);
+  s.just_loaded = false;
+  s.in_pass = true;
+  if (s.planned->size() == 0) s.end_epoch();
 }
 
 bool Batcher::in_pass() const { return state_->in_pass; }
@@ -110,37 +188,62 @@ bool Batcher::must_collate(const void* stream) const {
   return state_->ready.run == nullptr || state_->ready_stream != stream;
 }
 
-void Batcher::collate(Runtime& runtime) {
+void Batcher::collate(Runtime& target) {
   State& s = *state_;
   // Batches queued on another stream are simply made again on this one, which needs no event. Looking less
   // far ahead after that keeps it cheap for a caller who switches at every step.
   s.look_ahead = s.ready.run != nullptr ? 1 : std::min(s.look_ahead * 2, kMaxBlocks);
   s.ready = {};
-  // A captured launch has not run, so nothing may be handed out from it after the capture.
-  const u32 most = backend_for(runtime).is_capturing(runtime) ? 1 : s.look_ahead;
-
-  Epoch& epoch = s.plan(s.epoch, runtime);
-  s.share_with_stream(epoch, runtime);
-  RunBuilder builder(s.recipe.spec);
-  std::array<Block, kMaxSequences> storage;
-  const std::span<Block> blocks = std::span(storage).first(s.blueprint.sequences);
-  for (u32 position = s.position; position < std::min(s.position + most, s.size); ++position) {
-    epoch.describe(position, blocks);
-    if (!builder.add(blocks, epoch.counts(position))) break;
+  if (s.streamer) {
+    s.ready = s.streamer->collate(*s.planned, s.position, {}, target);
+  } else {
+    // A captured launch has not run, so nothing may be handed out from it after the capture.
+    s.ready = s.collate_resident(backend_for(target).is_capturing(target) ? 1 : s.look_ahead, {}, target);
   }
-  s.ready = {std::move(builder).collate(s.recipe.task, runtime), 0};
-  s.ready_stream = runtime.stream();
+  s.ready_stream = target.stream();
 }
 
 BatchOfRun Batcher::take() {
   State& s = *state_;
   BatchOfRun taken = s.ready;
   if (++s.ready.index == taken.run->batches.size()) s.ready = {};
-  if (++s.position == s.size) {
-    s.end_pass();
-    ++s.epoch;
-  }
+  if (++s.position == s.planned->size()) s.end_epoch();
   return taken;
+}
+
+std::vector<std::shared_ptr<const Run>> Batcher::make_buffers(Runtime& target) {
+  const State& s = *state_;
+  if (!s.blueprint.options.fixed_shapes)
+    refuse("make_buffers needs fixed_shapes, so that each bucket has one shape");
+  std::vector<std::shared_ptr<const Run>> buffers;
+  CollateTask task = s.recipe.task;  // A filler reads nothing, so the task needs no plan.
+  for (const Bucket& bucket : s.blueprint.buckets) {
+    std::array<Block, kMaxSequences> blocks;
+    for (u32 i = 0; i < s.blueprint.sequences; ++i) {
+      blocks[i].sequence = i;
+      set_shape(blocks[i], s.blueprint, bucket, 0, 0);
+    }
+    RunBuilder builder(s.recipe.spec);
+    builder.add(std::span(blocks).first(s.blueprint.sequences), {.bucket = buffers.size()});
+    buffers.push_back(std::move(builder).collate(task, target));
+  }
+  return buffers;
+}
+
+void Batcher::collate_into(std::span<const Run* const> buffers, Runtime& target) {
+  State& s = *state_;
+  bool own = s.blueprint.options.fixed_shapes && buffers.size() == s.blueprint.buckets.size();
+  for (std::size_t i = 0; own && i < buffers.size(); ++i) {
+    const Run* run = buffers[i];
+    own = run != nullptr && run->spec == s.recipe.spec && run->batches.size() == 1 &&
+          run->batches.front().bucket == i;
+  }
+  if (!own)
+    refuse("next_into needs the buffers of this loader's make_buffers, all of them and in their order");
+  s.ready = {};
+  s.ready = s.streamer ? s.streamer->collate(*s.planned, s.position, buffers, target)
+                       : s.collate_resident(1, buffers, target);
+  s.ready_stream = target.stream();
 }
 
 }  // namespace snugbatch::detail

@@ -1,54 +1,61 @@
-// A planned epoch as the host sees it: which batch comes when, and what it holds.
+// A planned epoch as the host sees it: which batch this rank gets when, and what it holds.
 #pragma once
 
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "plan/blueprint.hpp"
+#include "collate/run_builder.hpp"
+#include "loader/schedule.hpp"
 #include "snugbatch/report.hpp"
+#include "snugbatch/state.hpp"
 
 namespace snugbatch::detail {
 
-// Batches that a loader hands out in each epoch.
+// Batches that each rank gets in a whole epoch.
 u32 epoch_size(const Blueprint& blueprint);
+
+// Of one optimizer step, remembered from one of its batches to the next.
+struct StepLabels {
+  u32 step = kNone;
+  i64 labels = 0;
+};
 
 class Epoch {
  public:
-  Epoch(const Blueprint& blueprint, EpochPlan plan);
+  // Plans it, and deals out what `earlier` stretches have left. Throws if they took more than there is.
+  Epoch(const Blueprint& blueprint, i64 number, std::vector<LoaderState::Stretch> earlier, Runtime& runtime);
 
+  [[nodiscard]] i64 number() const { return number_; }
+  [[nodiscard]] const std::vector<LoaderState::Stretch>& earlier() const { return earlier_; }
   [[nodiscard]] const EpochPlan& plan() const { return plan_; }
+  [[nodiscard]] u32 size() const { return schedule_.size(); }
 
-  // Of the batch at this position in the epoch. Fills one block for each sequence.
-  void describe(u32 position, std::span<Block> blocks) const { describe_batch(batch_at(position), blocks); }
-  [[nodiscard]] BatchCounts counts(u32 position);
+  // Fills one block for each sequence.
+  void describe(u32 position, std::span<Block> blocks) const;
+
+  [[nodiscard]] i64 tokens(u32 position) const;
+
+  // False if the run is too full.
+  bool add_to(RunBuilder& builder, u32 position, StepLabels& step) const;
+
+  // Points a task at this epoch's order and draws.
+  void aim(CollateTask& task) const;
 
   [[nodiscard]] Report report() const;
 
  private:
-  [[nodiscard]] u32 entry(u32 field, u32 batch) const { return plan_.table.field(field)[batch]; }
-  [[nodiscard]] u32 span_of(u32 field, u32 batch) const {
-    return entry(field, batch + 1) - entry(field, batch);
+  Schedule deal(Runtime& runtime);
+  [[nodiscard]] Turn turn(u32 position) const {
+    return schedule_.at(position, static_cast<u32>(blueprint_->options.rank));
   }
 
-  [[nodiscard]] u32 batch_at(u32 position) const;
-  [[nodiscard]] u32 shuffled(u32 position) const;
-  void list_batches();
-  void move_largest_first();
-
-  void describe_batch(u32 batch, std::span<Block> blocks) const;
-  [[nodiscard]] i64 tokens(u32 batch) const;
-  [[nodiscard]] i64 labels(u32 batch) const;
-
   const Blueprint* blueprint_;
+  i64 number_;
+  std::vector<LoaderState::Stretch> earlier_;
   EpochPlan plan_;
-  u32 size_;
-  u32 unit_;  // Consecutive batches that are shuffled as one.
-  Permutation permutation_;
-  std::vector<u32> listed_;  // Empty where the shuffle alone decides, which spares a plan any work per batch.
-
-  u32 counted_step_ = kNone;
-  i64 labels_in_step_ = 0;
+  BatchTable table_;
+  std::vector<u32> used_;  // By the earlier stretches.
+  Schedule schedule_;
 };
 
 }  // namespace snugbatch::detail

@@ -25,13 +25,13 @@ PlannedRows plan_rows(const RawArray& lengths, const PlanOptions& options, i64 e
   const CorpusData corpus = make_corpus_of_lengths(lengths, runtime);
   check_options_against(options, corpus.size, 1);
   const Blueprint blueprint =
-      backend.set_up(corpus.size, make_recipe(corpus, options, {}, runtime), options, runtime);
-  const Epoch planned(blueprint, backend.plan_epoch(blueprint, epoch, runtime));
+      backend.set_up(make_recipe(corpus, options, {}, runtime), options, false, runtime);
+  const Epoch planned(blueprint, epoch, {}, runtime);
 
   PlannedRows result{.report = planned.report()};
   std::vector<u32> first_slots;
   std::vector<u32> first_outputs{0};
-  for (u32 position = 0; position < epoch_size(blueprint); ++position) {
+  for (u32 position = 0; position < planned.size(); ++position) {
     Block block;
     planned.describe(position, {&block, 1});
     first_slots.push_back(block.first_slot);
@@ -48,6 +48,7 @@ BatchOfRun pad_chosen_rows(const CorpusData& corpus, const RawArray& rows, const
   if (!std::holds_alternative<std::monostate>(options.objective)) {
     refuse("pad_rows takes no objective; give the rows to a Loader as indices");
   }
+  if (corpus.sharded()) refuse("pad_rows needs the corpus in one piece; merge its shards with to()");
   const i64 count = integer_vector_size(rows, "rows");
   require_within("the number of rows", count, 0, kMaxCells);
   if (width) require_within("width", *width, 1, kMaxCells);

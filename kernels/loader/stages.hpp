@@ -68,7 +68,7 @@ ChosenRows check_rows(Exec& exec, Values rows, i64 count, i64 examples, const Re
   if (recipe.labels == Labels::per_token) {
     const Array<u32> labels =
         count_labels(exec, PieceTable{chosen.rows.data(), nullptr}, static_cast<u32>(count),
-                     static_cast<i64>(chosen.lengths.front().sum), recipe, {});
+                     static_cast<i64>(chosen.lengths.front().sum), recipe);
     chosen.token_labels =
         static_cast<i64>(exec.summarise(count, ReadValue{{labels.data(), DType::uint32}}).sum);
   }

@@ -69,8 +69,8 @@ struct Blueprint {
   u32 packed_rows = 0;
   u32 packed_segments = 0;
 
-  u32 fixed_examples = 0;  // These two for flat and packed layouts with `fixed_shapes`.
-  u32 fixed_bounds = 0;
+  u32 most_examples = 0;  // In a batch. These two when packed, or flat with a budget.
+  u32 most_bounds = 0;
   u32 longest_position = 0;
 
   bool masked = false;
@@ -95,6 +95,7 @@ struct Blueprint {
 struct Table {
   Array<u32> entries{};
   i64 stride = 0;
+  bool paired = false;  // Batches are not adjacent, so each has two entries: its start, and its end.
 
   [[nodiscard]] u32* field(u32 index) const { return entries.data() + (index * stride); }
   // How many batches greedy cutting made, before any were split.
@@ -106,10 +107,12 @@ struct EpochPlan {
   Array<u32> order{};           // The piece in each slot.
   Array<u32> segment_pieces{};  // These two for flat and packed layouts.
   Array<u32> segment_starts{};
+  Array<u32> row_slots{};  // These two for the packed layout: the first of each row.
+  Array<u32> row_segments{};
   Table table{};  // On the host.
 
   void share_with_stream(Runtime& runtime) const {
-    for (const Array<u32>* array : {&order, &segment_pieces, &segment_starts})
+    for (const Array<u32>* array : {&order, &segment_pieces, &segment_starts, &row_slots, &row_segments})
       runtime.share_with_stream(array->buffer);
   }
 };

@@ -29,6 +29,12 @@ struct Budget {
     return static_cast<u32>(lesser<u64>(greater<u64>(cost, sequences > 1 ? 1 : 0), kMaxCells + 1));
   }
 
+  // The rows before part `part`, when a batch is split into near-equal parts that keep to the row multiple.
+  [[nodiscard]] SNUG_HD u32 rows_before_part(u32 rows, u32 part, u32 parts) const {
+    const u32 unit = rows % row_multiple == 0 && rows / row_multiple >= parts ? row_multiple : 1;
+    return static_cast<u32>(u64{rows / unit} * part / parts) * unit;
+  }
+
   [[nodiscard]] SNUG_HD u32 preferred_rows(u32 rows) const {
     return row_multiple > 1 && rows > row_multiple ? rows - (rows % row_multiple) : rows;
   }

@@ -23,6 +23,8 @@ void check_sizes(const PlanOptions& o) {
   require_count("batch_size_multiple_of", o.batch_size_multiple_of, kMaxExamples);
   require_count("pad_to_multiple_of", o.pad_to_multiple_of, kMaxCells);
   require_count("accumulation", o.accumulation, kMaxExamples);
+  require_count("world_size", o.world_size, kMaxWorldSize);
+  require_within("rank", o.rank, 0, o.world_size - 1);
   if (!o.batch_size && !o.max_tokens && o.bucket_batch_sizes.empty()) {
     refuse("a loader needs batch_size, max_tokens or bucket_batch_sizes");
   }

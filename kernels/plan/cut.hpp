@@ -63,7 +63,7 @@ struct JoinTiles {
   TileCuts cuts;  // `counts` has been scanned.
   u32 batches;
   u32 slots;
-  u32 row_multiple;
+  Budget budget;
   u32* starts;
   u32* greedy_count;
 
@@ -82,9 +82,9 @@ struct JoinTiles {
     const u32 rows = (batch + 1 < cuts.counts[tile + 1] ? own[1] : cuts.tiles[tile].end) - begin;
     const u32 before = extra_cuts(begin - batch, count);
     const u32 parts = 1 + extra_cuts(begin + rows - batch - 1, count) - before;
-    const u32 unit = rows % row_multiple == 0 && rows / row_multiple >= parts ? row_multiple : 1;
+
     for (u32 part = 0; part < parts; ++part) {
-      starts[batch + before + part] = begin + (static_cast<u32>(u64{rows / unit} * part / parts) * unit);
+      starts[batch + before + part] = begin + budget.rows_before_part(rows, part, parts);
     }
   }
 
@@ -144,6 +144,7 @@ GreedyCuts cut_greedily(Exec& exec, const Blueprint& blueprint, const CutRule& r
 
 template <class Exec>
 void cut_batches(Exec& exec, const Blueprint& blueprint, const CutRule& rule, const Table& table) {
+  const auto stage = exec.stage("snugbatch cut");
   u32* starts = table.field(blueprint.fields.first_row);
   if (blueprint.tiles.size() == 0) {
     exec.for_each(table.stride, WriteEvenStart{blueprint.even.data(), static_cast<u32>(blueprint.even.size()),
@@ -151,8 +152,8 @@ void cut_batches(Exec& exec, const Blueprint& blueprint, const CutRule& rule, co
     return;
   }
   const GreedyCuts cuts = cut_greedily(exec, blueprint, rule);
-  exec.for_each(table.stride, JoinTiles{cuts.view, blueprint.batches, blueprint.rows,
-                                        blueprint.budget.row_multiple, starts, table.greedy_count()});
+  exec.for_each(table.stride, JoinTiles{cuts.view, blueprint.batches, blueprint.rows, blueprint.budget,
+                                        starts, table.greedy_count()});
 }
 
 }  // namespace snugbatch::detail

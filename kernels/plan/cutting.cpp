@@ -56,11 +56,7 @@ void add_even_batches(Cutting& cutting, u32 batches, u32 rows) {
 
 // Returns how many of the `count` rows it kept.
 u32 cut_evenly(Cutting& cutting, u32 count, u32 rows, const Budget& budget, const PlanOptions& options) {
-  if (options.drop_last) {
-    // Dropping whole batches afterwards would shift the steps off their windows.
-    const u64 unit = u64{rows} * static_cast<u64>(options.sort_window ? options.accumulation : 1);
-    count -= static_cast<u32>(count % unit);
-  }
+  if (options.drop_last) count -= count % rows;
   add_even_batches(cutting, count / rows, rows);
   const u32 rest = count % rows;
   const u32 preferred = options.fixed_shapes ? rest : budget.preferred_rows(rest);

@@ -34,7 +34,7 @@ struct Cutting {
 Cutting plan_cutting(std::vector<Bucket>& buckets, const Histogram& histogram, const Budget& budget,
                      const PlanOptions& options, u32 sequences, u32 packed_rows);
 
-// The most pieces that a flat batch of one sequence can hold.
+// At least as many pieces as any flat batch holds.
 u32 most_flat_examples(const std::vector<Bucket>& buckets, const Histogram& histogram, const Budget& budget);
 
 // Of the bucket's widest row.

@@ -85,7 +85,15 @@ struct LocateRows {
 
 // The table has its first rows; this adds the first slots and segments.
 template <class Exec>
-void deal_rows(Exec& exec, const Blueprint& blueprint, u64 key, const Table& table, EpochPlan& plan) {
+void locate_rows(Exec& exec, const Fields& fields, const EpochPlan& plan, const Table& table) {
+  exec.for_each(table.stride,
+                LocateRows{table.field(fields.first_row), plan.row_slots.data(), plan.row_segments.data(),
+                           table.field(fields.first_slot), table.field(fields.first_segment)});
+}
+
+template <class Exec>
+void deal_rows(Exec& exec, const Blueprint& blueprint, u64 key, EpochPlan& plan) {
+  const auto stage = exec.stage("snugbatch deal");
   const u32 rows = blueprint.packed_rows;
   const u32 width = blueprint.buckets.front().widths[0];
   const Array<RowSource> sources = allocate<RowSource>(exec, rows);
@@ -108,9 +116,8 @@ void deal_rows(Exec& exec, const Blueprint& blueprint, u64 key, const Table& tab
       DealSegment{blueprint.patterns.data(), blueprint.shares.data(), sources.data(), slots.data(),
                   segments.data(), blueprint.packed_segments, width, key_for(Use::deal, key),
                   plan.order.data(), plan.segment_pieces.data(), plan.segment_starts.data()});
-  const Fields& fields = blueprint.fields;
-  exec.for_each(table.stride, LocateRows{table.field(fields.first_row), slots.data(), segments.data(),
-                                         table.field(fields.first_slot), table.field(fields.first_segment)});
+  plan.row_slots = slots;
+  plan.row_segments = segments;
 }
 
 }  // namespace snugbatch::detail

@@ -29,7 +29,7 @@ EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_
     if (greedy || blueprint.flat()) by_slot = gather_lengths(exec, blueprint, plan.order);
   }
   cut_batches(exec, blueprint, by_slot.rule, table);
-  if (blueprint.packed()) deal_rows(exec, blueprint, order_key, table, plan);
+  if (blueprint.packed()) deal_rows(exec, blueprint, order_key, plan);
   measure_batches(exec, blueprint, plan, by_slot.rule.lengths, table);
   if (blueprint.flat()) {
     // One scan serves all sequences, since only differences of its sums are used.
@@ -46,6 +46,7 @@ EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_
 template <class Exec>
 EpochPlan plan_epoch_with(Exec& exec, const Blueprint& blueprint, i64 epoch) {
   constexpr u64 kMostDraws = 32;
+  const auto stage = exec.stage("snugbatch plan");
   const u64 key = epoch_key(blueprint.options.seed, epoch);
   if (blueprint.batches == 0) return {.key = key};
   for (u64 attempt = 0; attempt < kMostDraws; ++attempt) {

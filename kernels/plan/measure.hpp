@@ -1,7 +1,7 @@
 // Fills an epoch's table with what the host must know of each batch: its shape and its counts.
 #pragma once
 
-#include "plan/blueprint.hpp"
+#include "plan/deal.hpp"
 
 namespace snugbatch::detail {
 
@@ -47,7 +47,8 @@ template <class Read>
 struct MeasureBatch {
   Read read;
   const u32* starts;
-  u32 batches;
+  i64 last;
+  bool paired;
   u32* greatest;  // May be null.
   u32* sums;
 
@@ -57,7 +58,8 @@ struct MeasureBatch {
   };
 
   [[nodiscard]] SNUG_HD Range range(i64 i) const {
-    return {i < batches ? starts[i + 1] - starts[i] : 0, starts[i]};
+    const bool starts_batch = paired ? i % 2 == 0 : i < last;
+    return {starts_batch ? starts[i + 1] - starts[i] : 0, starts[i]};
   }
   [[nodiscard]] SNUG_HD Tally item(const Range& range, u32 k) const { return read(range.first + k); }
   SNUG_HD void store(i64 i, const Range& /*range*/, Tally tally) const {
@@ -76,16 +78,18 @@ inline Masking masking_for_epoch(const Blueprint& blueprint, u64 key) {
 template <class Exec>
 void measure_batches(Exec& exec, const Blueprint& blueprint, const EpochPlan& plan,
                      const LengthTable& by_slot, const Table& table) {
+  const auto stage = exec.stage("snugbatch measure");
   const Fields& fields = blueprint.fields;
   const Pieces& pieces = blueprint.pieces;
   const u32* order = plan.order.data();
   const auto measure = [&]<class Read>(const Read& read, u32 starts, u32 sums, u32 greatest = kNone) {
     exec.tally_ranges(
         table.stride, pieces.count / blueprint.batches,
-        MeasureBatch<Read>{read, table.field(starts), blueprint.batches,
+        MeasureBatch<Read>{read, table.field(starts), table.stride - 1, table.paired,
                            greatest == kNone ? nullptr : table.field(greatest), table.field(sums)});
   };
   if (blueprint.packed()) {
+    locate_rows(exec, fields, plan, table);
     measure(ReadSegment{plan.segment_starts.data(), plan.segment_pieces.data()}, fields.first_segment,
             fields.tokens, fields.longest);
   } else {
@@ -105,6 +109,18 @@ void measure_batches(Exec& exec, const Blueprint& blueprint, const EpochPlan& pl
   }
   if (fields.examples != kNone)
     measure(ReadFirstPart{pieces.skips.data(), order}, fields.first_slot, fields.examples);
+}
+
+// Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.
+template <class Exec>
+Table measure_parts(Exec& exec, const Blueprint& blueprint, const EpochPlan& plan,
+                    const std::vector<u32>& rows) {
+  Table table{.stride = std::ssize(rows), .paired = true};
+  table.entries = allocate<u32>(exec, table.stride * blueprint.fields.count);
+  exec.copy_in(table.field(blueprint.fields.first_row), rows.data(), rows.size() * sizeof(u32));
+  measure_batches(exec, blueprint, plan, {}, table);
+  table.entries = {exec.fetch(table.entries.buffer)};
+  return table;
 }
 
 }  // namespace snugbatch::detail

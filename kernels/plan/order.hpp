@@ -47,6 +47,7 @@ inline bool order_is_fixed(const Blueprint& blueprint) {
 // The first `blueprint.rows` entries count. Pieces that `drop_last` takes sort behind them.
 template <class Exec>
 Array<u32> draw_order(Exec& exec, const Blueprint& blueprint, u64 key) {
+  const auto stage = exec.stage("snugbatch order");
   const PlanOptions& options = blueprint.options;
   const u32 count = blueprint.pieces.count;
   if (order_is_fixed(blueprint)) return count_up(exec, count);

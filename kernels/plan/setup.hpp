@@ -141,10 +141,9 @@ void prepare_packing(Exec& exec, Blueprint& blueprint, const Packing& packing) {
   blueprint.packed_rows = packing.rows;
   blueprint.patterns = upload(exec, packing.patterns);
   blueprint.shares = upload(exec, packing.shares);
-  blueprint.fixed_examples =
-      static_cast<u32>(std::min<u64>(bucket.rows * most_slots, blueprint.pieces.count));
-  blueprint.fixed_bounds = 1 + static_cast<u32>(std::min(bucket.rows * most_segments,
-                                                         u64{blueprint.fixed_examples} + bucket.rows));
+  blueprint.most_examples = static_cast<u32>(std::min<u64>(bucket.rows * most_slots, blueprint.pieces.count));
+  blueprint.most_bounds =
+      1 + static_cast<u32>(std::min(bucket.rows * most_segments, u64{blueprint.most_examples} + bucket.rows));
 }
 
 inline Fields lay_out_fields(const Blueprint& blueprint) {
@@ -162,7 +161,8 @@ inline Fields lay_out_fields(const Blueprint& blueprint) {
 }
 
 template <class Exec>
-Blueprint make_blueprint(Exec& exec, i64 examples, const Recipe& recipe, const PlanOptions& options) {
+Blueprint make_blueprint(Exec& exec, const Recipe& recipe, const PlanOptions& options, bool streamed) {
+  const auto stage = exec.stage("snugbatch set-up");
   const Sequences& sequences = recipe.task.sequences;
   Blueprint blueprint{.options = options,
                       .sequences = sequences.count,
@@ -172,13 +172,12 @@ Blueprint make_blueprint(Exec& exec, i64 examples, const Recipe& recipe, const P
                       .masking = recipe.task.masking};
   blueprint.options.indices.reset();
   Pieces& pieces = blueprint.pieces;
-  pieces = list_pieces(exec, examples, recipe, options, blueprint.census);
+  pieces = list_pieces(exec, recipe.corpus->size, recipe, options, blueprint.census);
   if (pieces.count == 0) return blueprint;
 
-  if (!recipe.special_ids.empty()) index_maskable_tokens(exec, recipe, blueprint);
+  if (!recipe.special_ids.empty() && !streamed) index_maskable_tokens(exec, recipe, blueprint);
   if (recipe.labels == Labels::per_token) {
-    pieces.labels = count_labels(exec, pieces.table(), pieces.count, blueprint.census.tokens, recipe,
-                                 blueprint.masking.index);
+    pieces.labels = count_or_recall_labels(exec, blueprint, recipe, options);
     blueprint.census.unlabelled_examples = static_cast<i64>(
         exec.summarise(pieces.count, CountUnlabelled{pieces.table(), pieces.labels.data(), pieces.count})
             .sum);
@@ -205,9 +204,9 @@ Blueprint make_blueprint(Exec& exec, i64 examples, const Recipe& recipe, const P
   } else {
     prepare_keys(exec, blueprint, histogram);
   }
-  if (blueprint.flat() && options.fixed_shapes) {
-    blueprint.fixed_examples = most_flat_examples(blueprint.buckets, histogram, blueprint.budget);
-    blueprint.fixed_bounds = blueprint.fixed_examples + 2;
+  if (blueprint.flat() && options.max_tokens) {
+    blueprint.most_examples = most_flat_examples(blueprint.buckets, histogram, blueprint.budget);
+    blueprint.most_bounds = blueprint.most_examples + 2;
   }
   if (!cutting.tiles.empty()) fix_batch_count(exec, blueprint);
   exec.wait();  // From here on, any stream may read it.

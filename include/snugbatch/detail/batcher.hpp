@@ -5,12 +5,14 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "snugbatch/detail/corpus_data.hpp"
 #include "snugbatch/detail/run.hpp"
 #include "snugbatch/options.hpp"
 #include "snugbatch/report.hpp"
+#include "snugbatch/state.hpp"
 
 namespace snugbatch::detail {
 
@@ -19,11 +21,18 @@ struct BatchOfRun {
   std::size_t index = 0;
 };
 
+/// Plans are made where the corpus is, and batches at the target. They differ only when streaming.
+struct Runtimes {
+  Runtime& corpus;
+  Runtime& target;
+};
+
 /// A pass is `begin_pass`, then, while `in_pass`: `collate` if `must_collate`, and `take`.
 /// A call that throws leaves the position where it was.
 class Batcher {
  public:
-  Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate, Runtime& runtime);
+  Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate,
+          std::optional<std::int64_t> stream_bytes, const Runtimes& runtimes);
   Batcher(const Batcher&) = delete;
   Batcher(Batcher&&) = delete;
   Batcher& operator=(const Batcher&) = delete;
@@ -33,15 +42,24 @@ class Batcher {
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::int64_t epoch() const;
   void set_epoch(std::int64_t epoch);
-  [[nodiscard]] Report report(Runtime& runtime);
+  [[nodiscard]] Report report(Runtime& corpus);
 
-  void begin_pass(Runtime& runtime);
+  [[nodiscard]] LoaderState state() const;
+  void load(const LoaderState& state, Runtime& corpus);
+
+  void begin_pass(Runtime& corpus);
   [[nodiscard]] bool in_pass() const;
 
   /// Whether the next batch has yet to be queued on `stream`. Separate, because a runtime costs time to make.
   [[nodiscard]] bool must_collate(const void* stream) const;
-  void collate(Runtime& runtime);
+  void collate(Runtime& target);
   [[nodiscard]] BatchOfRun take();
+
+  /// A run of one batch for each bucket.
+  [[nodiscard]] std::vector<std::shared_ptr<const Run>> make_buffers(Runtime& target);
+
+  /// In place of `collate`: writes the next batch alone, into the memory of its bucket's buffer.
+  void collate_into(std::span<const Run* const> buffers, Runtime& target);
 
  private:
   struct State;

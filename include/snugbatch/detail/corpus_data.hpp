@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +11,7 @@
 
 #include "snugbatch/detail/dtype.hpp"
 #include "snugbatch/detail/runtime.hpp"
+#include "snugbatch/detail/scan_cache.hpp"
 
 namespace snugbatch::detail {
 
@@ -19,6 +21,7 @@ struct RawArray {
   std::vector<std::int64_t> shape{};
   Buffer memory{};
   bool immutable = false;  ///< Nobody can write to it, so a corpus may keep it instead of a copy.
+  std::string identity{};  ///< Changes if its file does. Empty: scans of it are not cached.
 };
 
 struct RawColumn {
@@ -29,23 +32,44 @@ struct RawColumn {
   std::string file{};  ///< For messages, if it came from one.
 };
 
+/// Sums of values, and of values times their index, modulo 2^64. Those of shards add up to the whole's.
+struct Checksum {
+  std::uint64_t plain = 0;
+  std::uint64_t weighted = 0;
+};
+
+/// Consecutive values of a column.
+struct Shard {
+  Buffer values{};
+  DType dtype = DType::int64;
+  std::int64_t first = 0;
+  std::int64_t count = 0;
+};
+
 struct ColumnData {
   std::string name{};
-  DType dtype = DType::int64;
   bool ragged = false;
-  Buffer values{};
+  std::vector<Shard> shards{};  ///< One, except on the host after `concat_corpora`.
   Buffer offsets{};  ///< int64. Columns of equal lengths share one buffer, which is how they are recognised.
   std::vector<std::int64_t> trailing_shape{};
   std::int64_t count = 0;  ///< Of values.
-  std::int64_t least = 0;  ///< Integers and booleans only.
+  std::int64_t least = 0;  ///< These two mean nothing for floats.
   std::int64_t greatest = 0;
+  Checksum values_checksum{};
+  Checksum offsets_checksum{};
+
+  /// Shards differ at most in the width of their integers.
+  [[nodiscard]] DType dtype() const { return shards.front().dtype; }
 };
 
 struct CorpusData {
   Device device{};
   std::int64_t size = 0;
   std::vector<ColumnData> columns{};
+  std::vector<std::uint32_t> shard_starts{0};  ///< The first example of each shard.
+  std::shared_ptr<const ScanCache> cache{};
 
+  [[nodiscard]] bool sharded() const { return shard_starts.size() > 1; }
   [[nodiscard]] const ColumnData* find(std::string_view name) const;
   /// As `find`, but throws std::invalid_argument. `asker` is the option or function that named the column.
   [[nodiscard]] const ColumnData& at(std::string_view name, std::string_view asker) const;
@@ -54,7 +78,8 @@ struct CorpusData {
 };
 
 /// Checks and narrows columns that lie on the runtime's device. Waits for the stream.
-CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime);
+CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
+                       std::shared_ptr<const ScanCache> cache = {});
 
 /// A corpus whose `input_ids` have lengths but no values: enough to plan from.
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
@@ -62,6 +87,10 @@ CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
 CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu);
 CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host);
 
+CorpusData merge_shards(const CorpusData& corpus, Runtime& runtime);
+
+/// All lie on the runtime's device.
+CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, Runtime& runtime);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
 

@@ -73,6 +73,7 @@ struct Block {
 };
 
 struct BatchCounts {
+  std::size_t bucket = 0;
   std::int64_t tokens = 0;
   std::int64_t labels = 0;
   std::int64_t labels_in_step = 0;

@@ -34,6 +34,8 @@ class Runtime {
   [[nodiscard]] virtual Device device() const = 0;
   [[nodiscard]] virtual void* stream() const = 0;  ///< A cudaStream_t.
 
+  [[nodiscard]] virtual int threads() const = 0;  ///< The most that the CPU backend may use.
+
   /// Device memory, aligned to 64 bytes, that may be dropped while the stream still has work on it.
   /// `purpose` completes the message "needed N bytes for ...".
   [[nodiscard]] virtual Buffer allocate(std::size_t bytes, std::string_view purpose) = 0;

@@ -1,0 +1,63 @@
+#include "files/folder_cache.hpp"
+
+#include <functional>
+#include <string>
+#include <utility>
+
+#include "files/mapped_file.hpp"
+#include "files/writing.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A build that hashes differently just misses, and scans again.
+std::string hash_of(std::string_view bytes) { return std::to_string(std::hash<std::string_view>{}(bytes)); }
+
+// A file has its whole key, the result's hash on a line of its own, and the result.
+class FolderCache final : public ScanCache {
+ public:
+  explicit FolderCache(fs::path folder) : folder_(std::move(folder)) {}
+
+  [[nodiscard]] std::optional<std::vector<std::byte>> find(const std::string& key) const override {
+    const fs::path path = file_for(key);
+    if (!fs::exists(path)) return std::nullopt;
+    return reading(path, [&]() -> std::optional<std::vector<std::byte>> {
+      const MappedFile file(path);
+      std::string_view rest = file.bytes();
+      if (!rest.starts_with(heading(key))) return std::nullopt;
+      rest.remove_prefix(heading(key).size());
+      const std::size_t line = rest.find('\n');
+      if (line == std::string_view::npos || rest.substr(0, line) != hash_of(rest.substr(line + 1)))
+        return std::nullopt;
+      const std::span result = std::as_bytes(std::span(rest.substr(line + 1)));
+      return std::vector(result.begin(), result.end());
+    });
+  }
+
+  void store(const std::string& key, std::span<const std::byte> result) const override {
+    const std::string_view bytes(static_cast<const char*>(static_cast<const void*>(result.data())),
+                                 result.size());
+    const SparePath spare(file_for(key));
+    write_file(spare.path(), {heading(key), hash_of(bytes), "\n", bytes});
+    fs::rename(spare.path(), file_for(key));
+  }
+
+ private:
+  static std::string heading(const std::string& key) { return "snugbatch scan 1\n" + key + "\n"; }
+  [[nodiscard]] fs::path file_for(const std::string& key) const { return folder_ / (hash_of(key) + ".scan"); }
+
+  fs::path folder_;
+};
+
+}  // namespace
+
+std::shared_ptr<const ScanCache> open_folder_cache(const fs::path& folder) {
+  std::error_code error;
+  fs::create_directories(folder, error);
+  if (error) refuse_path(folder, "cannot be the cache folder: " + error.message());
+  return std::make_shared<const FolderCache>(fs::absolute(folder));
+}
+
+}  // namespace snugbatch::detail

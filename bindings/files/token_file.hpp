@@ -1,0 +1,15 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+
+#include "snugbatch/detail/corpus_data.hpp"
+
+namespace snugbatch::detail {
+
+/// Maps a file of bare tokens, or a 1-D .npy, as `input_ids`. An example ends after each `end_id`, and with
+/// the file.
+RawColumn read_token_file(const std::filesystem::path& path, std::int64_t end_id, std::optional<DType> dtype,
+                          const ScanCache* cache);
+
+}  // namespace snugbatch::detail

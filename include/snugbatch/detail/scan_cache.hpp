@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace snugbatch::detail {
+
+/// Keeps the results of passes over a corpus's tokens from one process to the next.
+class ScanCache {
+ public:
+  ScanCache() = default;
+  ScanCache(const ScanCache&) = delete;
+  ScanCache(ScanCache&&) = delete;
+  ScanCache& operator=(const ScanCache&) = delete;
+  ScanCache& operator=(ScanCache&&) = delete;
+  virtual ~ScanCache() = default;
+
+  /// `key` spells out all that the result depends on.
+  [[nodiscard]] virtual std::optional<std::vector<std::byte>> find(const std::string& key) const = 0;
+  virtual void store(const std::string& key, std::span<const std::byte> result) const = 0;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,95 @@
+// Joins corpora without touching their values: only the offsets are written anew.
+#pragma once
+
+#include <algorithm>
+#include <map>
+
+#include "corpus/ingest.hpp"
+
+namespace snugbatch::detail {
+
+struct ShiftOffset {
+  const i64* from;
+  i64 shift;
+  i64* to;
+  SNUG_HD void operator()(i64 i) const { to[i] = from[i] + shift; }
+};
+
+inline std::string describe_kind(const ColumnData& column) {
+  std::string kind = text(column.ragged ? "ragged " : "per-example ",
+                          is_integer(column.dtype()) ? "integers" : name_of(column.dtype()));
+  for (const i64 size : column.trailing_shape) kind += text(" x ", size);
+  return kind;
+}
+
+inline void append_shards(ColumnData& whole, const ColumnData& part) {
+  for (Shard shard : part.shards) {
+    shard.first += whole.count;
+    whole.shards.push_back(shard);
+  }
+  if (part.count == 0) return;
+  whole.least = whole.count == 0 ? part.least : std::min(whole.least, part.least);
+  whole.greatest = whole.count == 0 ? part.greatest : std::max(whole.greatest, part.greatest);
+  whole.values_checksum.plain += part.values_checksum.plain;
+  whole.values_checksum.weighted +=
+      part.values_checksum.weighted + (part.values_checksum.plain * static_cast<u64>(whole.count));
+  whole.count += part.count;
+}
+
+// The column of that name in each corpus.
+inline std::vector<const ColumnData*> matching_columns(const std::vector<const CorpusData*>& corpora,
+                                                       const ColumnData& first) {
+  std::vector<const ColumnData*> parts;
+  for (const CorpusData* corpus : corpora) {
+    const ColumnData* part = corpus->find(first.name);
+    if (part == nullptr || corpus->columns.size() != corpora.front()->columns.size()) {
+      refuse("concat needs the same columns, but corpus 0 has ", list_names(corpora.front()->columns),
+             " and corpus ", parts.size(), " has ", list_names(corpus->columns));
+    }
+    if (describe_kind(*part) != describe_kind(first)) {
+      refuse("concat found '", first.name, "' to be ", describe_kind(first), " in corpus 0 but ",
+             describe_kind(*part), " in corpus ", parts.size());
+    }
+    parts.push_back(part);
+  }
+  return parts;
+}
+
+template <class Exec>
+CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corpora) {
+  CorpusData whole{.device = exec.runtime().device(), .shard_starts = {}, .cache = corpora.front()->cache};
+  for (const CorpusData* corpus : corpora) {
+    for (const u32 start : corpus->shard_starts)
+      whole.shard_starts.push_back(static_cast<u32>(whole.size) + start);
+    whole.size += corpus->size;
+    require_within("the number of examples", whole.size, 0, kMaxExamples);
+  }
+  // Columns that shared their offsets in every part share them in the whole.
+  std::map<std::vector<const void*>, Array<i64>> joined_offsets;
+  for (const ColumnData& first : corpora.front()->columns) {
+    const std::vector<const ColumnData*> parts = matching_columns(corpora, first);
+    ColumnData column{.name = first.name, .ragged = first.ragged, .trailing_shape = first.trailing_shape};
+    std::vector<const void*> sources;
+    for (const ColumnData* part : parts) {
+      append_shards(column, *part);
+      sources.push_back(part->offsets.data);
+    }
+    if (column.ragged) {
+      const auto [entry, fresh] = joined_offsets.try_emplace(sources);
+      if (fresh) entry->second = allocate<i64>(exec, whole.size + 1, "the corpus's offsets");
+      for (i64 i = 0, example = 0, value = 0; fresh && i < std::ssize(parts); ++i) {
+        const auto index = static_cast<std::size_t>(i);
+        exec.for_each(corpora[index]->size + 1,
+                      ShiftOffset{offsets_of(*parts[index]), value, entry->second.data() + example});
+        example += corpora[index]->size;
+        value += parts[index]->count;
+      }
+      column.offsets = entry->second.buffer;
+      column.offsets_checksum = checksum_offsets(exec, column.offsets, whole.size);
+    }
+    whole.columns.push_back(std::move(column));
+  }
+  return whole;
+}
+
+}  // namespace snugbatch::detail

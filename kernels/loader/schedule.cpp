@@ -1,0 +1,189 @@
+#include "loader/schedule.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <numeric>
+#include <queue>
+#include <tuple>
+#include <utility>
+
+namespace snugbatch::detail {
+
+u32 count_rounds(u32 batches, u32 world_size, u32 accumulation, bool drop_last) {
+  return drop_last ? batches / world_size / accumulation * accumulation : divide_up(batches, world_size);
+}
+
+Schedule::Schedule(const Blueprint& blueprint, const BatchTable& table,
+                   std::optional<std::vector<u32>> batches, u32 world_size, u32 accumulation, u64 key,
+                   const MeasureParts& measure)
+    : table_(table),
+      world_size_(world_size),
+      rounds_(count_rounds(batches ? static_cast<u32>(batches->size()) : blueprint.batches, world_size,
+                           accumulation, blueprint.options.drop_last)),
+      // A window is a random sample only as long as its batches stay together.
+      unit_(blueprint.options.sort_window ? accumulation : 1),
+      shuffle_(blueprint.options.shuffle),
+      permutation_(rounds_ / unit_, key_for(Use::steps, key)),
+      seat_key_(key_for(Use::ranks, key)) {
+  if (rounds_ == 0) return;
+  if (batches) {
+    whole_ = std::move(*batches);
+  } else if (world_size > 1 || rounds_ < blueprint.batches) {
+    whole_.resize(blueprint.batches);
+    std::iota(whole_.begin(), whole_.end(), 0U);
+  }
+  const u64 seats = u64{rounds_} * world_size;
+  if (whole_.size() > seats) drop_surplus(blueprint, key);
+  if (world_size > 1 && shuffle_ && !blueprint.options.sort_window) sort_by_cost(blueprint, table);
+  if (world_size > 1 && whole_.size() < seats)
+    choose_split_rounds(table, static_cast<u32>(seats - whole_.size()));
+  for (const std::vector<u32>& round : split_rounds_) split(round, blueprint, table);
+  if (!part_rows_.empty()) parts_.emplace(blueprint, measure(part_rows_));
+  if (blueprint.options.largest_first) move_largest_first();
+}
+
+void Schedule::drop_surplus(const Blueprint& blueprint, u64 key) {
+  const u32 kept = rounds_ * world_size_;
+  const u64 step = u64{blueprint.buckets.front().rows} * unit_ * world_size_;
+  const std::optional<i64> window = blueprint.options.sort_window;
+  // Windows within a step are random already, and gaps would shift the later steps off theirs.
+  if (!window || blueprint.tiles.size() > 0 || step % static_cast<u64>(*window) != 0) {
+    const Permutation chosen(static_cast<u32>(whole_.size()), key_for(Use::drop_batches, key));
+    for (u32 i = kept; i < whole_.size(); ++i) whole_[chosen(i)] = kNone;
+    std::erase(whole_, kNone);
+  }
+  whole_.resize(kept);
+}
+
+// Neighbours then make a round, and the costliest, whose costs lie furthest apart, are the ones that get
+// split.
+void Schedule::sort_by_cost(const Blueprint& blueprint, const BatchTable& table) {
+  if (blueprint.options.fixed_shapes) return;  // They are in the order of their shapes already.
+  std::vector<std::pair<u64, u32>> costs;
+  costs.reserve(whole_.size());
+  for (const u32 batch : whole_) costs.emplace_back(table.cost(batch), batch);
+  std::ranges::sort(costs);
+  std::ranges::transform(costs, whole_.begin(), &std::pair<u64, u32>::second);
+}
+
+// Moves batches to rounds that have fewer than one for each rank, `missing` fewer in all.
+void Schedule::choose_split_rounds(const BatchTable& table, u32 missing) {
+  const auto last = whole_.end() - (world_size_ - missing);
+  const auto add_rows = [&](u64 sum, u32 batch) { return sum + table.rows(batch); };
+  if (std::accumulate(last, whole_.end(), u64{0}, add_rows) >= world_size_) {
+    split_rounds_.emplace_back(last, whole_.end());
+    whole_.erase(last, whole_.end());
+    return;
+  }
+  // The last batches have too few rows to go round. Split those with the most instead, over several rounds if
+  // need be, and waste none of them where a small one completes a round.
+  std::deque<u32> by_rows(whole_.begin(), whole_.end());
+  std::ranges::stable_sort(by_rows, {}, [&](u32 batch) { return table.rows(batch); });
+  while (missing > 0) {
+    // If nothing can be split any more, one round takes all the fillers.
+    const u32 wanted_rows = table.rows(by_rows.back()) > 1 ? world_size_ : 0;
+    std::vector<u32>& round = split_rounds_.emplace_back();
+    for (u64 rows = 0; !by_rows.empty() && (rows < wanted_rows || round.size() < world_size_ - missing);) {
+      if (!round.empty() && rows + table.rows(by_rows.front()) >= wanted_rows) {
+        round.push_back(by_rows.front());
+        by_rows.pop_front();
+      } else {
+        round.push_back(by_rows.back());
+        by_rows.pop_back();
+      }
+      rows = add_rows(rows, round.back());
+    }
+    missing -= world_size_ - static_cast<u32>(round.size());
+    std::ranges::sort(round);
+  }
+  std::ranges::sort(by_rows);
+  std::erase_if(whole_, [&](u32 batch) { return !std::ranges::binary_search(by_rows, batch); });
+}
+
+// Makes one part for each rank. Each cut goes to the batch whose parts are costliest so far.
+void Schedule::split(const std::vector<u32>& batches, const Blueprint& blueprint, const BatchTable& table) {
+  std::vector<u32> parts(batches.size(), 1);
+  std::priority_queue<std::pair<u64, std::size_t>> costliest;
+  const auto offer = [&](std::size_t i) {
+    if (parts[i] < table.rows(batches[i])) costliest.emplace(table.cost(batches[i]) / parts[i], i);
+  };
+  for (std::size_t i = 0; i < batches.size(); ++i) offer(i);
+  std::size_t total = batches.size();
+  for (; total < world_size_ && !costliest.empty(); ++total) {
+    const std::size_t i = costliest.top().second;
+    costliest.pop();
+    ++parts[i];
+    offer(i);
+  }
+  for (std::size_t i = 0; i < batches.size(); ++i) {
+    for (u32 edge = 1; edge <= 2 * parts[i]; ++edge) {
+      part_rows_.push_back(table.first_row(batches[i]) +
+                           blueprint.budget.rows_before_part(table.rows(batches[i]), edge / 2, parts[i]));
+    }
+  }
+  // A filler has no rows, and lies where a batch of its round does, to take that one's bucket.
+  part_rows_.insert(part_rows_.end(), 2 * (world_size_ - total), table.first_row(batches.back()));
+}
+
+void Schedule::move_largest_first() {
+  std::vector<u32> order(rounds_);
+  u32 largest = 0;
+  std::pair<u64, i64> most{};  // Of equal costs, the one with the most real tokens.
+  for (u32 position = 0; position < rounds_; ++position) {
+    const u32 round = order[position] = round_at(position);
+    for (u32 seat = 0; seat < world_size_; ++seat) {
+      const auto [table, batch] = in_seat(round, seat);
+      const std::pair cost(table.cost(batch), table.tokens(batch));
+      if (cost > most) std::tie(most, largest) = std::pair(cost, position);
+    }
+  }
+  order_ = std::move(order);
+  // Its unit moves as a whole, unless that is the short last one.
+  const auto unit = order_.begin() + (largest - (largest % unit_));
+  if (order_.end() - unit < unit_) {
+    std::swap(order_.front(), order_[largest]);
+    return;
+  }
+  std::iter_swap(unit, order_.begin() + largest);
+  std::rotate(order_.begin(), unit, unit + unit_);
+}
+
+u32 Schedule::whole_batch(u32 round, u32 seat) const {
+  return whole_.empty() ? round : whole_[(round * world_size_) + seat];
+}
+
+u32 Schedule::round_at(u32 position) const {
+  if (!order_.empty()) return order_[position];
+  if (!shuffle_ || position >= rounds_ - (rounds_ % unit_)) return position;
+  return (permutation_(position / unit_) * unit_) + (position % unit_);
+}
+
+Turn Schedule::at(u32 position, u32 rank) const {
+  const u32 round = round_at(position);
+  // Rotated, or the last rank would always have the costliest batch.
+  const u32 seat = shuffle_ && world_size_ > 1
+                       ? (rank + scale(high_half(draw(seat_key_, round)), world_size_)) % world_size_
+                       : rank;
+  return in_seat(round, seat);
+}
+
+Turn Schedule::in_seat(u32 round, u32 seat) const {
+  if (round < whole_rounds() || !parts_) return {table_, whole_batch(round, seat)};
+  return {*parts_, ((round - whole_rounds()) * world_size_) + seat};
+}
+
+std::vector<u32> Schedule::used(u32 positions) const {
+  std::vector<u32> batches;
+  for (u32 position = 0; position < positions; ++position) {
+    const u32 round = round_at(position);
+    if (round < whole_rounds()) {
+      for (u32 seat = 0; seat < world_size_; ++seat) batches.push_back(whole_batch(round, seat));
+    } else {
+      const std::vector<u32>& own = split_rounds_[round - whole_rounds()];
+      batches.insert(batches.end(), own.begin(), own.end());
+    }
+  }
+  return batches;
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,67 @@
+// Deals an epoch's batches out to the ranks, in *rounds* of one batch each, and orders the rounds.
+//
+// Cutting ignores the world size, and a round always uses up whole batches, splitting them if there are too
+// few to go round. So what is left after any number of rounds can be dealt again, to any number of ranks.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <vector>
+
+#include "loader/batch_table.hpp"
+
+namespace snugbatch::detail {
+
+// Rounds that this many batches make.
+u32 count_rounds(u32 batches, u32 world_size, u32 accumulation, bool drop_last);
+
+// What one rank gets in one round: a whole batch, or a part of one.
+struct Turn {
+  const BatchTable& table;
+  u32 batch;
+};
+
+// Given the first and the end row of each part.
+using MeasureParts = std::function<Table(const std::vector<u32>&)>;
+
+class Schedule {
+ public:
+  // `batches` rises. Without it, all of the epoch's are dealt.
+  Schedule(const Blueprint& blueprint, const BatchTable& table, std::optional<std::vector<u32>> batches,
+           u32 world_size, u32 accumulation, u64 key, const MeasureParts& measure);
+
+  [[nodiscard]] u32 size() const { return rounds_; }
+  [[nodiscard]] Turn at(u32 position, u32 rank) const;
+
+  // The batches that the first `positions` rounds use up.
+  [[nodiscard]] std::vector<u32> used(u32 positions) const;
+
+ private:
+  [[nodiscard]] u32 whole_rounds() const { return rounds_ - static_cast<u32>(split_rounds_.size()); }
+  [[nodiscard]] u32 whole_batch(u32 round, u32 seat) const;
+  [[nodiscard]] u32 round_at(u32 position) const;
+  [[nodiscard]] Turn in_seat(u32 round, u32 seat) const;
+
+  void drop_surplus(const Blueprint& blueprint, u64 key);
+  void sort_by_cost(const Blueprint& blueprint, const BatchTable& table);
+  void choose_split_rounds(const BatchTable& table, u32 missing);
+  void split(const std::vector<u32>& batches, const Blueprint& blueprint, const BatchTable& table);
+  void move_largest_first();
+
+  BatchTable table_;
+  u32 world_size_;
+  u32 rounds_;
+  u32 unit_;  // Consecutive rounds that are shuffled as one.
+  bool shuffle_;
+  Permutation permutation_;
+  u64 seat_key_;
+
+  // These two are empty where they would only count up, which spares the usual plan any work for each batch.
+  std::vector<u32> whole_;  // Round after round.
+  std::vector<u32> order_;
+  std::vector<std::vector<u32>> split_rounds_;  // They are numbered after the whole ones.
+  std::vector<u32> part_rows_;
+  std::optional<BatchTable> parts_;
+};
+
+}  // namespace snugbatch::detail

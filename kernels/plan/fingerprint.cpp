@@ -1,0 +1,130 @@
+// Saved states hold these words, so they must never change.
+#include "plan/fingerprint.hpp"
+
+#include <array>
+#include <charconv>
+
+#include "common/errors.hpp"
+#include "plan/check_options.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+constexpr std::string_view kUnset = "unset";
+
+// Unlike a stream, this ignores the locale, and gives a double the shortest digits that tell it apart.
+template <class Number, class... Format>
+std::string digits(Number value, Format... format) {
+  std::array<char, 32> buffer{};
+  return {buffer.data(), std::to_chars(buffer.data(), buffer.data() + buffer.size(), value, format...).ptr};
+}
+
+template <class Number>
+std::string hash_of(const std::vector<Number>& numbers) {
+  u64 hash = 0;
+  for (const Number number : numbers) hash = draw(hash, static_cast<u64>(number));
+  return digits(hash, 16);
+}
+
+std::string list(const std::vector<i64>& numbers) {
+  std::string words;
+  for (const i64 number : numbers) words += (words.empty() ? "" : " ") + digits(number);
+  return words;
+}
+
+std::string describe(const ColumnData* column) {
+  if (column == nullptr) return std::string(kUnset);
+  return digits(column->count) + " values with checksum " +
+         hash_of<u64>({column->values_checksum.plain, column->values_checksum.weighted,
+                       column->offsets_checksum.plain, column->offsets_checksum.weighted});
+}
+
+// Options at their defaults are left out, so that a later release can add one without disowning saved states.
+class FingerprintWriter {
+ public:
+  Fingerprint entries;
+
+  void add(const std::string& name, bool present, const std::string& value = "true") {
+    if (present) entries[name] = value;
+  }
+  void add_number(const std::string& name, std::optional<i64> value, i64 usual = 0) {
+    add(name, value.value_or(usual) != usual, digits(value.value_or(usual)));
+  }
+
+  void add_pieces(const Recipe& recipe, const PlanOptions& o) {
+    add("examples", true, digits(recipe.corpus->size));
+    for (const ColumnData& column : recipe.corpus->columns)
+      add("column " + column.name, true, describe(&column));
+    add("sequences", true, list_names(recipe.spec->sequences));
+    if (o.indices)
+      add("indices", true, digits(o.indices->size()) + " entries with checksum " + hash_of(*o.indices));
+    for (u32 i = 0; i < recipe.task.sequences.count; ++i) {
+      add_number("max_length of " + recipe.spec->sequences[i].name, recipe.task.sequences.each[i].limit,
+                 kMaxStoredLength);
+    }
+    constexpr std::array kOverlong = {"error", "truncate", "split", "drop"};
+    add("overlong", o.overlong != Overlong::error, kOverlong[static_cast<std::size_t>(o.overlong)]);
+    add("truncation_side", o.truncation_side == Side::left, "left");
+    add_number("truncation_keep", o.truncation_keep);
+  }
+};
+
+}  // namespace
+
+Fingerprint make_fingerprint(const Recipe& recipe, const PlanOptions& options) {
+  const PlanOptions& o = options;
+  FingerprintWriter writer;
+  writer.add_pieces(recipe, o);
+  writer.add_number("batch_size", o.batch_size);
+  writer.add_number("max_tokens", o.max_tokens);
+  writer.add_number("quadratic_length", o.quadratic_length);
+  writer.add_number("batch_size_multiple_of", o.batch_size_multiple_of, 1);
+  writer.add("group_by_length", true, groups_by_length(o) ? "true" : "false");
+  writer.add("noise", groups_by_length(o), digits(o.noise));
+  writer.add_number("sort_window", o.sort_window);
+  writer.add("shuffle", true, o.shuffle ? "true" : "false");
+  writer.add("seed", true, digits(o.seed));
+  writer.add("largest_first", o.largest_first);
+  writer.add("drop_last", o.drop_last);
+  writer.add("buckets", !o.buckets.empty(), list(o.buckets));
+  writer.add_number("num_buckets", o.num_buckets);
+  writer.add("bucket_batch_sizes", !o.bucket_batch_sizes.empty(), list(o.bucket_batch_sizes));
+  writer.add("pad_to_bucket", pads_to_bucket(o));
+  writer.add("fixed_shapes", o.fixed_shapes);
+  writer.add_number("pad_to_multiple_of", o.pad_to_multiple_of, 1);
+  constexpr std::array kLayouts = {"padded", "flat", "packed"};
+  writer.add("layout", true, kLayouts[static_cast<std::size_t>(o.layout)]);
+  writer.add_number("max_examples_per_row", o.max_examples_per_row);
+  return writer.entries;
+}
+
+void require_same(const Fingerprint& saved, const Fingerprint& own) {
+  if (saved == own) return;
+  const auto value = [](const Fingerprint& in, const std::string& name) {
+    return in.contains(name) ? in.at(name) : std::string(kUnset);
+  };
+  Fingerprint both = saved;
+  both.insert(own.begin(), own.end());
+  std::string differences;
+  for (const auto& [name, ignored] : both) {
+    if (value(saved, name) == value(own, name)) continue;
+    differences += text("; ", name, " was ", value(saved, name), " and is ", value(own, name));
+  }
+  refuse("this state is from another corpus or plan", differences);
+}
+
+std::string label_counts_key(const Recipe& recipe, const PlanOptions& options) {
+  FingerprintWriter writer;
+  writer.add_pieces(recipe, options);
+  std::string key = text("labels for goal ", static_cast<int>(recipe.task.goal), " of sequences ",
+                         recipe.labelled_sequences, " with special ids ", hash_of(recipe.special_ids));
+  for (const auto& [name, value] : writer.entries) key += text("; ", name, ": ", value);
+  for (const SequenceSources& sources :
+       std::span(recipe.sequence_sources).first(recipe.task.sequences.count)) {
+    key += text("; ", describe(sources.labels), ", ", describe(sources.loss_mask), ", ",
+                describe(sources.prompt_lengths));
+  }
+  return key;
+}
+
+}  // namespace snugbatch::detail

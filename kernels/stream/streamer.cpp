@@ -1,0 +1,144 @@
+#include "stream/streamer.hpp"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "backend.hpp"
+#include "common/errors.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+// One berth is being collated from, one is on its way and one is being filled. More smooth over a slow read.
+constexpr std::size_t kMostBerths = 4;
+constexpr std::size_t kFewestBerths = 2;
+
+// Enough for a full run of small batches.
+constexpr std::size_t kAmpleBytes = std::size_t{1} << 20;
+
+// Bounds the batches of every epoch.
+ExcerptSize largest_batch(const Blueprint& blueprint) {
+  const i64 budget = blueprint.options.max_tokens.value_or(kMaxCells);
+  ExcerptSize most;
+  for (const Bucket& bucket : blueprint.buckets) {
+    const i64 rows = std::min<i64>({bucket.rows, bucket.count, blueprint.flat() ? kMaxExamples : budget});
+    i64 width = 0;
+    for (u32 i = 0; i < blueprint.sequences; ++i)
+      width += blueprint.packed() ? bucket.widths[i] : bucket.longest[i];
+    most.pieces = std::max(most.pieces, rows);
+    most.tokens = std::max(most.tokens, std::min(rows * width, budget));
+  }
+  if (blueprint.most_examples > 0) most.pieces = blueprint.most_examples;
+  if (blueprint.options.layout != Layout::padded)
+    most.segments = blueprint.packed() ? blueprint.most_bounds : most.pieces;
+  return most;
+}
+
+}  // namespace
+
+Streamer::Streamer(const Recipe& recipe, const Blueprint& blueprint, std::optional<i64> most_bytes,
+                   Runtime& target)
+    : recipe_(&recipe), writer_(recipe) {
+  const std::size_t needed = writer_.bytes(largest_batch(blueprint));
+  const std::size_t ample = std::max(needed, std::min(kAmpleBytes, needed * kMaxBlocks));
+  if (most_bytes && std::cmp_less(*most_bytes, kFewestBerths * needed)) {
+    refuse("stream_bytes is ", *most_bytes, " but two of the largest batch need ", kFewestBerths * needed,
+           " bytes; raise it, or make batches smaller");
+  }
+  const auto budget = most_bytes ? static_cast<std::size_t>(*most_bytes) : kMostBerths * ample;
+  loads_.resize(std::min(budget / needed, kMostBerths));
+  berth_bytes_ = std::min(budget / loads_.size(), ample);
+  ferry_ = backend_for(target).ferry(loads_.size(), berth_bytes_, target);
+}
+
+void Streamer::stop() {
+  if (!thread_.joinable()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  changed_.notify_all();
+  thread_.join();
+  sent_ = done_ = 0;
+  stopping_ = false;
+  error_ = nullptr;
+}
+
+// Returns how many batches it took.
+u32 Streamer::fill_load(std::size_t berth, const Epoch& epoch, u32 position, StepLabels& step) {
+  Load& load = loads_[berth];
+  load.first_position = position;
+  RunBuilder& builder = load.builder = RunBuilder(recipe_->spec);
+  ExcerptSize size;
+  u32 taken = 0;
+  for (; taken < most_batches_ && position + taken < epoch.size(); ++taken) {
+    std::array<Block, kMaxSequences> blocks;
+    epoch.describe(position + taken, blocks);
+    size = {size.pieces + blocks[0].examples, size.segments + blocks[0].segments,
+            size.tokens + epoch.tokens(position + taken)};
+    if (writer_.bytes(size) > berth_bytes_ || !epoch.add_to(builder, position + taken, step)) break;
+  }
+  if (taken == 0)
+    throw std::logic_error("snugbatch: a batch is larger than the largest that was provided for");
+  load.batches = taken;
+  load.task = recipe_->task;
+  ferry_->send(berth,
+               writer_.write(load.task, builder.blocks(), ferry_->open(berth), ferry_->destination(berth)));
+  return taken;
+}
+
+void Streamer::gather(const Epoch& epoch, u32 position) {
+  StepLabels step;
+  std::unique_lock lock(mutex_);
+  while (position < epoch.size() && error_ == nullptr) {
+    changed_.wait(lock, [&] { return stopping_ || sent_ - done_ < loads_.size(); });
+    if (stopping_) return;
+    const std::size_t berth = sent_ % loads_.size();
+    lock.unlock();
+    try {
+      position += fill_load(berth, epoch, position, step);
+      lock.lock();
+      ++sent_;
+    } catch (...) {
+      lock.lock();
+      error_ = std::current_exception();
+    }
+    changed_.notify_all();
+  }
+}
+
+// Gives back the berths of earlier batches, and returns this one's.
+std::size_t Streamer::wait_for_load(u32 position) {
+  std::unique_lock lock(mutex_);
+  for (;; ++done_, changed_.notify_all()) {
+    changed_.wait(lock, [&] { return sent_ > done_ || error_ != nullptr; });
+    if (sent_ == done_) std::rethrow_exception(error_);
+    const Load& load = loads_[done_ % loads_.size()];
+    if (position < load.first_position + load.batches) return done_ % loads_.size();
+  }
+}
+
+BatchOfRun Streamer::collate(const Epoch& epoch, u32 position, std::span<const Run* const> buffers,
+                             Runtime& target) {
+  if (backend_for(target).is_capturing(target)) {
+    throw std::logic_error(
+        "snugbatch: a streamed batch cannot be captured; call next_into outside the graph");
+  }
+  const u32 most_batches = buffers.empty() ? kMaxBlocks : 1;
+  if (most_batches != most_batches_) stop();
+  if (!thread_.joinable()) {
+    most_batches_ = most_batches;
+    thread_ = std::thread([this, &epoch, position] { gather(epoch, position); });
+  }
+  const std::size_t berth = wait_for_load(position);
+  Load& load = loads_[berth];
+  RunBuilder builder = load.builder;  // A copy, since a change of stream collates the run again.
+  const Run* buffer = buffers.empty() ? nullptr : buffers[builder.run().batches.front().bucket];
+  ferry_->before_use(berth, target);
+  BatchOfRun result{std::move(builder).collate(load.task, target, buffer), position - load.first_position};
+  ferry_->after_use(target);
+  return result;
+}
+
+}  // namespace snugbatch::detail
