@@ -1,0 +1,45 @@
+// Batches are a function of the corpus, the options, the seed and the epoch, and users' runs repeat only
+// while that function stays as it is. These values are the library's own: they show change, not correctness.
+#include "support/backend.hpp"
+
+namespace snugbatch::test {
+namespace {
+
+SNUG_BACKEND_SUITE(Pinned);
+
+TEST_P(Pinned, ASmallPlan) {
+  const Ints lengths = {5, 2, 6, 3, 5, 5, 1, 6, 2, 5};
+  EXPECT_EQ(examples_of(plan(lengths, {.batch_size = 3, .noise = 0.1, .seed = 1}, 2)),
+            (Rows{{3, 0, 4}, {2}, {6, 8, 1}, {5, 9, 7}}));
+}
+
+Int digest(const Epoch& epoch) {
+  Int digest = 0;
+  for (const HostBatch& batch : epoch.batches) {
+    for (const Int value : joined({batch.example_ids, batch["input_ids"].shape, batch["input_ids"].values})) {
+      digest = ((digest * 48'271) + value + 1) % 2'147'483'647;
+    }
+  }
+  return digest;
+}
+
+TEST_P(Pinned, EveryUseOfChance) {
+  const Table table = {tokens(skewed_lengths(700, 50))};
+  const std::vector<Recipe> recipes = {
+      {table, {.batch_size = 32}},
+      {table, {.batch_size = 32, .sort_window = 128, .drop_last = true, .accumulation = 4}},
+      {table, {.max_tokens = 512, .noise = 0.1, .num_buckets = 4}},
+      {table, {.max_tokens = 512, .layout = Layout::flat}},
+      {table, {.batch_size = 16, .max_length = 64, .layout = Layout::packed}},
+      {table, {.batch_size = 32}, {.objective = MaskedLM{.mask_id = 3, .vocab_size = 40'000}}},
+      {{table[0], tokens(skewed_lengths(700, 30, 2), "labels")},
+       {.batch_size = 32},
+       {.objective = Seq2Seq{}}},
+  };
+  Ints digests;
+  for (const Recipe& recipe : recipes) digests.push_back(digest(first_epoch(recipe)));
+  EXPECT_EQ(digests, (Ints{237576111, 468966726, 870949638, 282953839, 1526024106, 828153913, 1997029945}));
+}
+
+}  // namespace
+}  // namespace snugbatch::test

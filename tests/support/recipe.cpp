@@ -1,0 +1,156 @@
+#include "support/recipe.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <limits>
+#include <sstream>
+#include <variant>
+
+namespace snugbatch::test {
+namespace {
+
+using testing::PrintToString;
+
+std::string describe(const PlanOptions& plan) {
+  std::ostringstream out;
+  const auto option = [&out](const char* name, const auto& value, const auto& usual) {
+    if (value != usual) out << ' ' << name << '=' << PrintToString(value);
+  };
+  option("indices", plan.indices, std::nullopt);
+  option("batch_size", plan.batch_size, std::nullopt);
+  option("max_tokens", plan.max_tokens, std::nullopt);
+  option("quadratic_length", plan.quadratic_length, std::nullopt);
+  option("batch_size_multiple_of", plan.batch_size_multiple_of, 1);
+  option("group_by_length", plan.group_by_length, std::nullopt);
+  option("noise", plan.noise, PlanOptions{}.noise);
+  option("sort_window", plan.sort_window, std::nullopt);
+  option("shuffle", plan.shuffle, true);
+  option("seed", plan.seed, 0U);
+  option("largest_first", plan.largest_first, false);
+  option("drop_last", plan.drop_last, false);
+  option("max_length", plan.max_length.all, std::nullopt);
+  option("max_length", plan.max_length.by_sequence, MaxLength{}.by_sequence);
+  option("overlong", static_cast<int>(plan.overlong), 0);
+  option("truncation_side", static_cast<int>(plan.truncation_side), 0);
+  option("truncation_keep", plan.truncation_keep, 0);
+  option("buckets", plan.buckets, Ints{});
+  option("num_buckets", plan.num_buckets, std::nullopt);
+  option("bucket_batch_sizes", plan.bucket_batch_sizes, Ints{});
+  option("pad_to_bucket", plan.pad_to_bucket, false);
+  option("fixed_shapes", plan.fixed_shapes, false);
+  option("pad_to_multiple_of", plan.pad_to_multiple_of, 1);
+  option("layout", static_cast<int>(plan.layout), 0);
+  option("max_examples_per_row", plan.max_examples_per_row, std::nullopt);
+  option("accumulation", plan.accumulation, 1);
+  return out.str();
+}
+
+}  // namespace
+
+std::string describe(const Recipe& recipe) {
+  std::ostringstream out;
+  for (const TableColumn& column : recipe.table) {
+    out << "\n  " << column.name << ": " << column.data.dtype
+        << (column.is_ragged() ? " lengths " : " shape ")
+        << PrintToString(column.is_ragged() ? column.lengths() : column.data.shape);
+  }
+  const CollateOptions& collate = recipe.collate;
+  out << "\n  plan:" << describe(recipe.plan) << "\n  collate: pad_id=" << collate.pad_id
+      << " pad_values=" << PrintToString(collate.pad_values)
+      << " padding_side=" << static_cast<int>(collate.padding_side)
+      << " mask_dtype=" << static_cast<int>(collate.mask_dtype)
+      << " position_ids=" << PrintToString(collate.position_ids)
+      << " position_offset=" << collate.position_offset << " seq_idx=" << collate.seq_idx
+      << " objective=" << collate.objective.index();
+  return out.str();
+}
+
+Int Sequence::length(const PlanOptions& plan, Piece piece) const {
+  const Int stored = column->length(piece.example);
+  if (!limit) return stored;
+  return std::min(*limit, plan.overlong == Overlong::split ? stored - (piece.part * *limit) : stored);
+}
+
+Int Sequence::source(const PlanOptions& plan, Piece piece, Int rank) const {
+  const Int stored = column->length(piece.example);
+  if (!limit || stored <= *limit) return rank;
+  if (plan.overlong == Overlong::split) return (piece.part * *limit) + rank;
+  const Int head = plan.truncation_side == Side::left ? plan.truncation_keep : *limit - plan.truncation_keep;
+  return rank < head ? rank : rank + (stored - *limit);
+}
+
+std::vector<Sequence> sequences_of(const Recipe& recipe) {
+  const std::string ids = "input_ids";
+  std::vector<Sequence> sequences;
+  for (const TableColumn& column : recipe.table) {
+    const bool target = column.name == "labels" && std::holds_alternative<Seq2Seq>(recipe.collate.objective);
+    if (!target && !column.name.ends_with(ids)) continue;
+    const MaxLength& limits = recipe.plan.max_length;
+    const auto own = limits.by_sequence.find(column.name);
+    sequences.push_back(
+        {.name = column.name,
+         .prefix = target ? "decoder_" : column.name.substr(0, column.name.size() - ids.size()),
+         .column = &column,
+         .limit = own == limits.by_sequence.end() ? limits.all : own->second});
+  }
+  if (sequences.size() == 1) sequences.front().alone = true;
+  return sequences;
+}
+
+Int longest_of(const PlanOptions& plan, const std::vector<Sequence>& sequences, Piece piece) {
+  Int longest = 0;
+  for (const Sequence& sequence : sequences) longest = std::max(longest, sequence.length(plan, piece));
+  return longest;
+}
+
+Ints chosen_examples(const Recipe& recipe) {
+  return recipe.plan.indices.value_or(counting(recipe.table.front().examples()));
+}
+
+std::vector<Piece> pieces_of(const Recipe& recipe) {
+  const std::vector<Sequence> sequences = sequences_of(recipe);
+  std::vector<Piece> pieces;
+  for (const Int example : chosen_examples(recipe)) {
+    Int parts = 1;
+    for (const Sequence& sequence : sequences) {
+      const Int stored = sequence.column->length(example);
+      if (!sequence.limit || stored <= *sequence.limit) continue;
+      if (recipe.plan.overlong == Overlong::drop) parts = 0;
+      if (recipe.plan.overlong == Overlong::split)
+        parts = round_up(stored, *sequence.limit) / *sequence.limit;
+    }
+    for (Int part = 0; part < parts; ++part) pieces.push_back({.example = example, .part = part});
+  }
+  return pieces;
+}
+
+bool is_grouped(const PlanOptions& plan) {
+  return plan.group_by_length.value_or(plan.layout == Layout::padded);
+}
+
+bool has_buckets(const PlanOptions& plan) { return !plan.buckets.empty() || plan.num_buckets.has_value(); }
+
+Int bucket_of(const PlanOptions& plan, Int length) {
+  return std::ranges::count_if(plan.buckets, [length](Int width) { return width < length; });
+}
+
+Int rounded_width(const PlanOptions& plan, Int length) {
+  return round_up(std::max<Int>(length, 1), plan.pad_to_multiple_of);
+}
+
+Int bucket_width(const PlanOptions& plan, const Sequence& sequence, Int bucket) {
+  const Int width = plan.buckets.at(bucket);
+  return rounded_width(plan, sequence.alone ? width : std::min(width, sequence.limit.value_or(width)));
+}
+
+Int rows_within_budget(const PlanOptions& plan, const Ints& widths) {
+  if (!plan.max_tokens) return std::numeric_limits<Int>::max();
+  if (!plan.quadratic_length) return *plan.max_tokens / sum(widths);
+  const Int q = *plan.quadratic_length;
+  Int cost = 0;  // Times q, to stay exact.
+  for (const Int width : widths) cost += (width * q) + (width * width);
+  return *plan.max_tokens * q / cost;
+}
+
+}  // namespace snugbatch::test

@@ -1,0 +1,71 @@
+// A loader's whole input, and what the docs say follows from it before anything is planned.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "snugbatch/options.hpp"
+#include "support/table.hpp"
+
+namespace snugbatch::test {
+
+struct Recipe {
+  Table table;
+  PlanOptions plan{};
+  CollateOptions collate{};
+};
+
+/// The columns and options, for a failure message.
+std::string describe(const Recipe& recipe);
+
+/// An example, or one part of a split example.
+struct Piece {
+  Int example = 0;
+  Int part = 0;
+
+  friend auto operator<=>(const Piece&, const Piece&) = default;
+};
+
+struct Sequence {
+  std::string name;
+  std::string prefix;
+  const TableColumn* column = nullptr;
+  std::optional<Int> limit{};
+  bool alone = false;  ///< Whether it is the only sequence.
+
+  /// Tokens of the piece that reach a batch.
+  [[nodiscard]] Int length(const PlanOptions& plan, Piece piece) const;
+
+  /// Where in the stored example the piece's token number `rank` comes from.
+  [[nodiscard]] Int source(const PlanOptions& plan, Piece piece, Int rank) const;
+};
+
+std::vector<Sequence> sequences_of(const Recipe& recipe);
+
+/// The length that sorting and buckets go by.
+Int longest_of(const PlanOptions& plan, const std::vector<Sequence>& sequences, Piece piece);
+
+/// The entries of `indices`, or else every example.
+Ints chosen_examples(const Recipe& recipe);
+
+/// What an epoch holds before `drop_last`, in input order.
+std::vector<Piece> pieces_of(const Recipe& recipe);
+
+bool is_grouped(const PlanOptions& plan);
+bool has_buckets(const PlanOptions& plan);
+
+/// The index of the given bucket that holds this length: 0 if none are given, their number if beyond the
+/// last.
+Int bucket_of(const PlanOptions& plan, Int length);
+
+/// The width of a row that holds `length` tokens.
+Int rounded_width(const PlanOptions& plan, Int length);
+
+/// The width that a sequence is padded to in a given bucket.
+Int bucket_width(const PlanOptions& plan, const Sequence& sequence, Int bucket);
+
+/// How many rows of these widths, one for each sequence, fit `max_tokens`.
+Int rows_within_budget(const PlanOptions& plan, const Ints& widths);
+
+}  // namespace snugbatch::test

@@ -1,0 +1,153 @@
+// A step is at most one launch, with no copy and no wait. Built only with CUDA, whose runtime it calls.
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <cuda_runtime_api.h>
+
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <future>
+
+#include "support/backend.hpp"
+#include "support/require.hpp"
+
+namespace snugbatch::test {
+namespace {
+
+SNUG_CUDA_SUITE(Steps);
+
+void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
+
+cudaStream_t current_stream(at::Device device) {
+  return static_cast<cudaStream_t>(c10::impl::VirtualGuardImpl(at::kCUDA).getStream(device).native_handle());
+}
+
+/// Captures what `step` queues, runs it, and counts its kernels. Capture fails if the step waits.
+/// @throws Violation if it queues anything else, such as a copy or a memset.
+Int kernels_of(cudaStream_t stream, const std::function<void()>& step) {
+  cudaGraph_t graph = nullptr;
+  check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeRelaxed));  // Torch's allocator may have to grow.
+  try {
+    step();
+  } catch (...) {
+    cudaStreamEndCapture(stream, &graph);
+    throw;
+  }
+  check(cudaStreamEndCapture(stream, &graph));
+
+  std::size_t count = 0;
+  check(cudaGraphGetNodes(graph, nullptr, &count));
+  std::vector<cudaGraphNode_t> nodes(count);
+  if (count > 0) check(cudaGraphGetNodes(graph, nodes.data(), &count));
+  for (cudaGraphNode_t node : nodes) {
+    cudaGraphNodeType type{};
+    check(cudaGraphNodeGetType(node, &type));
+    require(type == cudaGraphNodeTypeKernel, "a step queued a node of type ", type);
+  }
+
+  cudaGraphExec_t runnable = nullptr;
+  check(cudaGraphInstantiate(&runnable, graph, 0));
+  check(cudaGraphLaunch(runnable, stream));
+  check(cudaStreamSynchronize(stream));
+  check(cudaGraphExecDestroy(runnable));
+  check(cudaGraphDestroy(graph));
+  return std::ssize(nodes);
+}
+
+/// Every layout under every objective that it takes, with ragged and per-example columns besides.
+std::vector<Recipe> every_kind(const Ints& lengths, PlanOptions plan) {
+  const Table table = {tokens(lengths), tokens(lengths, "token_type_ids"),
+                       per_example("score", counting(std::ssize(lengths)))};
+  const MaskedLM masked = {.mask_id = 3, .vocab_size = 40'000, .special_ids = {7}};
+  std::vector<Recipe> recipes = {{table, plan, {.objective = Seq2Seq{.decoder_start_id = 2}}}};
+  recipes[0].table.push_back(tokens({lengths.rbegin(), lengths.rend()}, "labels"));
+  for (const Layout layout : {Layout::padded, Layout::flat, Layout::packed}) {
+    plan.layout = layout;
+    plan.max_length = largest(lengths);
+    for (const Objective& objective : {Objective{}, Objective{CausalLM{.shift = true}}, Objective{masked}}) {
+      recipes.push_back(
+          {table, plan, {.position_ids = true, .seq_idx = layout != Layout::padded, .objective = objective}});
+    }
+  }
+  return recipes;
+}
+
+/// The kernels of each step after the first, whose batches must be right as well.
+Ints kernels_by_step(Loader loader, const Recipe& recipe, cudaStream_t stream) {
+  auto next = loader.begin();
+  std::vector<Batch> batches = {*next};
+  Ints kernels;
+  while (std::ssize(batches) < loader.size()) {
+    kernels.push_back(kernels_of(stream, [&] { ++next; }));
+    batches.push_back(*next);
+  }
+  EXPECT_TRUE(same(to_host(batches), cpu_batches(recipe))) << describe(recipe);
+  return kernels;
+}
+
+TEST_P(Steps, ASmallBatchIsAtMostOneLaunch) {
+  for (const Recipe& recipe : every_kind(skewed_lengths(120, 9), {.batch_size = 1})) {
+    const Ints kernels = kernels_by_step(make_loader(recipe), recipe, current_stream(device()));
+    EXPECT_EQ(largest(kernels), 1) << describe(recipe);
+  }
+}
+
+TEST_P(Steps, ABatchAboveAMegabyteIsExactlyOneLaunch) {
+  for (const Recipe& recipe : every_kind({9, 8, 7}, {.batch_size = 1, .pad_to_multiple_of = 50'001})) {
+    EXPECT_EQ(kernels_by_step(make_loader(recipe), recipe, current_stream(device())), Ints(2, 1))
+        << describe(recipe);
+  }
+}
+
+/// Holds up a stream until it is opened. It gives way after a while, so that a wait fails instead of hanging.
+class Gate {
+ public:
+  explicit Gate(cudaStream_t stream) : stream_(stream) {
+    check(cudaLaunchHostFunc(stream, &Gate::hold, this));
+  }
+  Gate(const Gate&) = delete;
+  Gate& operator=(const Gate&) = delete;
+  Gate(Gate&&) = delete;
+  Gate& operator=(Gate&&) = delete;
+
+  ~Gate() {
+    open_.set_value();
+    cudaStreamSynchronize(stream_);
+  }
+
+  [[nodiscard]] bool gave_way() const { return gave_way_; }
+
+ private:
+  static void hold(void* self) {
+    Gate& gate = *static_cast<Gate*>(self);
+    gate.gave_way_ = gate.opened_.wait_for(std::chrono::seconds(30)) == std::future_status::timeout;
+  }
+
+  cudaStream_t stream_;
+  std::promise<void> open_;
+  std::future<void> opened_ = open_.get_future();
+  std::atomic<bool> gave_way_ = false;
+};
+
+// Capture takes a path of its own through the loader. This covers the usual one.
+TEST_P(Steps, GoAheadWhileTheStreamIsHeldUp) {
+  for (const char* variable :
+       {"CUDA_LAUNCH_BLOCKING", "PYTORCH_NO_CUDA_MEMORY_CACHING", "NV_SANITIZER_INJECTION_PORT_BASE"}) {
+    if (std::getenv(variable) != nullptr)
+      GTEST_SKIP() << "any launch or allocation may wait under " << variable;
+  }
+  for (const Recipe& recipe : every_kind(skewed_lengths(200, 9), {.batch_size = 1})) {
+    Loader loader = make_loader(recipe);
+    to_host(hold_epoch(loader));  // Loading a kernel and growing the allocator may wait, once.
+    auto next = loader.begin();
+    std::vector<Batch> batches = {*next};
+    {
+      const Gate gate(current_stream(device()));
+      while (std::ssize(batches) < loader.size()) batches.push_back(*++next);
+      ASSERT_FALSE(gate.gave_way()) << "a step waited" << describe(recipe);
+    }
+    EXPECT_TRUE(same(to_host(batches), cpu_batches(recipe, 1)));
+  }
+}
+
+}  // namespace
+}  // namespace snugbatch::test
