@@ -28,7 +28,10 @@ CorpusData copy_corpus(const CorpusData& from, Runtime& target, const Copy& copy
   CorpusData corpus = from;
   corpus.device = target.device();
   corpus.shard_starts = {0};
-  for (ColumnData& column : corpus.columns) column.shards = {{{}, narrowest_type(column), 0, column.count}};
+  for (ColumnData& column : corpus.columns) {
+    const Shard whole{.dtype = narrowest_type(column), .count = column.count};
+    column.shards.assign(1, whole);
+  }
   const std::string purpose = text("a column of the corpus, which takes ", corpus.bytes(), " bytes in all");
 
   std::map<const void*, Buffer> offsets;
@@ -93,9 +96,10 @@ CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
   const i64 size = integer_vector_size(lengths, "lengths");
   require_within("the number of lengths", size, 0, kMaxExamples);
   const Buffer offsets = backend_for(runtime).offsets(lengths, runtime);
-  return {runtime.device(),
-          size,
-          {{.name = std::string(kIds), .ragged = true, .shards = {{}}, .offsets = offsets}}};
+  CorpusData corpus{.device = runtime.device(), .size = size};
+  corpus.columns.push_back({.name = std::string(kIds), .ragged = true, .offsets = offsets});
+  corpus.columns.back().shards.emplace_back();
+  return corpus;
 }
 
 CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu) {

@@ -194,9 +194,10 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
   const i64 count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
   ColumnData column{.name = raw.name,
                     .ragged = raw.bounds.has_value(),
-                    .shards = {{raw.values.memory, raw.values.dtype, 0, count}},
+
                     .trailing_shape = {shape.begin() + 1, shape.end()},
                     .count = count};
+  Shard& shard = column.shards.emplace_back(Shard{raw.values.memory, raw.values.dtype, 0, count});
   if (raw.bounds) {
     column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
     column.offsets_checksum = checksum_offsets(exec, column.offsets, corpus.size);
@@ -211,9 +212,9 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
     }
   }
   if (raw.values.immutable) return column;
-  const DType dtype = narrowest_type(column);
-  column.shards = {{exec.allocate(bytes_of(count, dtype), describe(raw)), dtype, 0, count}};
-  convert_values(exec, values_of(raw.values), count, column.shards.front().values.data, dtype);
+  shard.dtype = narrowest_type(column);
+  shard.values = exec.allocate(bytes_of(count, shard.dtype), describe(raw));
+  convert_values(exec, values_of(raw.values), count, shard.values.data, shard.dtype);
   return column;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <memory>
 #include <string_view>
+#include <utility>
 
 namespace snugbatch::detail {
 
@@ -16,7 +17,12 @@ struct Device {
 
 /// Memory, and whatever keeps it alive. Only the binding that made `owner` knows its type.
 struct Buffer {
-  std::shared_ptr<const void> owner{};
+  // Not an aggregate, because GCC 12 warns that those are uninitialised as default members of others.
+  Buffer() = default;
+  Buffer(std::shared_ptr<const void> keeper, void* first, std::size_t size)
+      : owner(std::move(keeper)), data(first), bytes(size) {}
+
+  std::shared_ptr<const void> owner;
   void* data = nullptr;
   std::size_t bytes = 0;
 };
