@@ -1,9 +1,9 @@
 // Every algorithm is written once, as a template over an executor: CpuExec or CudaExec. Both offer
 //
 //   for_each(n, f)                          f(i) for each i below n, in any order
-//   for_each_in_ranges(starts, r, n, f)     f(range, k) for item k of each of r ranges, n items in all
-//   tally_ranges(r, typical_size, f)        f.store(range, the Tally of f.item(range, k)), range = f.range(i)
-//   summarise(n, f)                         the Summary of f(i), on the host; waits
+//   for_each_in_ranges(starts, r, n, f)     f.item(range, k) for each of n items in r ranges, range =
+//   f.range(i) tally_ranges(r, typical_size, f)        f.store(i, range, the Tally of f.item(range, k) over
+//   range.size) summarise(n, f)                         the Summary of f(i), on the host; waits
 //   sort_pairs(keys, values, n, bits)       stable, by the low `bits` bits of the keys
 //   scan(array)                             exclusive prefix sums, in place
 //   copy_in, copy_out, fetch                to the device; to the host, waiting; likewise, for a large array

@@ -26,13 +26,31 @@ struct Placed {
 
 template <class T>
 void pad(T* out, const Placed& placed, i64 fill) {
+  if (placed.segment.span.length == placed.end - placed.start) return;
   std::fill(out + placed.start, out + placed.first(), static_cast<T>(fill));
   std::fill(out + placed.last(), out + placed.end, static_cast<T>(fill));
 }
 
+template <i32 kCount, class From, class To>
+void widen_exactly(const From* __restrict from, To* __restrict to) {
+  for (i32 i = 0; i < kCount; ++i) to[i] = static_cast<To>(from[i]);
+}
+
+// A short row would be all scalar epilogue to a plain loop. Here the last stretch overlaps the one before
+// instead.
 template <class From, class To>
 void widen(const From* __restrict from, i32 count, To* __restrict to) {
-  for (i32 i = 0; i < count; ++i) to[i] = static_cast<To>(from[i]);
+  constexpr i32 kLong = 16;
+  constexpr i32 kShort = 4;
+  if (count >= kLong) {
+    for (i32 i = 0; i + kLong < count; i += kLong) widen_exactly<kLong>(from + i, to + i);
+    widen_exactly<kLong>(from + count - kLong, to + count - kLong);
+  } else if (count >= kShort) {
+    for (i32 i = 0; i + kShort < count; i += kShort) widen_exactly<kShort>(from + i, to + i);
+    widen_exactly<kShort>(from + count - kShort, to + count - kShort);
+  } else {
+    for (i32 i = 0; i < kShort - 1 && i < count; ++i) to[i] = static_cast<To>(from[i]);
+  }
 }
 
 // Copies the span's positions [first, end) to `to`.
@@ -45,21 +63,21 @@ void copy_span(const From* values, const Span& span, i32 first, i32 end, To* to)
 
 class BlockWriter {
  public:
-  BlockWriter(const CollateTask& task, const Block& block)
-      : task_(task), block_(block), sequence_(task.sequences.each[block.sequence]) {}
+  explicit BlockWriter(const CollateTask& task) : task_(task) {}
+
+  void turn_to(const Block& block) {
+    block_ = block;
+    sequence_ = task_.sequences.each[block.sequence];
+  }
 
   // Writes the segments that start within [begin, stop) of the cells.
   void write_segments(u32 begin, u32 stop) {
     const OutputRange range = task_.ranges[block_.sequence];
     u32 index = begin == 0 ? 0 : first_segment_from(begin);
     for (u32 start = task_.segment_start(block_, index); start < stop;) {
-      count_ = 0;
-      for (; count_ < kSegmentsAtOnce && start < stop; ++index) {
-        const u32 end = task_.segment_start(block_, index + 1);
-        placed_[count_++] = {task_.segment(block_, task_.piece_in_segment(block_, index), start),
-                             static_cast<i32>(start), static_cast<i32>(end), index};
-        start = end;
-      }
+      look_up(index, stop);
+      index += count_;
+      start = static_cast<u32>(segments().back().end);
       for (u32 i = range.first; i < range.first_listed; ++i) write_cells(task_.outputs[i]);
       if (task_.goal == Goal::masked) mask_tokens(range);
     }
@@ -71,6 +89,32 @@ class BlockWriter {
   }
 
  private:
+  // One step of the look-up for all segments, then the next: the loads of a step do not wait for each other.
+  void look_up(u32 first, u32 stop) {
+    std::array<u32, kSegmentsAtOnce> pieces;  // NOLINT(cppcoreguidelines-pro-type-member-init): set below.
+    u32 count = 0;
+    for (u32 start = task_.segment_start(block_, first); count < kSegmentsAtOnce && start < stop; ++count) {
+      Placed& placed = placed_[count];
+      placed.index = first + count;
+      placed.start = static_cast<i32>(start);
+      start = task_.segment_start(block_, placed.index + 1);
+      placed.end = static_cast<i32>(start);
+      pieces[count] = task_.piece_in_segment(block_, placed.index);
+      if (pieces[count] != kNone && task_.pieces.examples != nullptr)
+        __builtin_prefetch(task_.pieces.examples + pieces[count]);
+    }
+    for (u32 i = 0; i < count; ++i) {
+      if (pieces[i] != kNone) __builtin_prefetch(sequence_.offsets + task_.pieces[pieces[i]].example);
+    }
+    const Values tokens = task_.outputs[task_.ranges[block_.sequence].first].values();
+    const auto token_size = static_cast<i64>(size_of(tokens.dtype));
+    for (u32 i = 0; i < count; ++i) {
+      placed_[i].segment = task_.segment(block_, pieces[i], static_cast<u32>(placed_[i].start));
+      __builtin_prefetch(tokens.as<u8>() + (placed_[i].segment.span.begin * token_size));
+    }
+    count_ = count;
+  }
+
   [[nodiscard]] u32 first_segment_from(u32 cell) const {
     const auto indices = std::views::iota(0U, block_.segments + (block_.cells / block_.width) + 1);
     return *std::ranges::partition_point(
@@ -110,7 +154,6 @@ class BlockWriter {
 
   template <class From>
   void write_from(const From* values, const Output& output) const {
-    for (const Placed& each : segments()) __builtin_prefetch(values + each.segment.span.begin);
     if (output.content == Content::causal_labels || output.content == Content::shifted_labels) {
       write_causal_labels(values, output, output.content == Content::shifted_labels ? 1 : 0);
     } else if (output.content == Content::decoder_ids) {
@@ -240,13 +283,16 @@ class BlockWriter {
     with_element_type(output.dtype, [&]<class T>(T /*zero*/) {
       T* out = static_cast<T*>(output.data) + CollateTask::listed_offset(block_, output);
       const i64 size = CollateTask::listed_size(block_, output);
-      for (i64 i = 0; i < size; ++i) out[i] = static_cast<T>(task_.listed_value(block_, output, i));
+      // Copies that no store can change, which lets the compiler take their tests out of the loop.
+      const Block block = block_;
+      const Output own = output;
+      for (i64 i = 0; i < size; ++i) out[i] = static_cast<T>(task_.listed_value(block, own, i));
     });
   }
 
   const CollateTask& task_;
-  const Block& block_;
-  const Sequence& sequence_;
+  Block block_;
+  Sequence sequence_;
   std::array<Placed, kSegmentsAtOnce> placed_{};
   u32 count_ = 0;
   std::vector<u32> special_ranks_;
@@ -256,15 +302,24 @@ class BlockWriter {
 
 void collate_blocks(CpuExec& exec, const CollateTask& task) {
   constexpr i64 kCellsInAnItem = 4;  // A cell takes well under a nanosecond.
+  const auto write = [](BlockWriter& writer, const Block& block, i64 begin, i64 end) {
+    run_vectorised([&] {
+      writer.turn_to(block);
+      writer.write_segments(static_cast<u32>(begin), static_cast<u32>(end));
+      if (begin == 0) writer.write_listed();
+    });
+  };
+  BlockWriter writer(task);
   for (const Block& block : std::span(task.blocks).first(task.block_count)) {
-    in_slices(block.cells, exec.threads_for(block.cells / kCellsInAnItem),
-              [&](i64 slice, i64 begin, i64 end) {
-                run_vectorised([&] {
-                  BlockWriter writer(task, block);
-                  writer.write_segments(static_cast<u32>(begin), static_cast<u32>(end));
-                  if (slice == 0) writer.write_listed();
-                });
-              });
+    const i64 threads = exec.threads_for(block.cells / kCellsInAnItem);
+    if (threads == 1) {
+      write(writer, block, 0, block.cells);
+      continue;
+    }
+    in_slices(block.cells, threads, [&](i64 /*slice*/, i64 begin, i64 end) {
+      BlockWriter own(task);
+      write(own, block, begin, end);
+    });
   }
 }
 

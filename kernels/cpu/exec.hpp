@@ -8,6 +8,7 @@
 #include "common/executor.hpp"
 #include "cpu/threads.hpp"
 #include "cpu/values.hpp"
+#include "cpu/vectorised.hpp"
 
 #include "plan/cut_rule.hpp"
 #include "stream/ferry.hpp"
@@ -29,41 +30,31 @@ class CpuExec {
     return work < 2 * kWorthAThread ? 1 : lesser<i64>(work / kWorthAThread, runtime_->threads());
   }
 
-  // Each loop works on its own copy of the functor, so the compiler knows that no store changes it.
   template <class F>
   void for_each(i64 count, const F& functor) const {
-    in_slices(count, threads_for(count), [&](i64 /*slice*/, i64 begin, i64 end) {
-      const F f = functor;
-      for (i64 i = begin; i < end; ++i) f(i);
-    });
+    loop(count, count, functor, [](const F& f, i64 i) { f(i); });
   }
 
   template <class F>
   void for_each_in_ranges(const u32* starts, u32 ranges, u32 items, const F& functor) const {
-    in_slices(ranges, threads_for(items), [&](i64 /*slice*/, i64 begin, i64 end) {
-      const F f = functor;
-      for (auto range = static_cast<u32>(begin); range < end; ++range) {
-        const u32 size = starts[range + 1] - starts[range];
-        for (u32 k = 0; k < size; ++k) f(range, k);
-      }
+    loop(ranges, items, functor, [starts](const F& f, i64 i) {
+      auto range = f.range(static_cast<u32>(i));
+      for (u32 k = 0, size = starts[i + 1] - starts[i]; k < size; ++k) f.item(range, k);
     });
   }
 
   template <class F>
   void tally_ranges(i64 count, i64 typical_size, const F& functor) const {
-    in_slices(count, threads_for(count * (typical_size + 1)), [&](i64 /*slice*/, i64 begin, i64 end) {
-      const F f = functor;
-      for (i64 i = begin; i < end; ++i) {
-        const auto range = f.range(i);
-        u32 greatest = 0;
-        u64 sum = 0;
-        for (u32 k = 0; k < range.size; ++k) {
-          const Tally item = f.item(range, k);
-          greatest = greater(greatest, item.greatest);
-          sum += item.sum;
-        }
-        f.store(i, range, {greatest, static_cast<u32>(lesser<u64>(sum, kMaxCells + 1))});
+    loop(count, count * (typical_size + 1), functor, [](const F& f, i64 i) {
+      const auto range = f.range(i);
+      u32 greatest = 0;
+      u64 sum = 0;
+      for (u32 k = 0; k < range.size; ++k) {
+        const Tally item = f.item(range, k);
+        greatest = greater(greatest, item.greatest);
+        sum += item.sum;
       }
+      f.store(i, range, {greatest, static_cast<u32>(lesser<u64>(sum, kMaxCells + 1))});
     });
   }
 
@@ -107,6 +98,17 @@ class CpuExec {
   static bool is_capturing() { return false; }
 
  private:
+  // Each thread has its own copy of the functor, so the compiler knows that no store changes it.
+  template <class F, class Body>
+  void loop(i64 count, i64 work, const F& functor, const Body& body) const {
+    in_slices(count, threads_for(work), [&](i64 /*slice*/, i64 begin, i64 end) {
+      run_vectorised([&] {
+        const F f = functor;
+        for (i64 i = begin, stop = end; i < stop; ++i) body(f, i);
+      });
+    });
+  }
+
   Runtime* runtime_;
 };
 

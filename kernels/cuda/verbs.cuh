@@ -30,8 +30,9 @@ struct FindRange {
   u32 ranges;
   F f;
   __device__ void operator()(i64 i) const {
-    const u32 range = last_starting_by(starts, ranges, static_cast<u32>(i));
-    f(range, static_cast<u32>(i) - starts[range]);
+    const u32 index = last_starting_by(starts, ranges, static_cast<u32>(i));
+    auto range = f.range(index);
+    f.item(range, static_cast<u32>(i) - starts[index]);
   }
 };
 

@@ -14,7 +14,8 @@ struct WriteExampleId {
   const u32* order;
   const u32* examples;
   i64* ids;
-  SNUG_HD void operator()(u32 batch, u32 row) const {
+  [[nodiscard]] SNUG_HD static u32 range(u32 batch) { return batch; }
+  SNUG_HD void item(u32 batch, u32 row) const {
     ids[first_outputs[batch] + row] = examples[order[first_slots[batch] + row]];
   }
 };

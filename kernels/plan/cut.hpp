@@ -18,13 +18,9 @@ struct WriteEvenStart {
   }
 };
 
-// Writes the lengths in slot order and, from them, one channel's chunks.
-struct GatherChunk {
-  LengthTable by_piece;
-  const u32* order;
-  u32 slots;
-  u32* by_slot;
+struct SumUpChunk {
   CutRule rule;
+  u32 slots;
   u32 channel;
 
   struct Range {
@@ -38,16 +34,8 @@ struct GatherChunk {
   }
 
   [[nodiscard]] SNUG_HD Tally item(const Range& range, u32 k) const {
-    const u32 slot = range.first + k;
-    const u32 piece = order[slot];
-    if (!rule.flat) {
-      const u32 length = by_piece.at(channel, piece);
-      by_slot[(channel * rule.lengths.stride) + slot] = length;
-      return {length, 0};
-    }
-    for (u32 i = 0; i < by_piece.sequences; ++i)
-      by_slot[(i * rule.lengths.stride) + slot] = by_piece.at(i, piece);
-    return {0, rule.slot_value(0, slot)};
+    const u32 value = rule.slot_value(channel, range.first + k);
+    return {value, value};
   }
 
   SNUG_HD void store(i64 chunk, const Range& /*range*/, Tally tally) const {
@@ -109,12 +97,15 @@ SlotLengths gather_lengths(Exec& exec, const Blueprint& blueprint, const Array<u
           .flat = blueprint.flat(),
           .lengths = {result.lengths.data(), stride, blueprint.sequences},
           .chunk_count = divide_up(blueprint.rows, kChunkSlots)};
+  for (u32 i = 0; i < blueprint.sequences; ++i) {
+    exec.for_each(blueprint.rows, Gather{blueprint.pieces.lengths.data() + (i64{i} * blueprint.pieces.count),
+                                         order.data(), result.lengths.data() + (i * stride)});
+  }
+  if (blueprint.tiles.size() == 0) return result;
   result.chunks = allocate<u32>(exec, i64{rule.chunk_count} * rule.channels());
   rule.chunks = result.chunks.data();
   for (u32 channel = 0; channel < rule.channels(); ++channel) {
-    exec.tally_ranges(
-        rule.chunk_count, kChunkSlots,
-        GatherChunk{blueprint.lengths(), order.data(), blueprint.rows, result.lengths.data(), rule, channel});
+    exec.tally_ranges(rule.chunk_count, kChunkSlots, SumUpChunk{rule, blueprint.rows, channel});
   }
   return result;
 }

@@ -21,7 +21,7 @@ struct CutRule {
   [[nodiscard]] SNUG_HD u32 channels() const { return flat ? 1 : lengths.sequences; }
 
   [[nodiscard]] SNUG_HD u32 slot_value(u32 channel, u32 slot) const {
-    if (!flat) return lengths.at(channel, slot);
+    if (!flat || (lengths.sequences == 1 && budget.quadratic == 0)) return lengths.at(channel, slot);
     u32 cost = 0;
     for (u32 i = 0; i < lengths.sequences; ++i) {
       cost = add_cells(cost, budget.flat_cost(lengths.at(i, slot), lengths.sequences));

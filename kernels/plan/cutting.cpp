@@ -59,7 +59,8 @@ u32 cut_evenly(Cutting& cutting, u32 count, u32 rows, const Budget& budget, cons
   if (options.drop_last) count -= count % rows;
   add_even_batches(cutting, count / rows, rows);
   const u32 rest = count % rows;
-  const u32 preferred = options.fixed_shapes ? rest : budget.preferred_rows(rest);
+  const u32 preferred =
+      options.fixed_shapes && options.layout != Layout::flat ? rest : budget.preferred_rows(rest);
   add_even_batches(cutting, 1, preferred);
   add_even_batches(cutting, 1, rest - preferred);
   return count;

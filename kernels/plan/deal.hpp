@@ -50,24 +50,41 @@ struct DealSegment {
   u32* segment_pieces;
   u32* segment_starts;
 
-  SNUG_HD void operator()(u32 row, u32 slot) const {
-    const RowSource source = sources[row];
-    const Pattern& pattern = patterns[source.pattern];
-    const u32 segment = first_segments[row] + slot;
+  // Remembers the last share, which a CPU thread then finds and keys only once.
+  struct Range {
+    u32 row;
+    u32 row_in_pattern;
+    u32 first_slot;
+    u32 first_segment;
+    Pattern pattern;
+    Share share{};
+    Permutation permutation{1, 0};
+  };
+
+  [[nodiscard]] SNUG_HD Range range(u32 row) const {
+    return {row, sources[row].row, first_slots[row], first_segments[row], patterns[sources[row].pattern]};
+  }
+
+  SNUG_HD void item(Range& range, u32 slot) const {
+    const Pattern& pattern = range.pattern;
+    Share& share = range.share;
     u32 piece = kNone;
     u32 cell = pattern.tokens;
     if (slot < pattern.slots) {
-      const Share* own = shares + pattern.first_share;
-      const Share& share = own[last_starting_by(own, pattern.shares, slot)];
-      const SizeClass& sizes = share.size_class;
-      const u32 rank = share.first_rank + (source.row * share.per_row) + (slot - share.start);
-      piece = sizes.start + Permutation(sizes.count, draw(key, sizes.start))(rank);
-      cell = share.first_cell + ((slot - share.start) * sizes.size);
-      order[first_slots[row] + slot] = piece;
+      if (slot >= share.start + share.per_row) {
+        share = shares[pattern.first_share +
+                       last_starting_by(shares + pattern.first_share, pattern.shares, slot)];
+        range.permutation = Permutation(share.size_class.count, draw(key, share.size_class.start));
+      }
+      const u32 rank = share.first_rank + (range.row_in_pattern * share.per_row) + (slot - share.start);
+      piece = share.size_class.start + range.permutation(rank);
+      cell = share.first_cell + ((slot - share.start) * share.size_class.size);
+      order[range.first_slot + slot] = piece;
     }
+    const u32 segment = range.first_segment + slot;
     segment_pieces[segment] = piece;
-    segment_starts[segment] = (row * width) + cell;
-    if (segment + 1 == segments) segment_starts[segments] = (row + 1) * width;
+    segment_starts[segment] = (range.row * width) + cell;
+    if (segment + 1 == segments) segment_starts[segments] = (range.row + 1) * width;
   }
 };
 

@@ -67,7 +67,8 @@ struct WritePart {
   u32* examples;
   u32* skips;
   const u32* first_parts;
-  SNUG_HD void operator()(u32 entry, u32 part) const {
+  [[nodiscard]] SNUG_HD static u32 range(u32 entry) { return entry; }
+  SNUG_HD void item(u32 entry, u32 part) const {
     examples[first_parts[entry] + part] = entries[entry];
     if (skips != nullptr) skips[first_parts[entry] + part] = part * limit;
   }
