@@ -16,8 +16,11 @@ add_executable(snugbatch_tests
   collate/layout_test.cpp
   collate/masked_lm_test.cpp
   corpus/bad_column_test.cpp
+  corpus/concat_test.cpp
   corpus/corpus_test.cpp
   files/npy_test.cpp
+  files/token_file_test.cpp
+  files/writing_test.cpp
   plan/bucket_test.cpp
   plan/budget_test.cpp
   plan/efficiency_test.cpp
@@ -27,6 +30,13 @@ add_executable(snugbatch_tests
   plan/pinned_test.cpp
   plan/property_test.cpp
   plan/size_test.cpp
+  runs/buffer_test.cpp
+  runs/checkpoint_test.cpp
+  runs/jobs.cpp
+  runs/rank_test.cpp
+  runs/resume_test.cpp
+  runs/scale_test.cpp
+  runs/streaming_test.cpp
   torch/batch_test.cpp
   torch/data_loader_test.cpp
   torch/device_test.cpp

@@ -47,8 +47,9 @@ class Checker {
     for (const HostBatch& batch : epoch.batches) {
       try {
         batches.push_back(check_against_oracle(batch));
-        check_widths(batches.back());
         check_limits(batches.back());
+        if (batch.num_examples == 0) continue;  // See check_rounds.
+        check_widths(batches.back());
         if (plan_.fixed_shapes) check_fixed_shape(batches.back());
       } catch (const std::exception& error) {
         require(false, error.what(), " in batch ", &batch - epoch.batches.data(), " of examples ",
@@ -57,6 +58,7 @@ class Checker {
     }
     check_once_each(batches);
     check_batch_count(batches);
+    check_rounds(batches);
     check_chosen_buckets(batches);
     check_order(batches);
     check_steps(epoch.batches);
@@ -66,6 +68,7 @@ class Checker {
 
  private:
   [[nodiscard]] bool flat() const { return plan_.layout == Layout::flat; }
+  [[nodiscard]] Int step_size() const { return plan_.accumulation * plan_.world_size; }
   [[nodiscard]] bool pads_to_bucket() const {
     return plan_.layout == Layout::padded && (plan_.pad_to_bucket || plan_.fixed_shapes);
   }
@@ -96,7 +99,7 @@ class Checker {
 
     Summary summary{.batch = &batch, .rows = std::ssize(placement), .labels = expected.labels};
     for (const std::vector<Piece>& row : placement) {
-      require(!row.empty() || plan_.fixed_shapes, "a filler row without fixed_shapes");
+      require(!row.empty() || plan_.fixed_shapes || placement.size() == 1, "a needless filler row");
       require(std::ssize(row) <= plan_.max_examples_per_row.value_or(kUnlimited), row.size(), " in a row");
       summary.pieces.insert(summary.pieces.end(), row.begin(), row.end());
       summary.filled += row.empty() ? 0 : 1;
@@ -105,6 +108,7 @@ class Checker {
     for (const Sequence& sequence : sequences_) summary.widths.push_back(batch[sequence.name].shape[1]);
     summary.units = flat() ? batch.num_examples : summary.rows;
     if (flat()) summary.filled = summary.units;
+    if (summary.pieces.empty()) return summary;
     summary.bucket = bucket_of(plan_, largest(summary.lengths));
     require_equal("the shortest example's bucket", bucket_of(plan_, std::ranges::min(summary.lengths)),
                   summary.bucket);
@@ -132,7 +136,9 @@ class Checker {
   }
 
   void check_limits(const Summary& summary) const {
-    require(summary.units <= unit_limit(summary.bucket), summary.units, " rows are too many");
+    const bool knows_bucket = !summary.pieces.empty();
+    require(!knows_bucket || summary.units <= unit_limit(summary.bucket), summary.units,
+            " rows are too many");
     const Int multiple = plan_.batch_size_multiple_of;
     require(summary.units < multiple || summary.units % multiple == 0, summary.units,
             " rows are no multiple");
@@ -179,7 +185,7 @@ class Checker {
 
   /// Where row counts alone cut the batches, their number follows.
   void check_batch_count(const std::vector<Summary>& batches) const {
-    if (plan_.drop_last) require(std::ssize(batches) % plan_.accumulation == 0, "the last step is short");
+    if (plan_.drop_last) require(std::ssize(batches) % step_size() == 0, "the last step is short");
     if (plan_.max_tokens || plan_.num_buckets || plan_.layout == Layout::packed) return;
     if (plan_.batch_size_multiple_of != 1) return;
     std::map<Int, Int> counts;
@@ -188,8 +194,31 @@ class Checker {
     for (const auto& [bucket, count] : counts) {
       expected += (plan_.drop_last ? count : round_up(count, unit_limit(bucket))) / unit_limit(bucket);
     }
-    if (plan_.drop_last) expected -= expected % plan_.accumulation;
-    require_equal("the number of batches", std::ssize(batches), expected);
+    if (plan_.drop_last) expected -= expected % step_size();
+    require_equal("the number of batches", std::ssize(batches), round_up(expected, plan_.world_size));
+  }
+
+  /// Fillers come only once every batch is down to a row. Fixed shapes differ only at a bucket's edge.
+  void check_rounds(const std::vector<Summary>& batches) const {
+    if (std::ranges::count(batches, 0, &Summary::filled) > 0) {
+      require(!plan_.drop_last, "a filler under drop_last");
+      const Int most = std::ranges::max(batches, {}, &Summary::filled).filled;
+      require(most == 1, "a rank has a filler, and another batch ", most, " rows");
+    }
+    if (!plan_.fixed_shapes) return;
+    std::set<Ints> all;
+    Int edges = 0;
+    for (Int first = 0; first < std::ssize(batches); first += plan_.world_size) {
+      std::set<Ints> shapes;
+      for (Int i = first; i < first + plan_.world_size; ++i) {
+        shapes.insert(joined({{batches[i].rows}, batches[i].widths}));
+      }
+      edges += shapes.size() > 1 ? 1 : 0;
+      all.merge(shapes);
+    }
+    const Int buckets = plan_.num_buckets.value_or(std::max<Int>(1, std::ssize(plan_.buckets)));
+    require(std::ssize(all) <= buckets, all.size(), " shapes for ", buckets, " buckets");
+    require(edges < buckets, edges, " rounds mix shapes, with ", buckets, " buckets");
   }
 
   /// The widths that `num_buckets` chose are few enough, as tight as can be, and part the lengths.
@@ -226,11 +255,12 @@ class Checker {
   }
 
   void check_order(const std::vector<Summary>& batches) const {
-    if (plan_.largest_first) {
-      for (const Summary& summary : batches) {
-        require(cost_of(summary) <= cost_of(batches.front()), "the first batch is not the largest");
-      }
+    if (plan_.largest_first && !batches.empty()) {
+      const auto costliest =
+          std::ranges::max_element(batches, {}, [this](const Summary& summary) { return cost_of(summary); });
+      require(costliest - batches.begin() < plan_.world_size, "the largest batch is not in the first round");
     }
+    if (plan_.world_size > 1) return;  // Rounds of split batches come last, wherever those were cut.
     if (plan_.shuffle || plan_.largest_first || plan_.layout == Layout::packed) return;
     require(std::ranges::is_sorted(batches, {}, &Summary::bucket), "buckets are out of order");
     if (is_grouped(plan_)) {
@@ -257,13 +287,13 @@ class Checker {
   }
 
   void check_steps(const std::vector<HostBatch>& batches) const {
-    for (Int first = 0; first < std::ssize(batches); first += plan_.accumulation) {
-      const Int end = std::min(first + plan_.accumulation, std::ssize(batches));
+    for (Int first = 0; first < std::ssize(batches); first += step_size()) {
+      const Int end = std::min(first + step_size(), std::ssize(batches));
       Int labels = 0;
       for (Int i = first; i < end; ++i) labels += batches[i].num_labels;
       for (Int i = first; i < end; ++i) {
         require_equal("labels_in_step", batches[i].labels_in_step, labels);
-        require_equal("ends_step", batches[i].ends_step, i + 1 == end);
+        require_equal("ends_step", batches[i].ends_step, i + plan_.world_size >= end);
       }
     }
   }

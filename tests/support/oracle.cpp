@@ -108,6 +108,7 @@ class Oracle {
     out_.num_examples = std::ssize(out_.example_ids);
     out_.labels_in_step = actual.labels_in_step;
     out_.ends_step = actual.ends_step;
+    if (out_.num_examples == 0) out_.example_ids = {-1};  // A rank's filler.
     if (recipe.plan.fixed_shapes) {
       const std::size_t slots = padded() ? placement.size() : actual.example_ids.size();
       out_.example_ids.resize(std::max(slots, out_.example_ids.size()), -1);

@@ -65,7 +65,7 @@ Placement placement_of(const Recipe& recipe, const HostBatch& batch) {
   const Sequence sequence = sequences_of(recipe).front();
   const Ints& shape = batch[sequence.name].shape;
   require(shape.size() == 2 && shape[0] >= 1 && shape[1] >= 1, "shape ", testing::PrintToString(shape));
-  require(batch.num_examples >= 1, "a batch holds no example");
+  require(batch.num_examples >= 1 || recipe.plan.world_size > 1, "a batch holds no example");
   if (recipe.plan.layout == Layout::packed) return packed_placement(recipe, sequence, batch);
 
   const bool flat = recipe.plan.layout == Layout::flat;

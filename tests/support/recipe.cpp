@@ -42,6 +42,8 @@ std::string describe(const PlanOptions& plan) {
   option("pad_to_multiple_of", plan.pad_to_multiple_of, 1);
   option("layout", static_cast<int>(plan.layout), 0);
   option("max_examples_per_row", plan.max_examples_per_row, std::nullopt);
+  option("rank", plan.rank, 0);
+  option("world_size", plan.world_size, 1);
   option("accumulation", plan.accumulation, 1);
   return out.str();
 }

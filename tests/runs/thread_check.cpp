@@ -1,0 +1,151 @@
+// Drives the core's threads for tests/thread-check. It uses no Torch, which ThreadSanitizer cannot see into.
+#include <cstdint>
+#include <cstdlib>
+#include <functional>
+#include <future>
+#include <iostream>
+#include <limits>
+#include <new>
+#include <stdexcept>
+#include <string_view>
+
+#include "snugbatch/detail/batcher.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+using Int = std::int64_t;
+using Ints = std::vector<Int>;
+
+class HostRuntime final : public Runtime {
+ public:
+  explicit HostRuntime(int threads) : threads_(threads) {}
+
+  [[nodiscard]] Device device() const override { return {}; }
+  [[nodiscard]] void* stream() const override { return nullptr; }
+  [[nodiscard]] int threads() const override { return threads_; }
+  [[nodiscard]] Buffer allocate_pinned(std::size_t bytes) override { return allocate(bytes, {}); }
+  void share_with_stream(const Buffer& /*buffer*/) override {}
+
+  [[nodiscard]] Buffer allocate(std::size_t bytes, std::string_view /*purpose*/) override {
+    static constexpr std::align_val_t kAlignment{64};
+    const std::shared_ptr<void> memory(::operator new(bytes, kAlignment),
+                                       [](void* data) { ::operator delete(data, kAlignment); });
+    return {memory, memory.get(), bytes};
+  }
+
+ private:
+  int threads_;
+};
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::logic_error(what);
+}
+
+RawArray raw(Ints values) {
+  const auto owner = std::make_shared<Ints>(std::move(values));
+  return {DType::int64, {std::ssize(*owner)}, {owner, owner->data(), owner->size() * sizeof(Int)}};
+}
+
+CorpusData corpus_of(Int examples, Int vocabulary, Runtime& runtime) {
+  Ints lengths;
+  Ints ids;
+  for (Int i = 0; i < examples; ++i) {
+    lengths.push_back(1 + (i * 7919 % 9));
+    for (Int k = 0; k < lengths.back(); ++k) ids.push_back((i + (k * 31)) % vocabulary);
+  }
+  return make_corpus({{"input_ids", raw(std::move(ids)), raw(std::move(lengths)), true}}, runtime);
+}
+
+/// Starts a pass, and returns a hash of the ids of each of its first `most` batches.
+std::vector<std::size_t> take(Batcher& batcher, Runtime& runtime,
+                              Int most = std::numeric_limits<Int>::max()) {
+  std::vector<std::size_t> hashes;
+  for (batcher.begin_pass(runtime); batcher.in_pass() && std::ssize(hashes) < most;) {
+    if (batcher.must_collate(nullptr)) batcher.collate(runtime);
+    const auto [run, index] = batcher.take();
+    const std::size_t ids = run->spec->named_outputs.front();
+    const auto* slab = static_cast<const char*>(run->slabs[run->regions[ids].slab].data);
+    hashes.push_back(std::hash<std::string_view>{}(
+        {slab + (run->offset(index, ids) * sizeof(Int)), run->block(index, 0).cells * sizeof(Int)}));
+  }
+  return hashes;
+}
+
+CollateOptions masked() {
+  return {.objective = MaskedLM{.mask_id = 3, .vocab_size = 999, .special_ids = {7}}};
+}
+
+void stream(const CorpusData& whole, const CorpusData& shards, const PlanOptions& plan, Int budget) {
+  HostRuntime runtime(1);
+  Batcher resident(whole, plan, masked(), std::nullopt, {runtime, runtime});
+  Batcher streamed(shards, plan, masked(), budget, {runtime, runtime});
+  for (const Int stop : {1, 2, 5, 30}) {
+    take(streamed, runtime, stop);
+    require(streamed.report(runtime) == resident.report(runtime), "the reports differ");
+    const LoaderState state = streamed.state();
+    streamed.set_epoch(9);
+    take(streamed, runtime, stop);
+    streamed.load(state, runtime);
+    resident.load(state, runtime);
+    require(take(streamed, runtime) == take(resident, runtime), "streamed batches differ");
+  }
+  if (plan.fixed_shapes) {
+    const auto buffer = streamed.make_buffers(runtime).front();
+    const Run* address = buffer.get();
+    for (take(streamed, runtime, 3); streamed.in_pass(); static_cast<void>(streamed.take())) {
+      streamed.collate_into({&address, 1}, runtime);
+    }
+  }
+  take(streamed, runtime, 1);  // It goes while its thread is at work.
+}
+
+std::vector<PlanOptions> plans(Int max_tokens) {
+  return {{.max_tokens = max_tokens, .rank = 1, .world_size = 3, .accumulation = 2},
+          {.max_tokens = max_tokens, .layout = Layout::flat},
+          {.max_tokens = max_tokens, .max_length = 16, .fixed_shapes = true, .layout = Layout::packed}};
+}
+
+void stream_on_several_threads() {
+  HostRuntime runtime(1);
+  const CorpusData narrow = corpus_of(1500, 200, runtime);
+  const CorpusData wide = corpus_of(1500, 999, runtime);
+  const CorpusData shards = concat_corpora({&narrow, &wide}, runtime);
+  const CorpusData whole = merge_shards(shards, runtime);
+  std::vector<std::future<void>> trainers;
+  for (const PlanOptions& plan : plans(64)) {
+    for (const Int budget : {6000, 1 << 24}) {
+      trainers.push_back(
+          std::async(std::launch::async, [&, plan, budget] { stream(whole, shards, plan, budget); }));
+    }
+  }
+  for (std::future<void>& trainer : trainers) trainer.get();
+}
+
+// These sizes are above those at which the CPU backend starts threads.
+void share_large_work() {
+  HostRuntime one(1);
+  HostRuntime several(3);
+  const CorpusData corpus = corpus_of(600'000, 999, several);
+  for (const PlanOptions& plan : plans(2'500'000)) {
+    Batcher alone(corpus, plan, masked(), std::nullopt, {one, one});
+    Batcher shared(corpus, plan, masked(), std::nullopt, {several, several});
+    require(take(alone, one) == take(shared, several), "threads changed a batch");
+  }
+  Batcher many_tiles(corpus, {.max_tokens = 64}, {}, std::nullopt, {several, several});
+  require(many_tiles.report(several).examples == corpus.size, "threads lost an example");
+}
+
+}  // namespace
+}  // namespace snugbatch::detail
+
+int main() {
+  try {
+    snugbatch::detail::stream_on_several_threads();
+    snugbatch::detail::share_large_work();
+  } catch (const std::exception& error) {
+    std::cerr << error.what() << '\n';
+    return EXIT_FAILURE;
+  }
+  return EXIT_SUCCESS;
+}
