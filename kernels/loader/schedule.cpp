@@ -2,12 +2,73 @@
 
 #include <algorithm>
 #include <deque>
+#include <limits>
 #include <numeric>
 #include <queue>
 #include <tuple>
 #include <utility>
 
 namespace snugbatch::detail {
+namespace {
+
+// Into how many parts to split each batch, to make `wanted` if the rows allow it. Each cut goes to the batch
+// whose parts are costliest so far.
+std::vector<u32> count_parts(std::span<const u32> batches, const BatchTable& table, u32 wanted) {
+  std::vector<u32> parts(batches.size(), 1);
+  std::priority_queue<std::pair<u64, std::size_t>> costliest;
+  const auto offer = [&](std::size_t i) {
+    if (parts[i] < table.rows(batches[i])) costliest.emplace(table.cost(batches[i]) / parts[i], i);
+  };
+  for (std::size_t i = 0; i < batches.size(); ++i) offer(i);
+  for (std::size_t total = batches.size(); total < wanted && !costliest.empty(); ++total) {
+    const std::size_t i = costliest.top().second;
+    costliest.pop();
+    ++parts[i];
+    offer(i);
+  }
+  return parts;
+}
+
+// The cost of each round's costliest turn, summed. Infinite if the last round has too few rows to go round.
+double duration(std::span<const u32> order, const BatchTable& table, u32 world_size) {
+  const std::span<const u32> last = order.last(order.size() % world_size);
+  const std::vector<u32> parts = count_parts(last, table, world_size);
+  if (std::reduce(parts.begin(), parts.end()) < world_size) return std::numeric_limits<double>::infinity();
+  u64 costliest = 0;
+  for (std::size_t i = 0; i < last.size(); ++i)
+    costliest = std::max(costliest, table.cost(last[i]) / parts[i]);
+  auto sum = static_cast<double>(costliest);
+  for (std::size_t end = world_size; end < order.size(); end += world_size)
+    sum += static_cast<double>(table.cost(order[end - 1]));
+  return sum;
+}
+
+// The last round of `sorted` is short, and will be split. If only a few batches stand out, ranks wait less
+// when the others in that round cost as much as a part of those. So this tries the costliest 1, 2, 4 and so
+// on.
+std::vector<u32> match_last_round(const std::vector<u32>& sorted, const BatchTable& table, u32 world_size) {
+  const auto in_round = static_cast<u32>(sorted.size() % world_size);
+  const u32 missing = world_size - in_round;
+  const auto cost = [&](u32 batch) { return table.cost(batch); };
+  std::vector<u32> best = sorted;
+  double shortest = duration(best, table, world_size);
+  for (u32 split = 1; split < in_round && split <= missing; split *= 2) {
+    std::vector<u32> order = sorted;
+    const auto costliest = order.end() - split;
+    u64 part = 0;
+    for (auto batch = costliest; batch != order.end(); ++batch) part += cost(*batch) / (missing + split);
+    const u32 mates = in_round - split;
+    const auto end = std::ranges::upper_bound(order.begin() + mates, costliest, part, {}, cost);
+    std::rotate(end - mates, end, costliest);
+    if (const double own = duration(order, table, world_size); own < shortest) {
+      shortest = own;
+      best = std::move(order);
+    }
+  }
+  return best;
+}
+
+}  // namespace
 
 u32 count_rounds(u32 batches, u32 world_size, u32 accumulation, bool drop_last) {
   return drop_last ? batches / world_size / accumulation * accumulation : divide_up(batches, world_size);
@@ -64,6 +125,7 @@ void Schedule::sort_by_cost(const Blueprint& blueprint, const BatchTable& table)
   for (const u32 batch : whole_) costs.emplace_back(table.cost(batch), batch);
   std::ranges::sort(costs);
   std::ranges::transform(costs, whole_.begin(), &std::pair<u64, u32>::second);
+  if (whole_.size() % world_size_ != 0) whole_ = match_last_round(whole_, table, world_size_);
 }
 
 // Moves batches to rounds that have fewer than one for each rank, `missing` fewer in all.
@@ -80,11 +142,11 @@ void Schedule::choose_split_rounds(const BatchTable& table, u32 missing) {
   std::deque<u32> by_rows(whole_.begin(), whole_.end());
   std::ranges::stable_sort(by_rows, {}, [&](u32 batch) { return table.rows(batch); });
   while (missing > 0) {
-    // If nothing can be split any more, one round takes all the fillers.
+    // If nothing can be split any more, the last batches and all the fillers make one round.
     const u32 wanted_rows = table.rows(by_rows.back()) > 1 ? world_size_ : 0;
     std::vector<u32>& round = split_rounds_.emplace_back();
     for (u64 rows = 0; !by_rows.empty() && (rows < wanted_rows || round.size() < world_size_ - missing);) {
-      if (!round.empty() && rows + table.rows(by_rows.front()) >= wanted_rows) {
+      if (!round.empty() && rows < wanted_rows && rows + table.rows(by_rows.front()) >= wanted_rows) {
         round.push_back(by_rows.front());
         by_rows.pop_front();
       } else {
@@ -100,21 +162,10 @@ void Schedule::choose_split_rounds(const BatchTable& table, u32 missing) {
   std::erase_if(whole_, [&](u32 batch) { return !std::ranges::binary_search(by_rows, batch); });
 }
 
-// Makes one part for each rank. Each cut goes to the batch whose parts are costliest so far.
+// Makes one part for each rank.
 void Schedule::split(const std::vector<u32>& batches, const Blueprint& blueprint, const BatchTable& table) {
-  std::vector<u32> parts(batches.size(), 1);
-  std::priority_queue<std::pair<u64, std::size_t>> costliest;
-  const auto offer = [&](std::size_t i) {
-    if (parts[i] < table.rows(batches[i])) costliest.emplace(table.cost(batches[i]) / parts[i], i);
-  };
-  for (std::size_t i = 0; i < batches.size(); ++i) offer(i);
-  std::size_t total = batches.size();
-  for (; total < world_size_ && !costliest.empty(); ++total) {
-    const std::size_t i = costliest.top().second;
-    costliest.pop();
-    ++parts[i];
-    offer(i);
-  }
+  const std::vector<u32> parts = count_parts(batches, table, world_size_);
+  const std::size_t total = std::reduce(parts.begin(), parts.end());
   for (std::size_t i = 0; i < batches.size(); ++i) {
     for (u32 edge = 1; edge <= 2 * parts[i]; ++edge) {
       part_rows_.push_back(table.first_row(batches[i]) +
