@@ -78,7 +78,9 @@ struct Batcher::State {
 
   void plan(i64 number, const Stretches& stretches, Runtime& runtime) {
     if (planned != nullptr && planned->number() == number && planned->earlier() == stretches) return;
+    const bool loaded = just_loaded;  // A loaded position outlasts a plan that throws.
     leave_pass();
+    just_loaded = loaded;
     planned.reset();  // First, so that two plans never take memory at once.
     streams.clear();
     step = {};
