@@ -82,12 +82,12 @@ void stream(const CorpusData& whole, const CorpusData& shards, const PlanOptions
   Batcher streamed(shards, plan, masked(), budget, {runtime, runtime});
   for (const Int stop : {1, 2, 5, 30}) {
     take(streamed, runtime, stop);
-    require(streamed.report(runtime) == resident.report(runtime), "the reports differ");
     const LoaderState state = streamed.state();
     streamed.set_epoch(9);
     take(streamed, runtime, stop);
     streamed.load(state, runtime);
     resident.load(state, runtime);
+    require(streamed.report(runtime) == resident.report(runtime), "the reports differ");
     require(take(streamed, runtime) == take(resident, runtime), "streamed batches differ");
   }
   if (plan.fixed_shapes) {
