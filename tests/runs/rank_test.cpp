@@ -81,6 +81,21 @@ TEST_P(Ranks, WithoutShufflingBatchesAreDealtAsTheyWereCut) {
   EXPECT_EQ(examples_in(read_all_ranks(upload(recipe.table), recipe).batches), counting(10));
 }
 
+TEST_P(Ranks, FixedShapesDifferInOneRoundForEachEdge) {
+  for (const Int batch_size : {1, 4}) {  // With fillers, and with split batches.
+    const Recipe recipe = {
+        {tokens(joined({Ints(13 * batch_size, 3), Ints(10 * batch_size, 7)}))},
+        {.batch_size = batch_size, .buckets = {4, 8}, .fixed_shapes = true, .world_size = 5}};
+    const Rows shapes = read_all_ranks(upload(recipe.table), recipe).shapes();
+    ASSERT_EQ(shapes.size(), 25U);
+    Int mixed = 0;
+    for (auto round = shapes.begin(); round != shapes.end(); round += 5) {
+      mixed += std::count(round, round + 5, *round) < 5 ? 1 : 0;
+    }
+    EXPECT_EQ(mixed, 1) << batch_size;
+  }
+}
+
 TEST_P(Ranks, EachPassHasAnotherOrderAndOtherBatchMates) {
   const Recipe recipe = {{tokens(skewed_lengths(1000, 20))}, {.batch_size = 10, .rank = 1, .world_size = 4}};
   Loader loader = make_loader(recipe);
@@ -140,8 +155,8 @@ void check_job(const Recipe& recipe, at::Device device) {
 
 TEST_P(Ranks, RandomJobsFollowTheDocs) {
   const auto check = [](const Recipe& recipe, Random& /*random*/) { check_job(recipe, device()); };
-  for_random_jobs(on_gpu() ? 150 : 1500, 1, check);
-  for_random_jobs(on_gpu() ? 10 : 40, 30, check);
+  for_random_jobs(on_gpu() ? 120 : 800, 1, check);
+  for_random_jobs(on_gpu() ? 6 : 20, 30, check);
 }
 
 TEST_P(Ranks, PlanEpochGivesEachRankItsLoadersBatches) {

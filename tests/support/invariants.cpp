@@ -218,7 +218,8 @@ class Checker {
     }
     const Int buckets = plan_.num_buckets.value_or(std::max<Int>(1, std::ssize(plan_.buckets)));
     require(std::ssize(all) <= buckets, all.size(), " shapes for ", buckets, " buckets");
-    require(edges < buckets, edges, " rounds mix shapes, with ", buckets, " buckets");
+    // An edge may run through a round of whole batches and one of split ones.
+    require(edges <= 2 * (buckets - 1), edges, " rounds mix shapes, with ", buckets, " buckets");
   }
 
   /// The widths that `num_buckets` chose are few enough, as tight as can be, and part the lengths.
@@ -248,9 +249,12 @@ class Checker {
 
   /// In cells, or in what stands for them under `quadratic_length`.
   [[nodiscard]] Int cost_of(const Summary& summary) const {
-    if (flat() || !plan_.quadratic_length) return summary.cells();
+    if (!plan_.quadratic_length) return summary.cells();
     Int cost = 0;
-    for (const Int width : summary.widths) cost += summary.rows * width * (width + *plan_.quadratic_length);
+    for (std::size_t i = 0; i < sequences_.size(); ++i) {
+      const Int reach = flat() ? summary.batch->max_length.at(sequences_[i].name) : summary.widths[i];
+      cost += summary.rows * summary.widths[i] * (reach + *plan_.quadratic_length);
+    }
     return cost;
   }
 
