@@ -10,7 +10,7 @@ SNUG_BACKEND_SUITE(Pinned);
 TEST_P(Pinned, ASmallPlan) {
   const Ints lengths = {5, 2, 6, 3, 5, 5, 1, 6, 2, 5};
   EXPECT_EQ(examples_of(plan(lengths, {.batch_size = 3, .noise = 0.1, .seed = 1}, 2)),
-            (Rows{{3, 0, 4}, {2}, {6, 8, 1}, {5, 9, 7}}));
+            (Rows{{3, 0, 4}, {5, 9, 7}, {6, 8, 1}, {2}}));
 }
 
 Int digest(const Epoch& epoch) {
@@ -38,7 +38,7 @@ TEST_P(Pinned, EveryUseOfChance) {
   };
   Ints digests;
   for (const Recipe& recipe : recipes) digests.push_back(digest(first_epoch(recipe)));
-  EXPECT_EQ(digests, (Ints{237576111, 468966726, 870949638, 282953839, 1526024106, 828153913, 1997029945}));
+  EXPECT_EQ(digests, (Ints{413235547, 712408356, 781089412, 1611752472, 1700387615, 1621313377, 1806017549}));
 }
 
 }  // namespace
