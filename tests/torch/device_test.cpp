@@ -45,10 +45,13 @@ testing::AssertionResult gives_the_size(const std::string& message) {
 }
 
 TEST_P(OutOfMemory, AnUploadSaysHowMuchItNeeded) {
+  // On the host, the parts of a concatenation share their memory.
+  constexpr Int kShards = 4096;
+  constexpr Int kShardBytes = kTooMuch / kShards;
   const TemporaryFolder folder;
   folder.write({tokens({3, 2})});
-  folder.write_sparse("features.npy", npy_header("<f8", {2, kTooMuch / 16}), kTooMuch);
-  const Corpus corpus = load(folder.path());
+  folder.write_sparse("features.npy", npy_header("<f8", {2, kShardBytes / 16}), kShardBytes);
+  const Corpus corpus = concat(std::vector(kShards, load(folder.path())));
   EXPECT_TRUE(gives_the_size(message_of<c10::OutOfMemoryError>([&] { std::ignore = corpus.to(device()); })));
   EXPECT_TRUE(works({{tokens({3, 2})}, {.batch_size = 2}}));
 }
