@@ -1,0 +1,154 @@
+"""The tables of one device."""
+
+from collections.abc import Iterator
+
+from reporting.results import DEVICES, RECIPES, Results, divide
+from reporting.text import ABSENT, Row, duration, number, percent, ratio, table
+
+SIZES = {
+    "step": "32 short rows",
+    "large": "64 MB",
+}
+CONTENDERS = {
+    "ready": "batches made beforehand",
+    "snugbatch": "snugbatch",
+    "streamed": "snugbatch, streamed",
+    "host": "tuned host collator",
+    "pad_sequence": "`pad_sequence`",
+    "data_loader": "`DataLoader`",
+    "aten": "ATen on the device",
+    "copy": "a bare copy",
+    "cub_sort": "a bare CUB sort",
+    "aten_sort": "`at::sort`",
+    "std_sort": "`std::sort` on the CPU",
+}
+
+
+def title_of(results: Results, *name: str) -> str:
+    workers = results.value("workers", *name)
+    return CONTENDERS[name[-1]] + (f", {workers:.0f} workers" if workers else "")
+
+
+def plan_rows(results: Results, device: str) -> Iterator[Row]:
+    cases = results.cases("plan", device)
+    for lengths, count in cases:
+        ours = {recipe: results.seconds("plan", device, lengths, count, recipe) for recipe in RECIPES}
+        largest = max(int(other) for kind, other in cases if kind == lengths)
+        if not any(ours.values()) or (lengths != "short" and int(count) < largest):
+            continue
+        std_sort = results.seconds("plan", "cpu", lengths, count, "std_sort")
+        aten_sort = results.seconds("plan", device, lengths, count, "aten_sort")
+        cub_sort = results.seconds("plan", device, lengths, count, "cub_sort")
+        yield {
+            "lengths": lengths,
+            "examples": f"{int(count):,}",
+            **{f"`{recipe}`": duration(seconds) for recipe, seconds in ours.items()},
+            "`std::sort` ÷ ours": ratio(std_sort, ours["batch_size"]),
+            "`at::sort` ÷ ours": ratio(aten_sort, ours["batch_size"]),
+            "ours ÷ CUB": ratio(ours["batch_size"], cub_sort),
+            "bytes an example": number(results.bytes_to_plan(device, lengths, count)),
+        }
+
+
+def construct_rows(results: Results, device: str) -> Iterator[Row]:
+    titles = {recipe: f"`{recipe}`" for recipe in RECIPES} | {"packed_131072": "`packed`, rows of 131,072"}
+    for lengths, count in results.cases("construct", device):
+        yield {"lengths": lengths, "examples": f"{int(count):,}"} | {
+            title: duration(results.seconds("construct", device, lengths, count, recipe))
+            for recipe, title in titles.items()
+        }
+
+
+def collate_rows(results: Results, device: str) -> Iterator[Row]:
+    # A size's name is "step" or "large", and then perhaps other lengths than its usual ones.
+    cases = ((size.partition("_")[2], *rest) for size, *rest in results.cases("collate", device))
+    for lengths, layout, objective in dict.fromkeys(cases):
+        suffix = f"_{lengths}" if lengths else ""
+        step, large = (("collate", device, size + suffix, layout, objective) for size in ("step", "large"))
+        our_step, our_large = results.seconds(*step, "snugbatch"), results.seconds(*large, "snugbatch")
+        wall = results.seconds(*large, "snugbatch_wall")
+        yield {
+            "layout": layout + (f", `{lengths}`" if lengths else ""),
+            "objective": objective,
+            "32 rows": duration(our_step),
+            "host ÷ ours": ratio(results.seconds(*step, "host"), our_step),
+            "64 MB": duration(our_large),
+            "by the wall clock": duration(wall),
+            "host ÷ ours, 64 MB": ratio(results.seconds(*large, "host"), wall or our_large),
+            "GB/s": number(results.gigabytes_per_second(*large, "snugbatch")),
+            "of a copy": percent(results.share_of_copy(*large[1:])),
+        }
+
+
+def rival_rows(results: Results, device: str) -> Iterator[Row]:
+    for rival in ("host", "pad_sequence", "data_loader", "aten"):
+        row = {"rival": ABSENT}
+        for size in ("step", "large"):
+            case = ("collate", device, size, "padded", "none")
+            theirs = results.seconds(*case, rival)
+            wall = None if rival == "aten" else results.seconds(*case, "snugbatch_wall")
+            row[SIZES[size]] = duration(theirs)
+            row[f"÷ ours, {SIZES[size]}"] = ratio(theirs, wall or results.seconds(*case, "snugbatch"))
+            if theirs:
+                row["rival"] = title_of(results, *case, rival)
+        if row["rival"] != ABSENT:
+            yield row
+
+
+def stream_rows(results: Results, device: str) -> Iterator[Row]:
+    for size, layout, objective in results.cases("collate", device):
+        case = ("collate", device, size, layout, objective)
+        if streamed := results.seconds(*case, "streamed"):
+            yield {
+                "batch": f"{SIZES[size]}, {layout}, {objective}",
+                "streamed": duration(streamed),
+                "host ÷ streamed": ratio(results.seconds(*case, "host"), streamed),
+                "peak memory": number(divide(results.value("peak_bytes", *case, "streamed"), 1e6), " MB"),
+            }
+
+
+def train_rows(results: Results, device: str) -> Iterator[Row]:
+    for (model,) in results.cases("train", device):
+        for contender, title in CONTENDERS.items():
+            name = ("train", device, model, contender)
+            if step := results.seconds(*name):
+                yield {
+                    "model": model,
+                    "batches from": title,
+                    "step": duration(step),
+                    "÷ beforehand": ratio(step, results.seconds("train", device, model, "ready")),
+                    "data, host": duration(results.value("data_host", *name)),
+                    "data, GPU": duration(results.value("data_device", *name)),
+                    "share on data": percent(results.data_share(*name)),
+                }
+
+
+TABLES = (
+    (
+        "Plan an epoch",
+        '"Ours" is the `batch_size` column. Bytes are the peak, with the recipe that takes most.',
+        plan_rows,
+    ),
+    ("Construct a loader", "Once for each loader.", construct_rows),
+    (
+        "Collate a batch",
+        "Unless named, 32 rows are `short` and 64 MB are `documents`. GB/s counts bytes read and written.",
+        collate_rows,
+    ),
+    ("Rivals", "Padded ids and mask. Each ratio compares times by the same clock.", rival_rows),
+    (
+        "Stream from the host",
+        "One more thread gathers. Peak memory is on the device, and includes the batch in hand.",
+        stream_rows,
+    ),
+    (
+        "Train",
+        "Whole steps are noisy, so the share is timed directly. For rivals it leaves out the GPU's part.",
+        train_rows,
+    ),
+)
+
+
+def device_tables(results: Results, device: str) -> Iterator[str]:
+    for title, note, rows in TABLES:
+        yield from table(f"{title} ({DEVICES[device]})", note, list(rows(results, device)))

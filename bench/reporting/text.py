@@ -1,0 +1,42 @@
+"""Numbers and tables as Markdown."""
+
+from collections.abc import Iterator, Sequence
+
+from reporting.results import divide
+
+ABSENT = "–"
+NO_GPU = "not measured on a GPU yet"
+
+Row = dict[str, str]
+
+
+def number(value: float | None, unit: str = "") -> str:
+    if value is None:
+        return ABSENT
+    digits = 0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3
+    return f"{value:,.{digits}f}{unit}"
+
+
+def duration(seconds: float | None) -> str:
+    if seconds is None:
+        return ABSENT
+    if seconds >= 1:
+        return number(seconds, " s")
+    return number(seconds * 1e3, " ms") if seconds >= 1e-3 else number(seconds * 1e6, " µs")
+
+
+def ratio(top: float | None, bottom: float | None) -> str:
+    return number(divide(top, bottom), "×")
+
+
+def percent(share: float | None) -> str:
+    return number(divide(share, 0.01), "%")
+
+
+def table(title: str, note: str, rows: Sequence[Row]) -> Iterator[str]:
+    """A titled table, less the columns that hold nothing. Nothing at all if there are no rows."""
+    if not rows:
+        return
+    columns = [column for column in rows[0] if any(row[column] != ABSENT for row in rows)]
+    lines = [columns, ["---"] * len(columns), *([row[column] for column in columns] for row in rows)]
+    yield f"### {title}\n\n{note}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
