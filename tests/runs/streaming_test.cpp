@@ -63,7 +63,7 @@ TEST_P(Streaming, GivesTheBitsOfAResidentCorpusAtAnyBudget) {
 
 /// Files keep their wide integers, while a corpus made in memory narrows them.
 Corpus make_shard(const Table& table, bool mapped) {
-  const Corpus narrow = make_corpus(table);
+  Corpus narrow = make_corpus(table);
   const auto lacks_numpy_type = [](const TableColumn& column) { return column.data.dtype == at::kBFloat16; };
   if (!mapped || std::ranges::any_of(table, lacks_numpy_type)) return narrow;
   const TemporaryFolder folder;
