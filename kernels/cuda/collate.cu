@@ -1,14 +1,13 @@
 #include <algorithm>
-#include <cstdlib>
 #include <span>
 
-#include "cuda/tile_writer.cuh"
+#include "cuda/stretch_writer.cuh"
 
 namespace snugbatch::detail {
 namespace {
 
-constexpr u32 kWarps = 4;
-constexpr u32 kThreads = kWarps * kWarpSize;
+constexpr u32 kThreads = kCollateThreads;
+constexpr u32 kWarps = kThreads / kWarpSize;
 
 // How a row of the grid is divided. Row y works on `task.blocks[y]`.
 struct Division {
@@ -30,18 +29,19 @@ __device__ void write_listed(const CollateTask& task, const Block& block, const 
   }
 }
 
+// As many as leave a thread enough registers not to spill.
+constexpr int resident_blocks(Goal goal) { return goal == Goal::none ? 5 : 4; }
+
 // Gathers, widens and pads every column of a run of batches, and writes all that is derived from them.
-// Warp:    a few tiles of 256 consecutive output cells. It looks up 32 segments at a time, a lane each, and
-// every
-//          cell then finds its segment in shared memory, once for all outputs.
+// Warp:    a few tiles of 256 consecutive output cells. It looks up 32 segments at a time, a lane each. Each
+//          cell then finds its own in shared memory, unless its tile lies in the middle of a long row.
 // Traffic: each stored token is read once, narrow, and each output cell is written once, in 16-byte stores. A
 //          segment costs 24 bytes more: its piece, its example and two offsets.
 // Why:     dividing by output cells makes a long row cost no more than many short ones, with no memset and no
 //          atomics. Warps never wait for each other. The task comes as an argument, so a step copies nothing.
 template <Goal kGoal, bool kGaps>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, resident_blocks(kGoal))
     collate_kernel(const __grid_constant__ CollateTask task, Division division) {
-  __shared__ SegmentWindow<kGoal> windows[kWarps];
   __shared__ TileStaging staging[kWarps];
   const Block& block = task.blocks[blockIdx.y];
   if (blockIdx.x < division.listed_blocks) {
@@ -52,14 +52,16 @@ __global__ void __launch_bounds__(kThreads)
   const u32 first = (((blockIdx.x - division.listed_blocks) * kWarps) + warp) * division.cells_per_warp;
   if (first >= block.cells) return;
   const u32 end = lesser(first + division.cells_per_warp, block.cells);
-  const OutputRange range = task.ranges[block.sequence];
 
-  CellFinder<kGoal, kGaps> finder(task, block, windows[warp], first, end);
-  for (u32 tile = first; tile < end; tile += kTileCells) {
-    Cell cells[kCellsPerLane];
-    finder.resolve(tile, cells);
-    TileWriter<kGoal> writer(task, block, tile, cells, staging[warp]);
-    for (u32 i = range.first; i < range.first_listed; ++i) writer.write(task.outputs[i]);
+  SegmentFinder<kGoal> finder(task, block, first, end);
+  for (u32 begin = first; begin < end;) {
+    const Stretch stretch = finder.stretch_from(begin);
+    if (is_solid<kGoal>(stretch)) {
+      StretchWriter<kGoal, kGaps, true>(task, block, stretch, staging[warp]).write_all();
+    } else {
+      StretchWriter<kGoal, kGaps, false>(task, block, stretch, staging[warp]).write_all();
+    }
+    begin = stretch.end;
   }
 }
 
@@ -89,9 +91,7 @@ void collate_blocks(CudaExec& exec, const CollateTask& task) {
     }
   }
   // Several tiles a warp share one look-up of segments, once there are enough warps to fill a GPU anyway.
-  static const u32 kMostTiles =
-      std::getenv("SNUG_TILES") ? static_cast<u32>(std::atoi(std::getenv("SNUG_TILES"))) : 4;
-  const u32 tiles = std::clamp(cells >> 20, 1U, kMostTiles);
+  const u32 tiles = std::clamp(cells >> 20, 1U, 4U);
   const Division division{
       listed_outputs,
       listed_outputs * static_cast<u32>(std::min(divide_up<i64>(listed_size, kThreads), kMostListedBlocks)),

@@ -32,12 +32,12 @@ struct LengthTable {
 // The range of a size's noisy lengths, in 32.32 fixed point and moved up by 1, so that none is 0.
 // It is at least half a token wide: that breaks ties at random, and is too narrow to swap unequal lengths.
 struct NoiseRange {
-  u64 low;
   u64 width;
+  u64 low;
 
-  SNUG_HD NoiseRange(u32 size, u64 noise) : low(0), width(2 * greater(size * noise, u64{1} << 30)) {
-    low = (size == 0 ? u64{1} << 31 : (u64{size} + 1) << 32) - (width / 2);
-  }
+  SNUG_HD NoiseRange(u32 size, u64 noise)
+      : width(2 * greater(size * noise, u64{1} << 30)),
+        low((size == 0 ? u64{1} << 31 : (u64{size} + 1) << 32) - (width / 2)) {}
 };
 
 // The table's cells are those of a floating-point number with 8 bits after the point.
