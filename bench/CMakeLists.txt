@@ -1,11 +1,18 @@
+# The training suite uses the examples' model.
+if(NOT TARGET snugbatch_examples_common)
+  add_subdirectory(../examples examples EXCLUDE_FROM_ALL)
+endif()
+
 add_executable(snugbatch_bench
-  main.cpp suite.cpp clock.cpp data.cpp
+  main.cpp suite.cpp clock.cpp data.cpp memory.cpp
   plan/loader.cpp plan/sorts.cpp plan/suite.cpp
-  collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp collate/workload.cpp)
+  collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp
+  collate/workload.cpp
+  train/suite.cpp)
 target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
 target_include_directories(snugbatch_bench PRIVATE .)
 target_link_libraries(snugbatch_bench PRIVATE
-  snugbatch::torch benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
+  snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
 snugbatch_warnings(snugbatch_bench)
 
 if(SNUGBATCH_BUILD_TESTS)

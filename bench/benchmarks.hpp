@@ -3,8 +3,10 @@
 
 #include <c10/core/Device.h>
 
+#include <optional>
 #include <string>
 
+#include "data.hpp"
 #include "suite.hpp"
 
 namespace snugbatch::bench {
@@ -13,6 +15,7 @@ struct Setting {
   c10::Device device;
   bool tiny;           ///< Inputs small enough for a simulator.
   bool torch_kernels;  ///< Whether Torch's own kernels run. A simulator needs PTX, which the wheels lack.
+  std::optional<Distribution> corpus;  ///< The lengths of the user's corpus, if one was named.
 
   [[nodiscard]] std::string device_name() const { return device.is_cuda() ? "cuda" : "cpu"; }
 };
@@ -22,5 +25,8 @@ void add_plan_benchmarks(Suite& suite, const Setting& setting);
 
 /// collate/device/size/layout/objective/contender.
 void add_collate_benchmarks(Suite& suite, const Setting& setting);
+
+/// train/device/model/contender.
+void add_train_benchmarks(Suite& suite, const Setting& setting);
 
 }  // namespace snugbatch::bench

@@ -3,12 +3,27 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 namespace snugbatch::bench {
+
+Distribution distribution_of(const Lengths& sample) {
+  return {.name = "corpus", .median = 0, .sigma = 0, .longest = std::ranges::max(sample), .sample = sample};
+}
+
+double mean_length(const Distribution& distribution) {
+  const Lengths lengths = draw_lengths(distribution, 100'000);
+  return std::accumulate(lengths.begin(), lengths.end(), 0.0) / static_cast<double>(lengths.size());
+}
 
 Lengths draw_lengths(const Distribution& distribution, std::int64_t count) {
   Random random(1);
   Lengths lengths(count);
+  if (const auto sample = distribution.sample; !sample.empty()) {
+    for (std::int32_t& length : lengths) length = sample[random.below(std::ssize(sample))];
+    return lengths;
+  }
+
   const std::int64_t drawn = std::min<std::int64_t>(count, 1 << 20);
   for (std::int64_t i = 0; i < drawn; ++i) {
     const double radius = std::sqrt(-2 * std::log(1 - random.unit()));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 #include <string_view>
 #include <vector>
 
@@ -31,12 +32,13 @@ class Random {
   std::uint64_t state_;
 };
 
-/// A log-normal distribution of lengths, cut off at both ends.
+/// A log-normal distribution of lengths, cut off at both ends. Or, if there is a `sample`, draws from that.
 struct Distribution {
   std::string_view name;
   double median;
   double sigma;
   std::int32_t longest;
+  std::span<const std::int32_t> sample{};
 };
 
 inline constexpr std::int32_t kShortest = 3;
@@ -46,6 +48,11 @@ inline constexpr Distribution kDocuments{"documents", 400, 0.5, 1024};
 inline constexpr Distribution kLongContext{"long_context", 1000, 1.3, 131072};
 
 using Lengths = std::vector<std::int32_t>;
+
+/// The distribution of these lengths, which must outlive it.
+Distribution distribution_of(const Lengths& sample);
+
+double mean_length(const Distribution& distribution);
 
 Lengths draw_lengths(const Distribution& distribution, std::int64_t count);
 

@@ -3,14 +3,19 @@
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 #include <torch/version.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <exception>
 #include <fstream>
 #include <iostream>
+#include <stdexcept>
+#include <vector>
 
 #include "benchmarks.hpp"
 #include "clock.hpp"
 #include "gpu.hpp"
+#include "snugbatch/files.hpp"
+#include "tensors.hpp"
 
 namespace snugbatch::bench {
 namespace {
@@ -18,7 +23,8 @@ namespace {
 void print_help() {
   std::cout
       << "snugbatch_bench --check [TEXT]  checks, on tiny inputs, the benchmarks with TEXT in their name\n"
-         "snugbatch_bench [OPTION...]     checks and times them; bench/report.py makes the tables\n\n";
+         "snugbatch_bench [OPTION...]     checks and times them; bench/report.py makes the tables\n"
+         "  --lengths=FOLDER              adds rows named `corpus`, with the lengths of its input_ids\n\n";
   benchmark::PrintDefaultHelp();
 }
 
@@ -30,7 +36,32 @@ std::string cpu_name() {
   return "unknown CPU";
 }
 
+// Takes the flag out of the arguments, so that Google Benchmark does not meet it.
+std::optional<std::string> take_flag(std::string_view prefix, int& argc, char** argv) {
+  std::optional<std::string> value;
+  int kept = 1;
+  for (int i = 1; i < argc; ++i) {
+    if (std::string_view(argv[i]).starts_with(prefix)) {
+      value = argv[i] + prefix.size();
+    } else {
+      argv[kept++] = argv[i];
+    }
+  }
+  argc = kept;
+  return value;
+}
+
+Lengths corpus_lengths(const std::string& folder) {
+  Lengths lengths;
+  for (const std::int64_t length : to_vector(load(folder).lengths())) {
+    lengths.push_back(std::max(kShortest, static_cast<std::int32_t>(length)));  // [CLS], a word and [SEP].
+  }
+  if (lengths.empty()) throw std::invalid_argument(folder + " has no examples to take lengths from");
+  return lengths;
+}
+
 int run(int argc, char** argv) {
+  const std::optional<std::string> folder = take_flag("--lengths=", argc, argv);
   const bool checking = argc > 1 && argc <= 3 && std::string_view(argv[1]) == "--check";
   if (!checking) {
     benchmark::Initialize(&argc, argv, print_help);
@@ -49,13 +80,21 @@ int run(int argc, char** argv) {
   }
 
   at::set_num_threads(1);
-  Suite suite;
+  const Lengths sample = folder ? corpus_lengths(*folder) : Lengths();
+  std::vector<Setting> settings;
   for (const c10::Device device : {c10::Device(c10::kCUDA, 0), c10::Device(c10::kCPU)}) {
     if (device.is_cuda() && !gpu) continue;
-    const Setting setting{
-        .device = device, .tiny = checking, .torch_kernels = device.is_cpu() || !simulated()};
+    settings.push_back({.device = device,
+                        .tiny = checking,
+                        .torch_kernels = device.is_cpu() || !simulated(),
+                        .corpus = folder ? std::optional(distribution_of(sample)) : std::nullopt});
+  }
+
+  Suite suite;
+  for (const Setting& setting : settings) {
     add_collate_benchmarks(suite, setting);
     add_plan_benchmarks(suite, setting);
+    add_train_benchmarks(suite, setting);
   }
   if (checking) return suite.check(argc == 3 ? argv[2] : "") ? 0 : 1;
 

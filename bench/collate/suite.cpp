@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <span>
+
 #include "benchmarks.hpp"
 #include "collate/workload.hpp"
 
@@ -9,10 +12,11 @@ struct Recipe {
   Layout layout;
   Task task;
   std::int64_t bytes_per_cell;
+  bool streamed = false;
 };
 
 constexpr Recipe kRecipes[] = {
-    {"padded/none", Layout::padded, Task::plain, 9},
+    {"padded/none", Layout::padded, Task::plain, 9, true},
     {"padded/causal", Layout::padded, Task::causal, 17},
     {"padded/masked", Layout::padded, Task::masked, 17},
     {"padded/seq2seq", Layout::padded, Task::seq2seq, 13},
@@ -20,7 +24,7 @@ constexpr Recipe kRecipes[] = {
     {"flat/causal", Layout::flat, Task::causal, 24},
     {"flat/masked", Layout::flat, Task::masked, 24},
     {"packed/none", Layout::packed, Task::plain, 16},
-    {"packed/causal", Layout::packed, Task::causal, 24},
+    {"packed/causal", Layout::packed, Task::causal, 24, true},
     {"packed/masked", Layout::packed, Task::masked, 24},
 };
 
@@ -31,6 +35,7 @@ struct Size {
   std::int64_t batch_bytes;  ///< 0 for batches of 32 rows.
   std::int64_t packed_width;
   Window window;
+  bool brief = false;  ///< Only plain padded batches, and only the fast rivals.
 };
 
 // The loader makes a run of small batches at once, so a window spans many runs and starts after the first.
@@ -38,6 +43,19 @@ constexpr Size kStep{"step", kShort, 200'000, 0, 64, {64, 1024, 16}};
 constexpr Size kLarge{"large", kDocuments, 150'000, 64'000'000, 2048, {1, 6, 6}};
 constexpr Size kTinyStep{"step", kShort, 8'000, 0, 64, {1, 40, 1}};
 constexpr Size kTinyLarge{"large", kDocuments, 500, 400'000, 2048, {1, 3, 1}};
+
+// As `large`, but for other lengths, and with just enough examples.
+Size large_of(const char* name, const Distribution& distribution, const Size& large) {
+  const std::int64_t cell = kRecipes[0].bytes_per_cell;
+  const std::int64_t cells = std::max<std::int64_t>(large.batch_bytes / cell, distribution.longest);
+  const auto tokens = static_cast<double>((large.window.skipped + large.window.timed + 1) * cells);
+  const auto examples = static_cast<std::int64_t>(tokens / mean_length(distribution));
+  return {name, distribution, examples, cells * cell, 0, large.window, true};
+}
+
+Size step_of(const char* name, const Distribution& distribution, const Size& step) {
+  return {name, distribution, 32 * (step.window.skipped + step.window.timed), 0, 0, step.window, true};
+}
 
 PlanOptions plan_options(const Size& size, const Recipe& recipe) {
   PlanOptions options{.layout = recipe.layout};
@@ -59,7 +77,7 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
 
   const Lazy<Text> text(
       [=] { return std::make_shared<Text>(size.distribution, size.examples, setting.device); });
-  for (const Recipe& recipe : kRecipes) {
+  for (const Recipe& recipe : std::span(kRecipes, size.brief ? 1 : std::size(kRecipes))) {
     const Lazy<Workload> workload([=] {
       return std::make_shared<Workload>(text.get(), plan_options(size, recipe), recipe.task, size.window);
     });
@@ -70,22 +88,39 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
           [=](const Workload& work) { return rival_job(work, make(work), its_clock); }, its_seconds);
     };
 
-    suite.add(
-        name + "snugbatch", workload, [clock](Workload& work) { return loader_job(work, clock); }, seconds);
+    const auto add_loader = [&](const char* contender, Clock its_clock) {
+      const bool hold = large && setting.device.is_cuda();
+      suite.add(
+          name + contender, workload, [=](Workload& work) { return loader_job(work, its_clock, hold); },
+          seconds);
+    };
+
+    add_loader("snugbatch", clock);
+    if (large && setting.device.is_cuda()) add_loader("snugbatch_wall", wall_seconds);
+    if (recipe.streamed && !size.brief) suite.add(name + "streamed", workload, streamed_job);
     add_rival("host", host_collator, wall_seconds, Suite::kSeconds);
     if (recipe.layout != Layout::padded || recipe.task != Task::plain) continue;
     if (large) suite.add(name + "copy", workload, copy_job, seconds);
     if (!setting.torch_kernels) continue;
-    add_rival("pad_sequence", pad_sequence_collator, wall_seconds, Suite::kSeconds);
     if (setting.device.is_cuda() || setting.tiny) add_rival("aten", aten_collator, clock, seconds);
+    if (size.brief) continue;
+    add_rival("pad_sequence", pad_sequence_collator, wall_seconds, Suite::kSeconds);
+    suite.add(name + "data_loader", workload, data_loader_job);
   }
 }
 
 }  // namespace
 
 void add_collate_benchmarks(Suite& suite, const Setting& setting) {
-  add_size(suite, setting, setting.tiny ? kTinyStep : kStep);
-  add_size(suite, setting, setting.tiny ? kTinyLarge : kLarge);
+  const Size& step = setting.tiny ? kTinyStep : kStep;
+  const Size& large = setting.tiny ? kTinyLarge : kLarge;
+  add_size(suite, setting, step);
+  add_size(suite, setting, large);
+  add_size(suite, setting, large_of("large_short", kShort, large));
+  add_size(suite, setting, large_of("large_long_context", kLongContext, large));
+  if (!setting.corpus) return;
+  add_size(suite, setting, step_of("step_corpus", *setting.corpus, step));
+  add_size(suite, setting, large_of("large_corpus", *setting.corpus, large));
 }
 
 }  // namespace snugbatch::bench

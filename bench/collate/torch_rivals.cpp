@@ -9,51 +9,45 @@
 
 #include <algorithm>
 
+#include "collate/pad_sequence.hpp"
 #include "collate/workload.hpp"
 #include "tensors.hpp"
 
 namespace snugbatch::bench {
-namespace {
 
-class PadSequence final : public Rival {
- public:
-  // The dataset is a tensor for each example, and each step's list of them is ready.
-  explicit PadSequence(const Workload& work) : work_(work) {
-    const Ragged& source = work.text->source;
-    const at::Tensor values = as_tensor(source.values);
-    for (const Step& step : work.steps) {
-      std::vector<at::Tensor>& rows = rows_.emplace_back();
-      for (const std::int64_t id : step.ids) {
-        rows.push_back(values.narrow(0, source.offsets[id], source.length(id)).to(at::kLong));
-      }
+PadSequence::PadSequence(const Workload& work) : work_(work) {
+  const Ragged& source = work.text->source;
+  const at::Tensor values = as_tensor(source.values);
+  for (const Step& step : work.steps) {
+    std::vector<at::Tensor>& rows = rows_.emplace_back();
+    for (const std::int64_t id : step.ids) {
+      rows.push_back(values.narrow(0, source.offsets[id], source.length(id)).to(at::kLong));
     }
   }
+}
 
-  void collate(const Step& step) override {
-    const std::vector<at::Tensor>& rows = rows_[&step - work_.steps.data()];
-    const at::Tensor attributes = at::empty({2, std::ssize(rows)}, at::kLong);
-    auto* next = std::copy(step.ids.begin(), step.ids.end(), attributes.data_ptr<std::int64_t>());
-    for (const at::Tensor& row : rows) *next++ = row.size(0);
+PadSequence::HostBatch PadSequence::pad(std::size_t step) const {
+  const std::vector<at::Tensor>& rows = rows_[step];
+  at::Tensor attributes = at::empty({2, std::ssize(rows)}, at::kLong);
+  auto* next = std::ranges::copy(work_.steps[step].ids, attributes.data_ptr<std::int64_t>()).out;
+  for (const at::Tensor& row : rows) *next++ = row.size(0);
+  return {at::pad_sequence(rows, /*batch_first=*/true), std::move(attributes)};
+}
 
-    attributes_ = attributes.to(work_.device, at::kLong, /*non_blocking=*/true);
-    ids_ = at::pad_sequence(rows, /*batch_first=*/true).to(work_.device, at::kLong, /*non_blocking=*/true);
-    mask_ = ids_.ne(0);
-  }
+void PadSequence::upload(const HostBatch& batch) {
+  attributes_ = batch.attributes.to(work_.device, at::kLong, /*non_blocking=*/true);
+  ids_ = batch.ids.to(work_.device, at::kLong, /*non_blocking=*/true);
+  mask_ = ids_.ne(0);
+}
 
-  [[nodiscard]] Outputs last_batch() const override {
-    return {{"input_ids", ids_},
-            {"attention_mask", mask_},
-            {"example_ids", attributes_[0]},
-            {"lengths", attributes_[1]}};
-  }
+Outputs PadSequence::last_batch() const {
+  return {{"input_ids", ids_},
+          {"attention_mask", mask_},
+          {"example_ids", attributes_[0]},
+          {"lengths", attributes_[1]}};
+}
 
- private:
-  const Workload& work_;
-  std::vector<std::vector<at::Tensor>> rows_;
-  at::Tensor ids_;
-  at::Tensor mask_;
-  at::Tensor attributes_;
-};
+namespace {
 
 // Indexes a view of all windows of the tokens, which spares the int64 index for each cell that a gather
 // needs.

@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 
+#include "memory.hpp"
 #include "tensors.hpp"
 
 namespace snugbatch::bench {
@@ -27,12 +28,12 @@ Column column(const char* name, const Ragged& tokens) {
   return Column::from_offsets(name, as_tensor(tokens.values), as_tensor(tokens.offsets));
 }
 
-Loader make_loader(const Text& text, const PlanOptions& options, Task task) {
+Loader make_loader(const Corpus& corpus, const PlanOptions& options, Task task, const StreamOptions& stream) {
   CollateOptions collate;
   if (task == Task::causal) collate.objective = CausalLM{};
   if (task == Task::masked) collate.objective = MaskedLM{kMask, kVocabulary, {kCls, kSep}, kMaskProbability};
   if (task == Task::seq2seq) collate.objective = Seq2Seq{kCls};
-  return {task == Task::seq2seq ? text.corpus : text.corpus.select({"input_ids"}), options, collate};
+  return {task == Task::seq2seq ? corpus : corpus.select({"input_ids"}), options, collate, stream};
 }
 
 Outputs outputs_of(const Batch& batch, Task task) {
@@ -88,13 +89,22 @@ std::int64_t distinct_bytes(const Outputs& outputs) {
   return bytes;
 }
 
-// Stands on the last batch before the window, in the same epoch every time.
-Loader::Iterator rewind(Workload& work) {
-  require(work.loader.size() >= work.window.skipped + work.window.timed, "the epoch is too short to time");
-  work.loader.set_epoch(0);
-  Loader::Iterator batch = work.loader.begin();
-  for (std::int64_t i = 1; i < work.window.skipped; ++i) ++batch;
+// Stands on the last batch before the window, or else on its first, in the same epoch every time.
+Loader::Iterator rewind(Loader& loader, const Window& window) {
+  require(loader.size() >= window.skipped + window.timed, "the epoch is too short to time");
+  loader.set_epoch(0);
+  Loader::Iterator batch = loader.begin();
+  for (std::int64_t i = 1; i < window.skipped; ++i) ++batch;
   return batch;
+}
+
+void visit_window(Loader& loader, const Window& window,
+                  const std::function<void(std::int64_t, const Batch&)>& visit) {
+  Loader::Iterator batch = rewind(loader, window);
+  for (std::int64_t i = 0; i < window.timed; ++i) {
+    if (window.skipped + i > 0) ++batch;
+    visit(i, *batch);
+  }
 }
 
 }  // namespace
@@ -102,27 +112,34 @@ Loader::Iterator rewind(Workload& work) {
 Text::Text(const Distribution& distribution, std::int64_t count, c10::Device device)
     : source(draw_tokens(draw_lengths(distribution, count), 3)),
       target(draw_tokens(target_lengths(source), 4)),
-      corpus(Corpus({column("input_ids", source), column("labels", target)}).to(device)) {}
+      on_host({column("input_ids", source), column("labels", target)}),
+      corpus(on_host.to(device)) {}
 
-Workload::Workload(std::shared_ptr<const Text> input, const PlanOptions& options, Task objective, Window part)
+Workload::Workload(std::shared_ptr<const Text> input, PlanOptions options, Task objective, Window part)
     : text(std::move(input)),
-      layout(options.layout),
+      plan(std::move(options)),
+      layout(plan.layout),
       task(objective),
       window(part),
       device(text->corpus.device()),
-      loader(make_loader(*text, options, task)) {
-  Loader::Iterator batch = rewind(*this);
-  for (std::int64_t i = 0; i < window.timed; ++i) {
-    ++batch;
-    const Step& step = steps.emplace_back(step_of(*batch, *text, options));
-    const Outputs outputs = outputs_of(*batch, task);
+      loader(resident_loader()) {
+  visit_window(loader, window, [&](std::int64_t i, const Batch& batch) {
+    const Step& step = steps.emplace_back(step_of(batch, *text, plan));
+    const Outputs outputs = outputs_of(batch, task);
     if (i % window.check_every == 0) check_outputs(*this, step, outputs);
 
     const std::int64_t bytes = distinct_bytes(outputs);
-    bytes_read += batch->num_tokens() * std::int64_t{sizeof(std::int16_t)};
+    bytes_read += batch.num_tokens() * std::int64_t{sizeof(std::int16_t)};
     bytes_written += bytes;
     largest_batch = std::max(largest_batch, bytes);
-  }
+  });
+}
+
+Loader Workload::resident_loader() const { return make_loader(text->corpus, plan, task, {}); }
+
+// Without a budget the CPU would not stream. This one is more than the loader takes by default.
+Loader Workload::streamed_loader() const {
+  return make_loader(text->on_host, plan, task, {.device = device, .stream_bytes = 1 << 30});
 }
 
 Job Workload::job(std::function<double()> run) const {
@@ -132,12 +149,16 @@ Job Workload::job(std::function<double()> run) const {
   return {std::move(run), window.timed, {{"read", each(bytes_read)}, {"written", each(bytes_written)}}};
 }
 
-Job loader_job(Workload& work, Clock clock) {
-  // A GPU's L2 would absorb much of a large batch written over the last one, so a few are held.
-  const bool hold = work.device.is_cuda() && clock == device_seconds;
+void check_loader(const Workload& work, Loader& loader) {
+  visit_window(loader, work.window, [&](std::int64_t i, const Batch& batch) {
+    if (i % work.window.check_every == 0) check_outputs(work, work.steps[i], outputs_of(batch, work.task));
+  });
+}
+
+Job loader_job(Workload& work, Clock clock, bool hold) {
   const auto run = [&work, clock, hold] {
     std::array<std::optional<Batch>, 3> held;
-    Loader::Iterator batch = rewind(work);
+    Loader::Iterator batch = rewind(work.loader, work.window);
     return clock(work.device, [&] {
       for (std::int64_t i = 0; i < work.window.timed; ++i) {
         if (hold) held[i % held.size()] = *batch;
@@ -150,12 +171,41 @@ Job loader_job(Workload& work, Clock clock) {
   return work.job(run);
 }
 
-Job rival_job(const Workload& work, const std::shared_ptr<Rival>& rival, Clock clock) {
+Job streamed_job(const Workload& work) {
+  std::shared_ptr<Loader> loader;
+  const double peak = peak_bytes(work.device, [&] {
+    loader = std::make_shared<Loader>(work.streamed_loader());
+    visit_window(*loader, work.window, [](std::int64_t /*i*/, const Batch& /*batch*/) {});
+  });
+  check_loader(work, *loader);
+
+  rewind(*loader, work.window);
+  Job job = work.job([&work, loader, start = loader->state_dict()] {
+    loader->load_state_dict(start);  // Keeps the plan, and nothing that was gathered.
+    const double seconds = wall_seconds(work.device, [&] {
+      Loader::Iterator batch = loader->begin();
+      for (std::int64_t i = 1; i < work.window.timed; ++i) {
+        ++batch;
+        benchmark::DoNotOptimize((*batch)["input_ids"].unsafeGetTensorImpl());
+      }
+    });
+    loader->set_epoch(0);  // Stops the thread.
+    return seconds;
+  });
+  job.counters["peak_bytes"] = peak;
+  return job;
+}
+
+void check_rival(const Workload& work, Rival& rival) {
   // A run through the whole window also leaves every buffer allocated and touched.
   for (std::int64_t i = 0; i < work.window.timed; ++i) {
-    rival->collate(work.steps[i]);
-    if (i % work.window.check_every == 0) check_outputs(work, work.steps[i], rival->last_batch());
+    rival.collate(work.steps[i]);
+    if (i % work.window.check_every == 0) check_outputs(work, work.steps[i], rival.last_batch());
   }
+}
+
+Job rival_job(const Workload& work, const std::shared_ptr<Rival>& rival, Clock clock) {
+  check_rival(work, *rival);
   return work.job([&work, rival, clock] {
     return clock(work.device, [&] {
       for (const Step& step : work.steps) rival->collate(step);

@@ -26,6 +26,7 @@ struct Text {
 
   Ragged source;
   Ragged target;
+  Corpus on_host;
   Corpus corpus;
 };
 
@@ -49,12 +50,17 @@ using Outputs = std::map<std::string, at::Tensor>;
 
 struct Workload {
   /// Runs the loader through the window once, to learn its batches.
-  Workload(std::shared_ptr<const Text> input, const PlanOptions& options, Task objective, Window part);
+  Workload(std::shared_ptr<const Text> input, PlanOptions options, Task objective, Window part);
 
   /// Adds the counters to a run through the window.
   [[nodiscard]] Job job(std::function<double()> run) const;
 
+  /// New loaders of the same batches, from tokens on the device and on the host.
+  [[nodiscard]] Loader resident_loader() const;
+  [[nodiscard]] Loader streamed_loader() const;
+
   std::shared_ptr<const Text> text;
+  PlanOptions plan;
   Layout layout;
   Task task;
   Window window;
@@ -70,7 +76,14 @@ struct Workload {
 /// Compares a batch with what a few obvious loops make of its step. Throws if they differ.
 void check_outputs(const Workload& work, const Step& step, const Outputs& outputs);
 
-Job loader_job(Workload& work, Clock clock);
+/// Checks a sample of the window's batches. `check_rival`, below, does the same.
+void check_loader(const Workload& work, Loader& loader);
+
+/// A GPU's L2 would absorb much of a large batch written over the last one, so with `hold` a few are kept.
+Job loader_job(Workload& work, Clock clock, bool hold);
+
+/// By the wall clock, which starts before the gathering thread does. `peak_bytes` includes the batch in hand.
+Job streamed_job(const Workload& work);
 
 /// Another way to make batches. It is told each step's examples and widths for free.
 class Rival {
@@ -80,6 +93,8 @@ class Rival {
   [[nodiscard]] virtual Outputs last_batch() const = 0;
 };
 
+void check_rival(const Workload& work, Rival& rival);
+
 Job rival_job(const Workload& work, const std::shared_ptr<Rival>& rival, Clock clock);
 
 /// Tight loops into reused memory. For a GPU that memory is pinned, and one asynchronous copy follows.
@@ -87,6 +102,9 @@ std::shared_ptr<Rival> host_collator(const Workload& work);
 
 /// The usual LibTorch way: `pad_sequence`, then `.to(device)`. Plain padded batches only.
 std::shared_ptr<Rival> pad_sequence_collator(const Workload& work);
+
+/// The same in the workers of a `torch::data::DataLoader`, whose number is the counter `workers`.
+Job data_loader_job(const Workload& work);
 
 /// ATen operators on tokens that are on the device. Plain padded batches only.
 std::shared_ptr<Rival> aten_collator(const Workload& work);

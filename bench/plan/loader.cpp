@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "clock.hpp"
+#include "memory.hpp"
 #include "plan/plan.hpp"
 #include "tensors.hpp"
 
@@ -42,11 +43,13 @@ void check_batch(const Batch& batch, const Lengths& lengths, const PlanOptions& 
 }
 
 // Checks the epoch's totals, and its batches one by one: all of a small epoch, and the start of a large one.
-void check_epoch(Loader& loader, const Lengths& lengths, const PlanOptions& options) {
-  const Report report = loader.report();
+void check_epoch(Loader& loader, const Report& report, const Lengths& lengths, const PlanOptions& options) {
   require(report.examples == std::ssize(lengths) && report.tokens == total(lengths), "the epoch's totals");
-  // Random batches are more than half padding. One packed row may be almost empty.
-  const std::int64_t padding = report.cells - report.tokens - options.max_length.all.value_or(0);
+  // Random batches are more than half padding. One packed row may be almost empty, and so may the batch of an
+  // outlier.
+  const std::int64_t excused =
+      options.max_length.all.value_or(options.batch_size.value_or(0) * std::ranges::max(lengths));
+  const std::int64_t padding = report.cells - report.tokens - excused;
   require(padding < report.cells / 4, "the batches are not grouped");
 
   std::vector<bool> seen(lengths.size());
@@ -66,8 +69,13 @@ BlankCorpus::BlankCorpus(std::shared_ptr<const Lengths> of, c10::Device device)
     : lengths(std::move(of)), corpus(blank(*lengths, device)) {}
 
 Job plan_job(const BlankCorpus& input, const PlanOptions& options) {
-  const auto loader = std::make_shared<Loader>(input.corpus, options);
-  check_epoch(*loader, *input.lengths, options);
+  std::shared_ptr<Loader> loader;
+  Report report;
+  const double peak = peak_bytes(input.corpus.device(), [&] {
+    loader = std::make_shared<Loader>(input.corpus, options);
+    report = loader->report();  // Plans, and collates nothing.
+  });
+  check_epoch(*loader, report, *input.lengths, options);
 
   const auto run = [loader, device = input.corpus.device()] {
     return wall_seconds(device, [&] {
@@ -75,12 +83,12 @@ Job plan_job(const BlankCorpus& input, const PlanOptions& options) {
       loader->begin();
     });
   };
-  return {.run = run, .counters = {{"batches", static_cast<double>(loader->size())}}};
+  return {.run = run, .counters = {{"batches", static_cast<double>(loader->size())}, {"peak_bytes", peak}}};
 }
 
 Job construct_job(const BlankCorpus& input, const PlanOptions& options) {
   Loader checked(input.corpus, options);
-  check_epoch(checked, *input.lengths, options);
+  check_epoch(checked, checked.report(), *input.lengths, options);
 
   return {[&input, options] {
     std::optional<Loader> loader;

@@ -20,7 +20,7 @@ struct BlankCorpus {
   Corpus corpus;
 };
 
-/// A new epoch on an existing loader, up to its first batch.
+/// A new epoch on an existing loader, up to its first batch. `peak_bytes` covers constructing and planning.
 Job plan_job(const BlankCorpus& input, const PlanOptions& options);
 
 /// A loader's constructor, which packs and makes the trial plans.

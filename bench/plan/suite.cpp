@@ -8,6 +8,7 @@ namespace {
 
 constexpr std::int64_t kTinyCount = 10'000;
 constexpr std::int64_t kConstructCount = 1'000'000;
+constexpr double kMostTokens = 3e9;  // A blank corpus takes a byte for each.
 
 struct Inputs {
   Inputs(const Setting& setting, const Distribution& distribution, std::int64_t count)
@@ -23,10 +24,11 @@ struct Inputs {
 
 std::vector<std::pair<std::string, PlanOptions>> recipes(const Distribution& distribution) {
   const std::int64_t row = std::max(512, distribution.longest);
+  const std::int64_t budget = std::max<std::int64_t>(4096, row);
   return {{"batch_size", {.batch_size = 32}},
-          {"max_tokens", {.max_tokens = 4096}},
-          {"flat", {.max_tokens = 4096, .layout = Layout::flat}},
-          {"packed", {.max_tokens = 4096, .max_length = row, .layout = Layout::packed}}};
+          {"max_tokens", {.max_tokens = budget}},
+          {"flat", {.max_tokens = budget, .layout = Layout::flat}},
+          {"packed", {.max_tokens = budget, .max_length = row, .layout = Layout::packed}}};
 }
 
 void add_construct(Suite& suite, const Inputs& inputs, const std::string& recipe,
@@ -60,16 +62,17 @@ void add_size(Suite& suite, const Setting& setting, const Distribution& distribu
 
 void add_plan_benchmarks(Suite& suite, const Setting& setting) {
   const std::int64_t most = setting.tiny ? kTinyCount : 10'000'000;
-  for (const Distribution& distribution : {kShort, kHeavyTailed}) {
-    for (std::int64_t count = kTinyCount; count <= most; count *= 10) {
+  std::vector<Distribution> distributions = {kShort, kHeavyTailed, kLongContext};
+  if (setting.corpus) distributions.push_back(*setting.corpus);
+  for (const Distribution& distribution : distributions) {
+    const auto fitting = static_cast<std::int64_t>(kMostTokens / mean_length(distribution));
+    for (std::int64_t count = kTinyCount; count <= std::min(most, fitting); count *= 10) {
       add_size(suite, setting, distribution, count);
     }
   }
 
-  for (const Distribution& distribution : {kShort, kLongContext}) {
-    add_construct(suite, Inputs(setting, distribution, setting.tiny ? kTinyCount : kConstructCount),
-                  "packed_131072", {.batch_size = 1, .max_length = 131072, .layout = Layout::packed});
-  }
+  add_construct(suite, Inputs(setting, kShort, setting.tiny ? kTinyCount : kConstructCount), "packed_131072",
+                {.batch_size = 1, .max_length = 131072, .layout = Layout::packed});
   if (setting.device.is_cuda() && !setting.tiny) add_size(suite, setting, kShort, 100'000'000);
 }
 
