@@ -28,8 +28,8 @@ class Backend {
   virtual bool is_capturing(Runtime& runtime) const = 0;
   virtual std::unique_ptr<Ferry> ferry(std::size_t berths, std::size_t bytes, Runtime& runtime) const = 0;
 
-  virtual CorpusData ingest(const std::vector<RawColumn>& columns, std::shared_ptr<const ScanCache> cache,
-                            Runtime& runtime) const = 0;
+  virtual CorpusData ingest(const std::vector<RawColumn>& columns,
+                            const std::shared_ptr<const ScanCache>& cache, Runtime& runtime) const = 0;
   virtual CorpusData concat(const std::vector<const CorpusData*>& corpora, Runtime& runtime) const = 0;
   virtual Buffer offsets(const RawArray& lengths, Runtime& runtime) const = 0;
   virtual Buffer lengths(const ColumnData& column, i64 examples, Runtime& runtime) const = 0;

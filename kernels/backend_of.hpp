@@ -30,10 +30,10 @@ class BackendOf final : public Backend {
     return make_ferry(exec, berths, bytes);
   }
 
-  CorpusData ingest(const std::vector<RawColumn>& columns, std::shared_ptr<const ScanCache> cache,
+  CorpusData ingest(const std::vector<RawColumn>& columns, const std::shared_ptr<const ScanCache>& cache,
                     Runtime& runtime) const override {
     Exec exec(runtime);
-    return ingest_corpus(exec, columns, std::move(cache));
+    return ingest_corpus(exec, columns, cache);
   }
 
   CorpusData concat(const std::vector<const CorpusData*>& corpora, Runtime& runtime) const override {

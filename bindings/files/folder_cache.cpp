@@ -37,8 +37,7 @@ class FolderCache final : public ScanCache {
   }
 
   void store(const std::string& key, std::span<const std::byte> result) const override {
-    const std::string_view bytes(static_cast<const char*>(static_cast<const void*>(result.data())),
-                                 result.size());
+    const std::string_view bytes(reinterpret_cast<const char*>(result.data()), result.size());
     fs::create_directories(folder_);  // It may have been deleted since it was opened.
     const SparePath spare(file_for(key));
     write_file(spare.path(), {heading(key), hash_of(bytes), "\n", bytes});

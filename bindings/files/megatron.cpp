@@ -98,7 +98,7 @@ fs::path with_suffix(fs::path stem, const char* suffix) { return stem += suffix;
 
 std::optional<fs::path> indexed_stem(const fs::path& path) {
   if (path.extension() == ".idx" || path.extension() == ".bin") {
-    const fs::path stem = fs::path(path).replace_extension();
+    fs::path stem = fs::path(path).replace_extension();
     if (path.extension() == ".idx" || fs::exists(with_suffix(stem, ".idx"))) return stem;
   }
   return fs::exists(with_suffix(path, ".idx")) ? std::optional(path) : std::nullopt;

@@ -31,7 +31,7 @@ SparePath::~SparePath() {
 
 void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts) {
   std::ofstream file(path, std::ios::binary);
-  for (const std::string_view part : parts) file.write(part.data(), std::ssize(part));
+  for (const std::string_view part : parts) file << part;
   file.close();
   if (!file) fail_to_write(path, errno);
   flush_to_disk(path);

@@ -8,6 +8,7 @@
 #include <stdexcept>
 #include <vector>
 
+#include "snugbatch/files.hpp"
 #include "snugbatch/stages.hpp"
 
 namespace examples {

@@ -88,8 +88,8 @@ void CorpusData::share_with_stream(Runtime& runtime) const {
 }
 
 CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
-                       std::shared_ptr<const ScanCache> cache) {
-  return backend_for(runtime).ingest(columns, std::move(cache), runtime);
+                       const std::shared_ptr<const ScanCache>& cache) {
+  return backend_for(runtime).ingest(columns, cache, runtime);
 }
 
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {

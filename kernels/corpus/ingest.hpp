@@ -220,10 +220,9 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
 
 template <class Exec>
 CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns,
-                         std::shared_ptr<const ScanCache> cache) {
+                         const std::shared_ptr<const ScanCache>& cache) {
   const auto stage = exec.stage("snugbatch corpus");
-  CorpusData corpus{
-      .device = exec.runtime().device(), .size = check_shapes(columns), .cache = std::move(cache)};
+  CorpusData corpus{.device = exec.runtime().device(), .size = check_shapes(columns), .cache = cache};
   for (const RawColumn& raw : columns) corpus.columns.push_back(ingest_column(exec, raw, corpus));
   exec.wait();  // From here on, any stream may read it.
   return corpus;

@@ -33,6 +33,7 @@ void pad(T* out, const Placed& placed, i64 fill) {
 
 template <i32 kCount, class From, class To>
 void widen_exactly(const From* __restrict from, To* __restrict to) {
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): these are numbers, and labels need their sign.
   for (i32 i = 0; i < kCount; ++i) to[i] = static_cast<To>(from[i]);
 }
 
@@ -49,7 +50,7 @@ void widen(const From* __restrict from, i32 count, To* __restrict to) {
     for (i32 i = 0; i + kShort < count; i += kShort) widen_exactly<kShort>(from + i, to + i);
     widen_exactly<kShort>(from + count - kShort, to + count - kShort);
   } else {
-    for (i32 i = 0; i < kShort - 1 && i < count; ++i) to[i] = static_cast<To>(from[i]);
+    for (i32 i = 0; i < kShort - 1 && i < count; ++i) widen_exactly<1>(from + i, to + i);
   }
 }
 

@@ -32,39 +32,47 @@ class PartSorter {
   explicit PartSorter(int bits) : bits_(bits), passes_(divide_up(bits, kMostDigitBits)) {}
 
   void sort(Pair* pairs, u32 count, u32* keys, u32* values) {
-    bool in_pairs = true;
-    if (count <= kFewPairs) {
-      for (u32 i = 1; i < count; ++i) {
-        for (u32 j = i; j > 0 && high_half(pairs[j - 1]) > high_half(pairs[j]); --j)
-          std::swap(pairs[j - 1], pairs[j]);
-      }
-    } else {
-      for (int pass = 0; pass < passes_; ++pass, in_pairs = !in_pairs) {
-        const int shift = bits_ * pass / passes_;
-        const u32 mask = (1U << ((bits_ * (pass + 1) / passes_) - shift)) - 1;
-        u32* next = counts_.data();
-        std::fill_n(next, mask + 1, 0);
-        for (u32 i = 0; i < count; ++i) ++next[((in_pairs ? high_half(pairs[i]) : keys[i]) >> shift) & mask];
-        std::exclusive_scan(next, next + mask + 1, next, 0U);
-        if (in_pairs) {
-          for (u32 i = 0; i < count; ++i) {
-            const u32 place = next[(high_half(pairs[i]) >> shift) & mask]++;
-            keys[place] = high_half(pairs[i]);
-            values[place] = low_half(pairs[i]);
-          }
-        } else {
-          for (u32 i = 0; i < count; ++i)
-            pairs[next[(keys[i] >> shift) & mask]++] = (u64{keys[i]} << 32) | values[i];
-        }
+    const auto from_pairs = [=](u32 i) { return pairs[i]; };
+    const auto from_arrays = [=](u32 i) { return (u64{keys[i]} << 32) | values[i]; };
+    const auto to_pairs = [=](u32 i, Pair pair) { pairs[i] = pair; };
+    const auto to_arrays = [=](u32 i, Pair pair) {
+      keys[i] = high_half(pair);
+      values[i] = low_half(pair);
+    };
+    const int passes = count <= kFewPairs ? 0 : passes_;
+    if (count <= kFewPairs) sort_by_insertion(pairs, count);
+    for (int pass = 0; pass < passes; ++pass) {
+      if (pass % 2 == 0) {
+        sort_by_digit(pass, count, from_pairs, to_arrays);
+      } else {
+        sort_by_digit(pass, count, from_arrays, to_pairs);
       }
     }
-    for (u32 i = 0; in_pairs && i < count; ++i) {
-      keys[i] = high_half(pairs[i]);
-      values[i] = low_half(pairs[i]);
-    }
+    for (u32 i = 0; passes % 2 == 0 && i < count; ++i) to_arrays(i, pairs[i]);
   }
 
  private:
+  static void sort_by_insertion(Pair* pairs, u32 count) {
+    for (u32 i = 1; i < count; ++i) {
+      for (u32 j = i; j > 0 && high_half(pairs[j - 1]) > high_half(pairs[j]); --j)
+        std::swap(pairs[j - 1], pairs[j]);
+    }
+  }
+
+  template <class Read, class Write>
+  void sort_by_digit(int pass, u32 count, const Read read, const Write write) {
+    const int shift = bits_ * pass / passes_;
+    const u32 mask = (1U << ((bits_ * (pass + 1) / passes_) - shift)) - 1;
+    u32* next = counts_.data();
+    std::fill_n(next, mask + 1, 0);
+    for (u32 i = 0; i < count; ++i) ++next[(high_half(read(i)) >> shift) & mask];
+    std::exclusive_scan(next, next + mask + 1, next, 0U);
+    for (u32 i = 0; i < count; ++i) {
+      const Pair pair = read(i);
+      write(next[(high_half(pair) >> shift) & mask]++, pair);
+    }
+  }
+
   int bits_;
   int passes_;
   std::vector<u32> counts_ = std::vector<u32>(1U << kMostDigitBits);

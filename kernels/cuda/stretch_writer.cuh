@@ -181,7 +181,7 @@ class StretchWriter {
       own[i / 2] = {static_cast<T>(value(i)), static_cast<T>(value(i + 1))};
 
     if (!kSolid && outside_ != kNone) {
-      T* first = out + (lane_id() * 2);
+      T* first = out + (std::size_t{lane_id()} * 2);
 #pragma unroll
       for (u32 i = 0; i < kCellsPerLane; ++i) {
         if (((outside_ >> i) & 1) == 0)
@@ -193,7 +193,7 @@ class StretchWriter {
     auto* pairs = static_cast<CellPair<T>*>(kStaged ? static_cast<void*>(staging_.bytes) : out) + lane_id();
     if constexpr (kStaged) __syncwarp();
 #pragma unroll
-    for (u32 i = 0; i < kCellsPerLane / 2; ++i) pairs[i * kWarpSize] = own[i];
+    for (u32 i = 0; i < kCellsPerLane / 2; ++i) pairs[std::size_t{i} * kWarpSize] = own[i];
     if constexpr (kStaged) {
       constexpr u32 kVectors = kTileCells * sizeof(T) / sizeof(uint4);
       __syncwarp();

@@ -61,7 +61,8 @@ struct CountUnlabelled {
     auto piece = static_cast<u32>(i);
     if (pieces[piece].skip != 0) return 0;
     while (labels[piece] == 0) {
-      if (++piece == count || pieces[piece].skip == 0) return 1;
+      ++piece;
+      if (piece == count || pieces[piece].skip == 0) return 1;
     }
     return 0;
   }

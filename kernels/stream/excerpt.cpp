@@ -37,15 +37,14 @@ class ExcerptWriter::Cursor {
 
   template <class T>
   T* claim(std::size_t count) {
-    return static_cast<T*>(
-        static_cast<void*>(host_ + std::exchange(used_, used_ + round_up(count * sizeof(T), kAlignment))));
+    return reinterpret_cast<T*>(host_ +
+                                std::exchange(used_, used_ + round_up(count * sizeof(T), kAlignment)));
   }
 
   // Where a claimed array will be.
   template <class T>
   const T* sent(const T* array) const {
-    return static_cast<const T*>(static_cast<const void*>(
-        destination_ + (static_cast<const u8*>(static_cast<const void*>(array)) - host_)));
+    return reinterpret_cast<const T*>(destination_ + (reinterpret_cast<const u8*>(array) - host_));
   }
 
   [[nodiscard]] std::size_t used() const { return used_; }
@@ -124,7 +123,7 @@ void ExcerptWriter::list_pieces(CollateTask& task, std::span<Block> blocks, Curs
   task.order = cursor.sent(order);
 }
 
-void ExcerptWriter::copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor) const {
+void ExcerptWriter::copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor) {
   std::size_t segments = 0;
   for (const Block& block : blocks) segments += block.sequence == 0 ? block.segments : 0;
   auto* pieces = cursor.claim<u32>(segments);

@@ -40,7 +40,7 @@ class ExcerptWriter {
 
   void add_source(const ColumnData* column, u32 sequence, i64 entry_size);
   void list_pieces(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
-  void copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor) const;
+  static void copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
   void copy_sequence(CollateTask& task, u32 sequence, Cursor& cursor);
   void copy_column(const Source& source, void* to) const;
   void index_special_tokens(CollateTask& task, Values ids, i64 tokens, Cursor& cursor) const;

@@ -79,7 +79,7 @@ struct CorpusData {
 
 /// Checks and narrows columns that lie on the runtime's device. Waits for the stream.
 CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
-                       std::shared_ptr<const ScanCache> cache = {});
+                       const std::shared_ptr<const ScanCache>& cache = {});
 
 /// A corpus whose `input_ids` have lengths but no values: enough to plan from.
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
