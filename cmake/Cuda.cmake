@@ -46,8 +46,8 @@ if(NOT CMAKE_CUDA_ARCHITECTURES)
 endif()
 
 enable_language(CUDA)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
-  message(FATAL_ERROR "nvcc ${CMAKE_CUDA_COMPILER_VERSION} has no C++20. "
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12.4)  # For CUB's TransformReduce, and kernel arguments over 4 kB.
+  message(FATAL_ERROR "nvcc ${CMAKE_CUDA_COMPILER_VERSION} is older than 12.4.  "
                       "Name a newer one in CUDACXX, or set SNUGBATCH_CUDA=OFF.")
 endif()
 if(CMAKE_VERSION VERSION_LESS 3.25.2)  # These know no C++20 flag for nvcc.

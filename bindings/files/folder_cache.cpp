@@ -21,10 +21,8 @@ class FolderCache final : public ScanCache {
   explicit FolderCache(fs::path folder) : folder_(std::move(folder)) {}
 
   [[nodiscard]] std::optional<std::vector<std::byte>> find(const std::string& key) const override {
-    const fs::path path = file_for(key);
-    if (!fs::exists(path)) return std::nullopt;
-    return reading(path, [&]() -> std::optional<std::vector<std::byte>> {
-      const MappedFile file(path);
+    try {
+      const MappedFile file(file_for(key));
       std::string_view rest = file.bytes();
       if (!rest.starts_with(heading(key))) return std::nullopt;
       rest.remove_prefix(heading(key).size());
@@ -33,7 +31,9 @@ class FolderCache final : public ScanCache {
         return std::nullopt;
       const std::span result = std::as_bytes(std::span(rest.substr(line + 1)));
       return std::vector(result.begin(), result.end());
-    });
+    } catch (const std::invalid_argument&) {
+      return std::nullopt;  // It is not there, or cannot be read.
+    }
   }
 
   void store(const std::string& key, std::span<const std::byte> result) const override {

@@ -43,6 +43,10 @@ class CudaFerry final : public Ferry {
   }
 
   void* open(std::size_t berth) override {
+    // Or waiting here would break a graph that the trainer's thread is capturing, in the mode that Torch
+    // prefers.
+    cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
+    check(cudaThreadExchangeStreamCaptureMode(&mode), "relaxing the capture mode");
     check(cudaSetDevice(device_), "choosing the device");
     check(cudaEventSynchronize(berths_[berth].arrived.get()), "waiting for a copy");
     return berths_[berth].host.data;

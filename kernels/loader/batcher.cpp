@@ -177,9 +177,14 @@ void Batcher::load(const LoaderState& state, Runtime& corpus) {
 
 void Batcher::begin_pass(Runtime& corpus) {
   State& s = *state_;
-  if (!s.just_loaded) s.rewind(s.epoch);
+  const bool loaded = s.just_loaded;
+  if (loaded) {
+    s.leave_pass();
+  } else {
+    s.rewind(s.epoch);
+  }
+  s.just_loaded = loaded;
   s.plan(s.epoch, s.earlier, corpus);
-  s.just_loaded = false;
   s.in_pass = true;
   if (s.planned->size() == 0) s.end_epoch();
 }
@@ -207,6 +212,7 @@ void Batcher::collate(Runtime& target) {
 
 BatchOfRun Batcher::take() {
   State& s = *state_;
+  s.just_loaded = false;  // Only now, so that a first step that throws can be tried again.
   BatchOfRun taken = s.ready;
   if (++s.ready.index == taken.run->batches.size()) s.ready = {};
   if (++s.position == s.planned->size()) s.end_epoch();

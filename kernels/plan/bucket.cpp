@@ -30,6 +30,11 @@ std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& 
     if (const auto& sizes = options.bucket_batch_sizes; !sizes.empty()) {
       bucket.rows = std::min(bucket.rows, static_cast<u32>(sizes[sizes.size() - widths.size() + i]));
     }
+    for (u32 index = next, left = bucket.rows; left > 0 && index-- > bucket.first_class;) {
+      const u32 taken = std::min(left, histogram[index].count);
+      bucket.largest_sizes += u64{taken} * histogram[index].size;
+      left -= taken;
+    }
     buckets.push_back(bucket);
   }
   return buckets;

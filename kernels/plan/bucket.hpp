@@ -19,8 +19,9 @@ struct Bucket {
   u32 count = 0;
   u32 first_class = 0;
   u32 classes = 0;
-  u32 given_width = 0;  // From `buckets`, or 0.
-  u32 rows = kNone;     // The most in a batch.
+  u32 given_width = 0;    // From `buckets`, or 0.
+  u32 rows = kNone;       // The most in a batch.
+  u64 largest_sizes = 0;  // The sum of as many as `batch_size` allows.
   std::array<u32, kMaxSequences> longest{};
   std::array<u32, kMaxSequences> widths{};  // The widest that a row can be.
 

@@ -26,20 +26,12 @@ bool budget_can_bind(const Bucket& bucket, const Budget& budget, const PlanOptio
   return u128{cost} * bucket.rows > budget.cells;
 }
 
-void check_cell_limit(const Bucket& bucket, u32 rows, const Histogram& histogram, const PlanOptions& options,
-                      u32 sequences) {
+void check_cell_limit(const Bucket& bucket, u32 rows, const PlanOptions& options, u32 sequences) {
   u64 width = 0;
   for (u32 i = 0; i < sequences; ++i) width += bucket.widths[i];
   u128 cells = u128{rows} * width;
   if (options.layout == Layout::flat) {
-    cells = static_cast<u64>(options.pad_to_multiple_of);
-    u32 left = rows;
-    for (u32 i = bucket.first_class + bucket.classes; left > 0 && i-- > bucket.first_class;) {
-      const u32 taken = std::min(left, histogram[i].count);
-      cells += u128{taken} * histogram[i].size;
-      left -= taken;
-    }
-    cells *= sequences;
+    cells = u128{bucket.largest_sizes + static_cast<u64>(options.pad_to_multiple_of)} * sequences;
   }
   if (cells > kMaxCells) {
     refuse("a batch of ", rows, " rows up to ", width, " wide would exceed the limit of ", kMaxCells,
@@ -132,8 +124,8 @@ Cutting plan_cutting(std::vector<Bucket>& buckets, const Histogram& histogram, c
     bucket.rows = budget.preferred_rows(bucket.rows);
     const u32 count = options.layout == Layout::packed ? packed_rows : bucket.count;
     if (budget.cells == 0) {
-      check_cell_limit(bucket, options.fixed_shapes ? bucket.rows : std::min(bucket.rows, count), histogram,
-                       options, sequences);
+      check_cell_limit(bucket, options.fixed_shapes ? bucket.rows : std::min(bucket.rows, count), options,
+                       sequences);
     }
     bucket.start = cutting.rows;
     bucket.kept = cut_evenly(cutting, count, bucket.rows, budget, options);

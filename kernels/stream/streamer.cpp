@@ -27,7 +27,12 @@ ExcerptSize largest_batch(const Blueprint& blueprint) {
     for (u32 i = 0; i < blueprint.sequences; ++i)
       width += blueprint.packed() ? bucket.widths[i] : bucket.longest[i];
     most.pieces = std::max(most.pieces, rows);
-    most.tokens = std::max(most.tokens, std::min(rows * width, budget));
+    i64 tokens = std::min(rows * width, budget);
+    // An excerpt has no padding, so one long outlier does not count for every row.
+    if (!blueprint.packed())
+      tokens =
+          std::min(tokens, std::min(static_cast<i64>(bucket.largest_sizes), budget) * blueprint.sequences);
+    most.tokens = std::max(most.tokens, tokens);
   }
   if (blueprint.most_examples > 0) most.pieces = blueprint.most_examples;
   if (blueprint.options.layout != Layout::padded)

@@ -99,6 +99,15 @@ TEST_P(Streaming, ABudgetBelowTwoBatchesIsRefused) {
   }
 }
 
+TEST_P(Streaming, OneLongExampleCountsOnceInTheBudget) {
+  Ints lengths(64, 10);
+  lengths[5] = 20'000;
+  const Recipe recipe = {{tokens(lengths)}, {.batch_size = 32, .layout = Layout::flat}};
+  const Corpus corpus = make_corpus(recipe.table);
+  EXPECT_LE(least_budget(corpus, recipe), 2 * 22'000 * 2);
+  require_resident_bits(tight_loader(corpus, recipe, device()), recipe);
+}
+
 TEST_P(Streaming, APassMayBeLeftAtAnyPoint) {
   const Recipe recipe = many_batches();
   const Corpus corpus = make_corpus(recipe.table);
@@ -152,8 +161,10 @@ TEST_P(Streaming, AFileThatShrinksFailsTheStepThatNeedsItAndNoOther) {
     }
     EXPECT_EQ(received, 5);
   }
-  folder.write(recipe.table);
+  // A loaded position outlasts a first step that fails.
   loader.load_state_dict(loader.state_dict());
+  EXPECT_THROW(loader.begin(), std::runtime_error);
+  folder.write(recipe.table);
   EXPECT_TRUE(same(to_host(hold_epoch(loader)), without_first(cpu_batches(recipe), 5)));
 }
 

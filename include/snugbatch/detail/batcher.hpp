@@ -28,7 +28,7 @@ struct Runtimes {
 };
 
 /// A pass is `begin_pass`, then, while `in_pass`: `collate` if `must_collate`, and `take`.
-/// A call that throws leaves the position where it was.
+/// A call that throws leaves the position where it was, though a refused `load` may end the pass.
 class Batcher {
  public:
   Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate,
