@@ -38,8 +38,7 @@ struct Plan {
 /// Pads the chosen examples (1-D, any integer dtype, any device) to `width`, or to the longest of them.
 /// Waits for the current stream, to check the rows and learn their longest.
 /// @throws std::invalid_argument for a row out of range or longer than `width`, for an objective, and for
-/// shards
-///         on the host that `to` has not merged.
+///         shards on the host that `to` has not merged.
 [[nodiscard]] Batch pad_rows(const Corpus& corpus, const at::Tensor& rows, const CollateOptions& options = {},
                              std::optional<std::int64_t> width = {});
 

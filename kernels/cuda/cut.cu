@@ -54,12 +54,10 @@ class GrowingBatch {
 
 // Cuts each tile greedily.
 // Warp:    one tile. It walks to a chunk's edge, skips whole chunks, 32 at a time, and walks into the one
-// that does
-//          not fit: about three steps a batch, however many rows it has.
+//          that does not fit: about three steps a batch, however many rows it has.
 // Traffic: two chunks of lengths for each batch, and one value for each chunk.
 // Why:     a batch starts where the last one ended, so only tiles can run side by side. Latency is all that
-// counts,
-//          and a block of one warp lets the tiles spread over every multiprocessor.
+//          counts, and a block of one warp lets the tiles spread over every multiprocessor.
 template <u32 kChannels>
 __global__ void __launch_bounds__(kWarpSize)
     cut_tiles_kernel(const __grid_constant__ CutRule rule, TileCuts cuts) {

@@ -38,8 +38,7 @@ struct FindRange {
 
 // Thread: every kLanes-th item of one range.
 // Why:    eight lanes fill a sector of 32-bit items, and leave each lane several loads in flight even in a
-// batch
-//         of 32. Long ranges get a whole warp.
+//         batch of 32. Long ranges get a whole warp.
 template <u32 kLanes, class F>
 __global__ void __launch_bounds__(kVerbThreads) tally_kernel(i64 count, const __grid_constant__ F f) {
   const i64 index = ((i64{blockIdx.x} * kVerbThreads) + threadIdx.x) / kLanes;
