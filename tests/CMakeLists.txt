@@ -27,6 +27,7 @@ add_executable(snugbatch_tests
   plan/options_test.cpp
   plan/order_test.cpp
   plan/packing_test.cpp
+  plan/pinned_jobs_test.cpp
   plan/pinned_test.cpp
   plan/property_test.cpp
   plan/size_test.cpp
