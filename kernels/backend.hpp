@@ -7,7 +7,6 @@
 #include "collate/segment_mask.hpp"
 #include "loader/stages.hpp"
 #include "plan/blueprint.hpp"
-#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -23,10 +22,12 @@ class Backend {
   virtual Buffer allocate(std::size_t bytes, std::string_view purpose, Runtime& runtime) const = 0;
   // Between the host and the device, either way. Waits.
   virtual void copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const = 0;
+  // As `copy`, but the host's side is pinned, and must stay as it is until `wait`.
+  virtual void start_copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const = 0;
+  virtual void wait(Runtime& runtime) const = 0;
   // Within the device. Waits.
   virtual void convert(Values from, i64 count, void* to, DType dtype, Runtime& runtime) const = 0;
   virtual bool is_capturing(Runtime& runtime) const = 0;
-  virtual std::unique_ptr<Ferry> ferry(std::size_t berths, std::size_t bytes, Runtime& runtime) const = 0;
 
   virtual CorpusData ingest(const std::vector<RawColumn>& columns,
                             const std::shared_ptr<const ScanCache>& cache, Runtime& runtime) const = 0;
@@ -38,7 +39,8 @@ class Backend {
 
   virtual Blueprint set_up(const Recipe& recipe, const PlanOptions& options, bool streamed,
                            Runtime& runtime) const = 0;
-  virtual EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, Runtime& runtime) const = 0;
+  virtual EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, bool by_cost,
+                               Runtime& runtime) const = 0;
   virtual Table parts(const Blueprint& blueprint, const EpochPlan& plan, const std::vector<u32>& rows,
                       Runtime& runtime) const = 0;
   virtual Buffer example_ids(const Pieces& pieces, const EpochPlan& plan, const std::vector<u32>& first_slots,

@@ -14,8 +14,14 @@ class BackendOf final : public Backend {
   }
 
   void copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const override {
-    Exec(runtime).copy_out(to, from, bytes);
+    Exec(runtime).copy(to, from, bytes);
   }
+
+  void start_copy(void* to, const void* from, std::size_t bytes, Runtime& runtime) const override {
+    Exec(runtime).start_copy(to, from, bytes);
+  }
+
+  void wait(Runtime& runtime) const override { Exec(runtime).wait(); }
 
   bool is_capturing(Runtime& runtime) const override { return Exec(runtime).is_capturing(); }
 
@@ -23,11 +29,6 @@ class BackendOf final : public Backend {
     Exec exec(runtime);
     convert_values(exec, from, count, to, dtype);
     exec.wait();
-  }
-
-  std::unique_ptr<Ferry> ferry(std::size_t berths, std::size_t bytes, Runtime& runtime) const override {
-    Exec exec(runtime);
-    return make_ferry(exec, berths, bytes);
   }
 
   CorpusData ingest(const std::vector<RawColumn>& columns, const std::shared_ptr<const ScanCache>& cache,
@@ -65,9 +66,9 @@ class BackendOf final : public Backend {
     return make_blueprint(exec, recipe, options, streamed);
   }
 
-  EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, Runtime& runtime) const override {
+  EpochPlan plan_epoch(const Blueprint& blueprint, i64 epoch, bool by_cost, Runtime& runtime) const override {
     Exec exec(runtime);
-    return plan_epoch_with(exec, blueprint, epoch);
+    return plan_epoch_with(exec, blueprint, epoch, by_cost);
   }
 
   Table parts(const Blueprint& blueprint, const EpochPlan& plan, const std::vector<u32>& rows,

@@ -80,7 +80,7 @@ class Column {
 /// Named columns on one device. Immutable, cheap to copy, and safe to share between loaders and threads.
 ///
 ///     std::vector<std::vector<int>> rows = {{101, 7, 102}, {101, 102}};
-///     auto corpus = Corpus({{"input_ids", rows}, {"label", std::vector{1, 0}}}).to(torch::kCUDA);
+///     auto corpus = Corpus({{"input_ids", rows}, {"label", std::vector{1, 0}}}).to(at::kCUDA);
 class Corpus {
  public:
   /// Lives on the GPU if any column's values do, and otherwise on the host. Waits for the current stream.

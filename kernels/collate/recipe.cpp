@@ -294,6 +294,18 @@ Recipe make_recipe(const CorpusData& corpus, const PlanOptions& plan, const Coll
   return RecipeWriter(corpus, plan, collate, runtime).write();
 }
 
+std::vector<ColumnUse> Recipe::columns_read() const {
+  std::vector<ColumnUse> uses;
+  const auto add = [&](ColumnUse use) {
+    if (use.column != nullptr && std::ranges::count(uses, use.column, &ColumnUse::column) == 0)
+      uses.push_back(use);
+  };
+  for (std::size_t i = 0; i < spec->outputs.size(); ++i)
+    add({output_sources[i], static_cast<u32>(spec->outputs[i].sequence), spec->outputs[i].entry_size});
+  for (u32 i = 0; i < task.sequences.count; ++i) add({sequence_sources[i].loss_mask, i});
+  return uses;
+}
+
 Sequence Recipe::sequence_in_shard(u32 sequence, std::size_t shard) const {
   const auto values = [&](const ColumnData* column) {
     return column != nullptr ? values_of(*column, shard) : Values{};

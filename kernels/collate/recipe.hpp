@@ -21,6 +21,13 @@ struct SequenceSources {
   const ColumnData* prompt_lengths = nullptr;
 };
 
+// A column that collating reads.
+struct ColumnUse {
+  const ColumnData* column = nullptr;
+  u32 sequence = 0;
+  i64 entry_size = 1;
+};
+
 // Points into the corpus, which must outlive it.
 struct Recipe {
   const CorpusData* corpus = nullptr;
@@ -31,6 +38,9 @@ struct Recipe {
   Labels labels = Labels::per_example;
   u32 labelled_sequences = 0;      // A bit for each whose tokens count as labels.
   std::vector<u32> special_ids{};  // As the bits of SpecialIds.
+
+  // Those behind the outputs, and the loss masks, once each.
+  [[nodiscard]] std::vector<ColumnUse> columns_read() const;
 
   // A sequence of the task, reading another shard.
   [[nodiscard]] Sequence sequence_in_shard(u32 sequence, std::size_t shard) const;

@@ -61,6 +61,8 @@ struct Segment {
   i32 first_cell = 0;  // Of the span, within the batch.
 };
 
+struct Recipe;
+
 struct CollateTask {
   Goal goal = Goal::none;
   bool padded = true;
@@ -72,8 +74,10 @@ struct CollateTask {
   Masking masking{};
 
   PieceTable pieces{};
-  const Piece* origins =
-      nullptr;  // When streaming, each piece is an example of a small copy. These it stands for.
+  // When streaming to a GPU, each piece is an example of an excerpt. These are the corpus's own pieces.
+  const Piece* origins = nullptr;
+  // When streaming to the CPU, this has the columns' shards, and their reads are guarded.
+  const Recipe* streamed = nullptr;
   const u32* order = nullptr;           // The piece in each slot.
   const u32* segment_pieces = nullptr;  // The piece in each listed segment, or kNone.
   const u32* segment_starts = nullptr;  // In cells, modulo 2^32. Sequence after sequence.
@@ -122,8 +126,8 @@ struct CollateTask {
 
   // How many of a segment's first cells get no causal label. In a padded row the model's shift drops the
   // first.
-  [[nodiscard]] SNUG_HD i32 unlabelled_tokens(const Block& block, const Segment& segment) const {
-    return greater(sequences.each[block.sequence].prompt_tokens(segment.piece, segment.span), padded ? 0 : 1);
+  [[nodiscard]] SNUG_HD i32 unlabelled_tokens(const Sequence& sequence, const Segment& segment) const {
+    return greater(sequence.prompt_tokens(segment.piece, segment.span), padded ? 0 : 1);
   }
 
   [[nodiscard]] SNUG_HD i64 decoder_id(i64 label) const { return label == kNoLabel ? pad_id : label; }

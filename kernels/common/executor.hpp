@@ -1,13 +1,18 @@
 // Every algorithm is written once, as a template over an executor: CpuExec or CudaExec. Both offer
 //
-//   for_each(n, f)                          f(i) for each i below n, in any order
-//   for_each_in_ranges(starts, r, n, f)     f.item(range, k) for each of n items in r ranges, range =
-//   f.range(i) tally_ranges(r, typical_size, f)        f.store(i, range, the Tally of f.item(range, k) over
-//   range.size) summarise(n, f)                         the Summary of f(i), on the host; waits
-//   sort_pairs(keys, values, n, bits)       stable, by the low `bits` bits of the keys
-//   scan(array)                             exclusive prefix sums, in place
-//   copy_in, copy_out, fetch                to the device; to the host, waiting; likewise, for a large array
-//   stage(name)                             marks a stage for profilers, for as long as the result lives
+//   allocate(bytes, purpose)                 memory on the device
+//   for_each(n, f)                           f(i) for each i below n, in any order
+//   for_each_in_ranges(starts, ranges, n, f) f.item(f.range(i), k) for the k-th item of each range i
+//   tally_ranges(ranges, typical_size, f)    f.store(i, range, the Tally of the range's items)
+//   summarise(n, f)                          the Summary of f(i), on the host; waits
+//   sort_pairs(keys, values, n, bits)        stable, by the low `bits` bits of the keys
+//   scan(array)                              exclusive prefix sums, in place
+//   copy(to, from, bytes)                    between the host and the device, either way; waits
+//   start_copy(to, from, bytes)              likewise for pinned memory, without waiting
+//   fetch(buffer)                            a large array, on the host; waits
+//   wait()                                   until all of the above have finished
+//   is_capturing()                           whether work goes into a CUDA graph instead of running
+//   stage(name)                              marks a stage for profilers, while the result lives
 //
 // and the helpers here are built on those.
 #pragma once
@@ -74,14 +79,14 @@ Array<T> allocate(Exec& exec, i64 size, std::string_view purpose = "planning") {
 template <class T, class Exec>
 Array<T> upload(Exec& exec, const std::vector<T>& values) {
   Array<T> array = allocate<T>(exec, std::ssize(values));
-  exec.copy_in(array.data(), values.data(), array.buffer.bytes);
+  if (!values.empty()) exec.copy(array.data(), values.data(), array.buffer.bytes);
   return array;
 }
 
 template <class T, class Exec>
 std::vector<T> download(Exec& exec, const T* values, i64 size) {
   std::vector<T> copy(static_cast<std::size_t>(size));
-  exec.copy_out(copy.data(), values, copy.size() * sizeof(T));
+  exec.copy(copy.data(), values, copy.size() * sizeof(T));
   return copy;
 }
 

@@ -44,19 +44,26 @@ class Permutation {
   }
 
   [[nodiscard]] SNUG_HD u32 inverse(u32 image) const {
-    image = subtract_modulo(image, rotation_, size_);
-    u32 high = image >> low_bits_;
-    u32 low = image & low_mask();
-    for (;;) {
-      for (u32 end = rounds(); end > 0; end -= kRoundsAtOnce) {
-        for (u32 i = 0; i < kRoundsAtOnce; i += 2) {
-          high = subtract_modulo(high, scale(scramble(low, end - i - 1), high_radix_), high_radix_);
-          low = (low - scale(scramble(high, end - i - 2), low_mask() + 1)) & low_mask();
-        }
-      }
-      const u32 index = (high << low_bits_) | low;
-      if (index < size_) return index;
+    u32 value = unrotate(image);
+    do {
+      for (u32 end = rounds(); end > 0; end -= kRoundsAtOnce) value = unmix(value, end);
+    } while (value >= size_);
+    return value;
+  }
+
+  // The steps of `inverse`, for code that runs several side by side.
+  [[nodiscard]] SNUG_HD u32 size() const { return size_; }
+  [[nodiscard]] SNUG_HD u32 unrotate(u32 image) const { return subtract_modulo(image, rotation_, size_); }
+
+  // Undoes the kRoundsAtOnce rounds before `end`.
+  [[nodiscard]] SNUG_HD u32 unmix(u32 value, u32 end) const {
+    u32 high = value >> low_bits_;
+    u32 low = value & low_mask();
+    for (u32 i = 0; i < kRoundsAtOnce; i += 2) {
+      high = subtract_modulo(high, scale(scramble(low, end - i - 1), high_radix_), high_radix_);
+      low = (low - scale(scramble(high, end - i - 2), low_mask() + 1)) & low_mask();
     }
+    return (high << low_bits_) | low;
   }
 
   // For vector code, the steps of the way forwards: `mix` from each multiple of kRoundsAtOnce below

@@ -28,6 +28,10 @@ inline Values values_of(const ColumnData& column, std::size_t shard = 0) {
   return {reinterpret_cast<const void*>(address - bytes_of(part.first, part.dtype)), part.dtype};
 }
 
+inline u32 shard_of(const CorpusData& corpus, u32 example) {
+  return last_starting_by(corpus.shard_starts.data(), static_cast<u32>(corpus.shard_starts.size()), example);
+}
+
 inline const i64* offsets_of(const ColumnData& column) {
   return static_cast<const i64*>(column.offsets.data);
 }

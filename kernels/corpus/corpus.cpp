@@ -4,12 +4,10 @@
 #include "backend.hpp"
 #include "common/errors.hpp"
 #include "corpus/checks.hpp"
-#include "cpu/values.hpp"
+#include "corpus/uploader.hpp"
 
 namespace snugbatch::detail {
 namespace {
-
-constexpr std::size_t kStagingBytes = std::size_t{32} << 20;
 
 void check_names(const CorpusData& corpus) {
   std::set<std::string_view> names;
@@ -123,18 +121,12 @@ CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
 }
 
 CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu) {
-  // Narrowed piece by piece, so that the host never holds a second copy.
-  const Buffer staging =
-      gpu.allocate_pinned(std::clamp(static_cast<std::size_t>(on_host.bytes()), sizeof(i64), kStagingBytes));
-  return copy_corpus(on_host, gpu, [&](Values values, i64 count, u8* to, DType dtype) {
-    const auto step = static_cast<i64>(staging.bytes / size_of(dtype));
-    for (i64 done = 0; done < count; done += step) {
-      const i64 now = std::min(step, count - done);
-      convert_on_host({values.as<u8>() + bytes_of(done, values.dtype), values.dtype}, now, staging.data,
-                      dtype);
-      backend_for(gpu).copy(to + bytes_of(done, dtype), staging.data, bytes_of(now, dtype), gpu);
-    }
+  Uploader uploader(gpu, static_cast<std::size_t>(on_host.narrowed_bytes()));
+  CorpusData corpus = copy_corpus(on_host, gpu, [&](Values values, i64 count, u8* to, DType dtype) {
+    uploader.add(values, count, to, dtype);
   });
+  uploader.wait();
+  return corpus;
 }
 
 CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host) {

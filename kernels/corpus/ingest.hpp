@@ -211,7 +211,8 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
       refuse_negative_value(exec, raw, column, corpus.size);
     }
   }
-  if (raw.values.immutable) return column;
+  shard.mapped = raw.values.immutable;
+  if (shard.mapped) return column;
   shard.dtype = narrowest_type(column);
   shard.values = exec.allocate(bytes_of(count, shard.dtype), describe(raw));
   convert_values(exec, values_of(raw.values), count, shard.values.data, shard.dtype);

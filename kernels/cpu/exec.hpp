@@ -9,9 +9,7 @@
 #include "cpu/threads.hpp"
 #include "cpu/values.hpp"
 #include "cpu/vectorised.hpp"
-
 #include "plan/cut_rule.hpp"
-#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -89,10 +87,10 @@ class CpuExec {
     for (i64 i = 0, size = array.size(); i < size; ++i) sum += std::exchange(values[i], sum);
   }
 
-  static void copy_in(void* to, const void* from, std::size_t bytes) {
+  static void copy(void* to, const void* from, std::size_t bytes) {
     if (bytes > 0) std::memcpy(to, from, bytes);
   }
-  static void copy_out(void* to, const void* from, std::size_t bytes) { copy_in(to, from, bytes); }
+  static void start_copy(void* to, const void* from, std::size_t bytes) { copy(to, from, bytes); }
   static Buffer fetch(const Buffer& buffer) { return buffer; }
   static void wait() {}
   static bool is_capturing() { return false; }
@@ -120,8 +118,6 @@ Array<u32> sort_pieces(CpuExec& exec, const Blueprint& blueprint, const KeyRule&
 void deal_segments(CpuExec& exec, u32 rows, const DealSegment& deal);
 void cut_tiles(CpuExec& exec, const CutRule& rule, const TileCuts& cuts);
 void collate_blocks(CpuExec& exec, const CollateTask& task);
-
-std::unique_ptr<Ferry> make_ferry(CpuExec& exec, std::size_t berths, std::size_t bytes);
 
 inline Summary value_range(CpuExec& exec, Values values, i64 count) {
   return exec.summarise_slices(count,

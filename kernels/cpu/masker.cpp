@@ -10,7 +10,7 @@ namespace snugbatch::detail {
 void Masker::mask(Piece piece, const Span& span, i64* ids, i64* labels) {
   run_vectorised([&] {
     const Masking masking = *masking_;
-    list_special_tokens(span);
+    list_special_tokens(span, ids);
     const u32* const special_ranks = special_ranks_.data();
     const auto entries = static_cast<u32>(special_ranks_.size());
     const u32 maskable = static_cast<u32>(span.length) + 1 - entries;
@@ -25,10 +25,19 @@ void Masker::mask(Piece piece, const Span& span, i64* ids, i64* labels) {
   });
 }
 
-void Masker::list_special_tokens(const Span& span) {
+void Masker::list_special_tokens(const Span& span, const i64* ids) {
   special_ranks_.assign(1, 0);
   const u32* const bits = masking_->index.bits;
-  if (bits == nullptr) return;
+  const auto add = [&](i32 position) {
+    special_ranks_.push_back(static_cast<u32>(position + 1 - std::ssize(special_ranks_)));
+  };
+  if (bits == nullptr) {
+    const SpecialIds special = special_;
+    for (i32 position = 0; special.words > 0 && position < span.length; ++position) {
+      if (special.contains(ids[position])) add(position);
+    }
+    return;
+  }
   for (i32 position = 0; position < span.length;) {
     const i64 token = span.source(position);
     const auto bit = static_cast<i32>(token & 31);
@@ -36,8 +45,7 @@ void Masker::list_special_tokens(const Span& span) {
         (position < span.head ? std::min(span.head, span.length) : span.length) - position, 32 - bit);
     for (u32 special = (~bits[token >> 5] >> bit) & (kNone >> (32 - run)); special != 0;
          special &= special - 1) {
-      special_ranks_.push_back(
-          static_cast<u32>(position + __builtin_ctz(special) + 1 - std::ssize(special_ranks_)));
+      add(position + __builtin_ctz(special));
     }
     position += run;
   }

@@ -2,6 +2,7 @@
 #include <stdexcept>
 
 #include "backend.hpp"
+#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
@@ -14,6 +15,11 @@ const Backend& cuda_backend() {
 
 void require_device(Device device) {
   if (device.cuda) cuda_backend();
+}
+
+std::unique_ptr<Ferry> make_ferry(std::size_t /*berths*/, std::size_t /*bytes*/, Runtime& gpu) {
+  require_device(gpu.device());
+  return nullptr;
 }
 
 }  // namespace snugbatch::detail

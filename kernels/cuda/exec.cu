@@ -1,5 +1,12 @@
 #include <cub/device/device_radix_sort.cuh>
 #include <cub/device/device_scan.cuh>
+#include <cub/version.cuh>
+#include <utility>
+
+// Some toolkits, such as conda's, come without it.
+#if __has_include(<nvtx3/nvToolsExt.h>)
+#include <nvtx3/nvToolsExt.h>
+#endif
 
 #include "common/errors.hpp"
 #include "cuda/exec.cuh"
@@ -9,9 +16,16 @@ namespace {
 
 template <class T>
 void scan_in_place(const CudaExec& exec, const Array<T>& array) {
+  using Count = std::conditional_t<CUB_VERSION >= 200800, i64, int>;  // Older versions may count in int.
   if (array.size() == 0) return;
+  if (!std::in_range<Count>(array.size())) {
+    refuse("this corpus needs a sum over ", array.size(),
+           " values, but a build with CUDA before 12.9 allows ", std::numeric_limits<Count>::max(),
+           "; build with a newer nvcc, or stream it from the host");
+  }
   exec.run_cub("scanning", [&](void* scratch, std::size_t& bytes, cudaStream_t stream) {
-    return cub::DeviceScan::ExclusiveSum(scratch, bytes, array.data(), array.size(), stream);
+    return cub::DeviceScan::ExclusiveSum(scratch, bytes, array.data(), static_cast<Count>(array.size()),
+                                         stream);
   });
 }
 
@@ -38,6 +52,25 @@ void require_device(Device device) {
   }
 }
 
+Stage CudaExec::stage([[maybe_unused]] const char* name) {
+#ifdef NVTX_VERSION
+  nvtxRangePushA(name);
+  return {name, [](const char* /*name*/) { nvtxRangePop(); }};
+#else
+  return {nullptr, nullptr};
+#endif
+}
+
+u32 CudaExec::resident_blocks(const void* kernel, u32 threads, u32 most_each) const {
+  int multiprocessors = 0;
+  int each = 0;
+  check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, runtime_->device().index),
+        "counting multiprocessors");
+  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&each, kernel, static_cast<int>(threads), 0),
+        "loading a kernel");
+  return static_cast<u32>(multiprocessors) * lesser(static_cast<u32>(greater(each, 1)), most_each);
+}
+
 void CudaExec::sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits) const {
   const Array<u32> other_keys = detail::allocate<u32>(*this, count);
   const Array<u32> other_values = detail::allocate<u32>(*this, count);
@@ -55,19 +88,20 @@ void CudaExec::scan(const Array<u32>& array) const { scan_in_place(*this, array)
 
 void CudaExec::scan(const Array<i64>& array) const { scan_in_place(*this, array); }
 
-void CudaExec::copy_in(void* to, const void* from, std::size_t bytes) const {
+void CudaExec::start_copy(void* to, const void* from, std::size_t bytes) const {
   if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream_), "copying");
 }
 
-void CudaExec::copy_out(void* to, const void* from, std::size_t bytes) const {
-  copy_in(to, from, bytes);
+// CUDA does not promise to have read even pageable memory when cudaMemcpyAsync returns.
+void CudaExec::copy(void* to, const void* from, std::size_t bytes) const {
+  start_copy(to, from, bytes);
   wait();
 }
 
 Buffer CudaExec::fetch(const Buffer& buffer) const {
-  Buffer copy = runtime_->allocate_pinned(buffer.bytes);
-  copy_out(copy.data, buffer.data, buffer.bytes);
-  return copy;
+  Buffer on_host = runtime_->allocate_pinned(buffer.bytes);
+  copy(on_host.data, buffer.data, buffer.bytes);
+  return on_host;
 }
 
 void CudaExec::wait() const { check(cudaStreamSynchronize(stream_), "waiting for the stream"); }

@@ -2,18 +2,16 @@
 #pragma once
 
 #include <cuda_runtime.h>
-#include <nvtx3/nvToolsExt.h>
 
 #include <string_view>
 
 #include "collate/task.hpp"
 #include "common/executor.hpp"
+#include "cuda/division.hpp"
 #include "plan/cut_rule.hpp"
-#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 
-inline constexpr u32 kWarpSize = 32;
 inline constexpr u32 kWholeWarp = 0xFFFFFFFF;
 
 // Throws std::runtime_error.
@@ -29,10 +27,7 @@ class CudaExec {
     return runtime_->allocate(bytes, purpose);
   }
 
-  [[nodiscard]] static Stage stage(const char* name) {
-    nvtxRangePushA(name);
-    return {name, [](const char* /*name*/) { nvtxRangePop(); }};
-  }
+  [[nodiscard]] static Stage stage(const char* name);
 
   // These four are defined in verbs.cuh.
   template <class F>
@@ -48,12 +43,14 @@ class CudaExec {
   void scan(const Array<u32>& array) const;
   void scan(const Array<i64>& array) const;
 
-  // `from` is pageable, so it has been read when this returns.
-  void copy_in(void* to, const void* from, std::size_t bytes) const;
-  void copy_out(void* to, const void* from, std::size_t bytes) const;
+  void copy(void* to, const void* from, std::size_t bytes) const;
+  void start_copy(void* to, const void* from, std::size_t bytes) const;
   [[nodiscard]] Buffer fetch(const Buffer& buffer) const;
   void wait() const;
   [[nodiscard]] bool is_capturing() const;
+
+  // How many thread blocks of `kernel` the GPU runs at once, with at most `most_each` on a multiprocessor.
+  [[nodiscard]] u32 resident_blocks(const void* kernel, u32 threads, u32 most_each) const;
 
   // Reports this launch's own status, unlike cudaGetLastError, which may hold an error of the caller's.
   template <class... Arguments>
@@ -82,7 +79,5 @@ class CudaExec {
 // The hot steps, each with a kernel of its own.
 void cut_tiles(CudaExec& exec, const CutRule& rule, const TileCuts& cuts);
 void collate_blocks(CudaExec& exec, const CollateTask& task);
-
-std::unique_ptr<Ferry> make_ferry(CudaExec& exec, std::size_t berths, std::size_t bytes);
 
 }  // namespace snugbatch::detail

@@ -1,5 +1,7 @@
+#include "stream/ferry.hpp"
+
 #include <memory>
-#include <type_traits>
+#include <thread>
 #include <vector>
 
 #include "cuda/exec.cuh"
@@ -7,52 +9,76 @@
 namespace snugbatch::detail {
 namespace {
 
-struct DestroyEvent {
-  void operator()(cudaEvent_t event) const { cudaEventDestroy(event); }
-};
+// Owns a stream and events of the current device.
+class SideStream {
+ public:
+  explicit SideStream(int device) : device_(device) {
+    check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "making a stream");
+  }
+  SideStream(const SideStream&) = delete;
+  SideStream(SideStream&&) = delete;
+  SideStream& operator=(const SideStream&) = delete;
+  SideStream& operator=(SideStream&&) = delete;
 
-// Waits, because the memory that the stream's copies use is freed next. A garbage collector may call this
-// while its thread captures a graph on another stream, which only the relaxed mode allows.
-struct FinishStream {
-  void operator()(cudaStream_t stream) const {
+  // A garbage collector may call this on any thread. If that thread has chosen no device, a call on it would
+  // make a context on GPU 0, and so would a guard, when it set the device back. So a new thread does it.
+  ~SideStream() {
+    try {
+      std::thread([this] {
+        cudaSetDevice(device_);
+        finish();
+      }).join();
+    } catch (const std::exception&) {
+      finish();  // No thread could be started.
+    }
+  }
+
+  [[nodiscard]] cudaStream_t get() const { return stream_; }
+
+  cudaEvent_t make_event() {
+    cudaEvent_t& event = events_.emplace_back();
+    // Blocking, so that a thread that is far ahead of the GPU sleeps instead of spinning.
+    check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync),
+          "making an event");
+    return event;
+  }
+
+ private:
+  // Waits, because the memory that the stream's copies use is freed next. While some thread captures a graph,
+  // only the relaxed mode allows that.
+  void finish() {
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     cudaThreadExchangeStreamCaptureMode(&mode);
-    cudaStreamSynchronize(stream);
-    cudaStreamDestroy(stream);
+    cudaStreamSynchronize(stream_);
+    cudaStreamDestroy(stream_);
+    for (cudaEvent_t event : events_) {
+      if (event != nullptr) cudaEventDestroy(event);
+    }
     cudaThreadExchangeStreamCaptureMode(&mode);
   }
+
+  int device_;
+  cudaStream_t stream_ = nullptr;
+  std::vector<cudaEvent_t> events_;
 };
-
-using Event = std::unique_ptr<std::remove_pointer_t<cudaEvent_t>, DestroyEvent>;
-
-Event make_event() {
-  cudaEvent_t event = nullptr;
-  // Blocking, so that a thread that is far ahead of the GPU sleeps instead of spinning.
-  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming | cudaEventBlockingSync), "making an event");
-  return Event(event);
-}
 
 class CudaFerry final : public Ferry {
  public:
-  CudaFerry(CudaExec& exec, std::size_t berths, std::size_t bytes)
-      : device_(exec.runtime().device().index), used_(make_event()) {
-    for (std::size_t i = 0; i < berths; ++i) {
-      berths_.push_back(
-          {exec.runtime().allocate_pinned(bytes), exec.allocate(bytes, "streaming"), make_event()});
-    }
-    cudaStream_t stream = nullptr;
-    check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
-    stream_.reset(stream);
-    wait_for(exec.runtime());  // Whose earlier work may still be using the memory that it gave us.
+  CudaFerry(std::size_t berths, std::size_t bytes, Runtime& gpu)
+      : device_(gpu.device().index), stream_(device_), used_(stream_.make_event()) {
+    for (std::size_t i = 0; i < berths; ++i)
+      berths_.push_back({gpu.allocate_pinned(bytes), gpu.allocate(bytes, "streaming"), stream_.make_event()});
+    wait_for(gpu);  // Whose earlier work may still be using the memory that it gave us.
   }
 
   void* open(std::size_t berth) override {
+    // First, because any other call on a new thread would make a context on GPU 0, of some 500 MB.
+    check(cudaSetDevice(device_), "choosing the device");
     // Or waiting here would break a graph that the trainer's thread is capturing, in the mode that Torch
     // prefers.
     cudaStreamCaptureMode mode = cudaStreamCaptureModeRelaxed;
     check(cudaThreadExchangeStreamCaptureMode(&mode), "relaxing the capture mode");
-    check(cudaSetDevice(device_), "choosing the device");
-    check(cudaEventSynchronize(berths_[berth].arrived.get()), "waiting for a copy");
+    check(cudaEventSynchronize(berths_[berth].arrived), "waiting for a copy");
     return berths_[berth].host.data;
   }
 
@@ -60,7 +86,7 @@ class CudaFerry final : public Ferry {
     const Berth& own = berths_[berth];
     check(cudaMemcpyAsync(own.device.data, own.host.data, bytes, cudaMemcpyHostToDevice, stream_.get()),
           "copying tokens");
-    check(cudaEventRecord(own.arrived.get(), stream_.get()), "recording a copy");
+    check(cudaEventRecord(own.arrived, stream_.get()), "recording a copy");
   }
 
   [[nodiscard]] const void* destination(std::size_t berth) const override {
@@ -68,7 +94,7 @@ class CudaFerry final : public Ferry {
   }
 
   void before_use(std::size_t berth, Runtime& runtime) override {
-    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(runtime.stream()), berths_[berth].arrived.get()),
+    check(cudaStreamWaitEvent(static_cast<cudaStream_t>(runtime.stream()), berths_[berth].arrived),
           "ordering a batch");
   }
 
@@ -79,24 +105,24 @@ class CudaFerry final : public Ferry {
   struct Berth {
     Buffer host;
     Buffer device;
-    Event arrived;
+    cudaEvent_t arrived;
   };
 
   void wait_for(Runtime& runtime) {
-    check(cudaEventRecord(used_.get(), static_cast<cudaStream_t>(runtime.stream())), "recording a batch");
-    check(cudaStreamWaitEvent(stream_.get(), used_.get()), "ordering a copy");
+    check(cudaEventRecord(used_, static_cast<cudaStream_t>(runtime.stream())), "recording a batch");
+    check(cudaStreamWaitEvent(stream_.get(), used_), "ordering a copy");
   }
 
   int device_;
-  Event used_;
   std::vector<Berth> berths_;
-  std::unique_ptr<std::remove_pointer_t<cudaStream_t>, FinishStream> stream_;  // Last, so that it goes first.
+  SideStream stream_;  // After the berths, so that it finishes its copies before their memory goes.
+  cudaEvent_t used_;
 };
 
 }  // namespace
 
-std::unique_ptr<Ferry> make_ferry(CudaExec& exec, std::size_t berths, std::size_t bytes) {
-  return std::make_unique<CudaFerry>(exec, berths, bytes);
+std::unique_ptr<Ferry> make_ferry(std::size_t berths, std::size_t bytes, Runtime& gpu) {
+  return std::make_unique<CudaFerry>(berths, bytes, gpu);
 }
 
 }  // namespace snugbatch::detail

@@ -5,8 +5,6 @@
 
 namespace snugbatch::detail {
 
-inline constexpr u32 kStagedBytes = 2048;
-
 // As `with_element_type`, for code that only moves bits, and so is compiled once for each width.
 template <class Visit>
 __device__ __forceinline__ void with_bits_type(DType dtype, const Visit& visit) {

@@ -1,24 +1,12 @@
 // Writes a stretch of cells to each output.
 #pragma once
 
+#include "cuda/mask_draws.cuh"
 #include "cuda/staging.cuh"
 
 namespace snugbatch::detail {
 
-// Masked LM keeps four bytes more for each cell, and so takes fewer.
-constexpr u32 most_stretch_cells(Goal goal) { return goal == Goal::masked ? kTableSize / 2 : kTableSize; }
-
-// What a cell must know of its segment to decide whether it is masked.
-struct alignas(16) MaskedSegment {
-  i64 origin = 0;  // The token that cell 0 would show, if the span reached back so far.
-  i32 tail_cell = 0;
-  i32 gap = 0;
-  u32 before_head = 0;  // Maskable tokens of the corpus that precede the span, and those and the gap's.
-  u32 before_tail = 0;
-  u32 chosen = 0;
-  Permutation ranks{1, 0};
-  u64 key = 0;
-};
+static_assert(most_stretch_cells(Goal::none) <= kTableSize);
 
 template <Goal kGoal>
 struct GoalMemory {
@@ -53,10 +41,9 @@ class StretchWriter {
                            WarpMemory<kGoal>& memory)
       : task_(task), block_(block), stretch_(stretch), memory_(memory) {}
 
-  // Outputs from `first_apart` on are left to other warps.
+  // Outputs from `first_apart` on are left to other warps. Under MaskedLM the replacements are drawn already.
   __device__ __forceinline__ void write_all(u32 first_apart) {
     memory_.real.set(stretch_.cells_at(0, span().length).within(stretch_.cells));
-    if constexpr (kGoal == Goal::masked) draw_replacements();
     const OutputRange range = task_.ranges[block_.sequence];
     for (u32 i = range.first; i < range.first_listed; ++i) write(task_.outputs[i]);
     if (task_.padded) write_row_facts(range.first_listed, first_apart);
@@ -158,11 +145,12 @@ class StretchWriter {
   __device__ void mark_labels(Content content) {
     if constexpr (kGoal == Goal::causal) {
       const i32 shift = content == Content::shifted_labels ? 1 : 0;
-      const i32 unlabelled = span().length > 0 ? task_.unlabelled_tokens(block_, stretch_.segment) : 0;
+      const Sequence& sequence = task_.sequences.each[block_.sequence];
+      const i32 unlabelled = span().length > 0 ? task_.unlabelled_tokens(sequence, stretch_.segment) : 0;
       const Range cells =
           stretch_.cells_at(greater(unlabelled - shift, 0), greater(span().length - shift, 0));
       memory_.labelled.set(cells.within(stretch_.cells));
-      const Values mask = task_.sequences.each[block_.sequence].loss_mask;
+      const Values mask = sequence.loss_mask;
       if (!mask.present()) return;
       stage(mask);
       with_bits_type(mask.dtype, [&](auto zero) {
@@ -178,36 +166,6 @@ class StretchWriter {
       if (own.holds(start)) memory_.labelled.at[start] = kStartsRow;
       __syncwarp();
     }
-  }
-
-  __device__ void draw_replacements() const {
-    const Masking& masking = task_.masking;
-    const Range own = stretch_.cells_at(0, span().length).within(stretch_.cells);
-    MaskedSegment entry;
-    if (!own.empty()) {
-      entry.origin = span().begin - stretch_.segment.first_cell;
-      entry.key = masking.piece_key(task_.origin(stretch_.segment.piece));
-      const u32 maskable = masking.index.in(span());
-      entry.chosen = masking.chosen(entry.key, maskable);
-      entry.ranks = Permutation(maskable, entry.key);
-      entry.before_head = masking.index.before(span().begin);
-      entry.before_tail = entry.before_head + masking.index.in_gap(span());
-      entry.tail_cell = stretch_.segment.first_cell + span().head;
-      entry.gap = span().gap;
-    }
-    memory_.masked.build(own, entry);
-    each_cell([&](i32 cell) { memory_.replacements[cell] = draw_replacement(cell); });
-  }
-
-  [[nodiscard]] __device__ i32 draw_replacement(i32 cell) const {
-    if (memory_.real.at[cell] == 0) return kNotChosen;
-    const Masking& masking = task_.masking;
-    const MaskedSegment segment = memory_.masked[cell];
-    const bool in_tail = cell >= segment.tail_cell;
-    const i64 token = segment.origin + cell + (in_tail ? segment.gap : 0);
-    if (!masking.index.maskable(token)) return kNotChosen;
-    const u32 rank = masking.index.before(token) - (in_tail ? segment.before_tail : segment.before_head);
-    return segment.ranks.inverse(rank) < segment.chosen ? masking.replacement(segment.key, rank) : kNotChosen;
   }
 
   template <class Visit>

@@ -7,10 +7,12 @@
 
 #include "backend.hpp"
 #include "common/errors.hpp"
+#include "corpus/read_guard.hpp"
 #include "loader/epoch.hpp"
 #include "loader/recycler.hpp"
 #include "plan/check_options.hpp"
 #include "plan/fingerprint.hpp"
+#include "stream/read_ahead.hpp"
 #include "stream/streamer.hpp"
 
 namespace snugbatch::detail {
@@ -65,10 +67,13 @@ struct Batcher::State {
   bool ready_in_buffer = false;
   u32 look_ahead = kMaxBlocks;
 
-  std::optional<Streamer> streamer;  // Last, so that its thread stops before what it reads goes.
+  // When streaming to a GPU, and to the CPU. Last, so that their threads stop before what they read goes.
+  std::optional<Streamer> streamer;
+  std::optional<ReadAhead> read_ahead;
 
   void leave_pass() {
     if (streamer) streamer->stop();
+    if (read_ahead) read_ahead->stop();
     in_pass = just_ended = owes_end = false;
     ready = {};
   }
@@ -118,14 +123,21 @@ struct Batcher::State {
     streams.push_back(runtime.stream());
   }
 
-  BatchOfRun collate_resident(u32 most, std::span<const Run* const> buffers, Runtime& runtime) {
+  // Straight from the corpus, at most `most` batches.
+  BatchOfRun collate_directly(u32 most, std::span<const Run* const> buffers, Runtime& runtime) {
     share_with_stream(runtime);
+    if (read_ahead) read_ahead->advance(*planned, position);
     RunBuilder builder(recipe.spec);
     for (u32 next = position; next < std::min(position + most, planned->size()); ++next) {
       if (!planned->add_to(builder, next, step)) break;
     }
     const Run* buffer = buffers.empty() ? nullptr : buffers[builder.run().batches.front().bucket];
-    return {std::move(builder).collate(recipe.task, runtime, buffer), 0};
+    try {
+      return {std::move(builder).collate(recipe.task, runtime, buffer), 0};
+    } catch (const ReadError&) {
+      if (most == 1) throw;
+      return collate_directly(1, buffers, runtime);  // The batch that failed may be a later one.
+    }
   }
 };
 
@@ -145,7 +157,15 @@ Batcher::Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOption
   s.blueprint = backend_for(runtimes.corpus).set_up(s.recipe, plan, streamed, runtimes.corpus);
   s.fingerprint = make_fingerprint(s.recipe, plan);
   s.recipe.task.last_position = static_cast<i32>(s.blueprint.longest_position);
-  if (streamed) s.streamer.emplace(s.recipe, s.blueprint, stream_bytes, runtimes.target);
+  if (!streamed) return;
+  // The CPU needs no buffers, but refuses what a GPU would, so that a trial there tells the truth.
+  const std::size_t batch_bytes = largest_excerpt(s.recipe, s.blueprint, stream_bytes);
+  if (runtimes.target.device().cuda) {
+    s.streamer.emplace(s.recipe, batch_bytes, stream_bytes, runtimes.target);
+  } else {
+    s.recipe.task.streamed = &s.recipe;
+    s.read_ahead.emplace(s.recipe, batch_bytes);
+  }
 }
 
 Batcher::~Batcher() = default;
@@ -231,7 +251,7 @@ void Batcher::collate(Runtime& target) {
     s.ready = s.streamer->collate(*s.planned, s.position, {}, target);
   } else {
     // A captured launch has not run, so nothing may be handed out from it after the capture.
-    s.ready = s.collate_resident(backend_for(target).is_capturing(target) ? 1 : s.look_ahead, {}, target);
+    s.ready = s.collate_directly(backend_for(target).is_capturing(target) ? 1 : s.look_ahead, {}, target);
   }
   s.ready_stream = target.stream();
   s.ready_in_buffer = false;
@@ -261,7 +281,7 @@ std::vector<std::shared_ptr<const Run>> Batcher::make_buffers(Runtime& target) {
     std::array<Block, kMaxSequences> blocks;
     for (u32 i = 0; i < s.blueprint.sequences; ++i) {
       blocks[i].sequence = i;
-      set_shape(blocks[i], s.blueprint, bucket, 0, 0);
+      ShapeRule(s.blueprint).set_shape(blocks[i], bucket, 0, 0);
     }
     RunBuilder builder(s.recipe.spec);
     builder.add(std::span(blocks).first(s.blueprint.sequences), {.bucket = buffers.size()});
@@ -283,7 +303,7 @@ void Batcher::collate_into(std::span<const Run* const> buffers, Runtime& target)
   refuse_capture("next_into", target);
   s.ready = {};
   s.ready = s.streamer ? s.streamer->collate(*s.planned, s.position, buffers, target)
-                       : s.collate_resident(1, buffers, target);
+                       : s.collate_directly(1, buffers, target);
   s.ready_stream = target.stream();
   s.ready_in_buffer = true;
 }

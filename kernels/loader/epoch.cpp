@@ -9,8 +9,19 @@
 #include "backend.hpp"
 #include "common/errors.hpp"
 #include "plan/measure.hpp"
+#include "plan/sort_by_cost.hpp"
 
 namespace snugbatch::detail {
+namespace {
+
+// A resume deals the earlier stretches again, and those may have had other world sizes.
+bool needs_costs(const PlanOptions& options, const std::vector<LoaderState::Stretch>& earlier) {
+  i64 most_ranks = options.world_size;
+  for (const LoaderState::Stretch& stretch : earlier) most_ranks = std::max(most_ranks, stretch.world_size);
+  return deals_by_cost(options, most_ranks);
+}
+
+}  // namespace
 
 u32 epoch_size(const Blueprint& blueprint) {
   const PlanOptions& options = blueprint.options;
@@ -38,7 +49,8 @@ Epoch::Epoch(const Blueprint& blueprint, i64 number, std::vector<LoaderState::St
     : blueprint_(&blueprint),
       number_(number),
       earlier_(std::move(earlier)),
-      plan_(backend_for(runtime).plan_epoch(blueprint, number, runtime)),
+      plan_(backend_for(runtime).plan_epoch(blueprint, number, needs_costs(blueprint.options, earlier_),
+                                            runtime)),
       table_(blueprint, plan_.table),
       schedule_(deal(runtime)) {}
 

@@ -5,8 +5,11 @@
 #include <limits>
 #include <numeric>
 #include <queue>
+#include <ranges>
 #include <tuple>
 #include <utility>
+
+#include "plan/sort_by_cost.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -29,43 +32,70 @@ std::vector<u32> count_parts(std::span<const u32> batches, const BatchTable& tab
   return parts;
 }
 
+// A choice of batches for the short last round, from a list by rising cost: `mates` from `first_mate` on, and
+// as many from the list's end as complete the round.
+struct LastRound {
+  std::size_t first_mate = 0;
+  u32 mates = 0;
+};
+
 // The cost of each round's costliest turn, summed. Infinite if the last round has too few rows to go round.
-double duration(std::span<const u32> order, const BatchTable& table, u32 world_size) {
-  const std::span<const u32> last = order.last(order.size() % world_size);
+// `places` are in the table's order by cost, and rise.
+double duration(std::span<const u32> places, LastRound choice, const BatchTable& table, u32 world_size) {
+  std::vector<u32> last;
+  for (const std::span<const u32> part : {places.subspan(choice.first_mate, choice.mates),
+                                          places.last((places.size() % world_size) - choice.mates)}) {
+    for (const u32 place : part) last.push_back(table.batch_by_cost(place));
+  }
   const std::vector<u32> parts = count_parts(last, table, world_size);
   if (std::reduce(parts.begin(), parts.end()) < world_size) return std::numeric_limits<double>::infinity();
   u64 costliest = 0;
   for (std::size_t i = 0; i < last.size(); ++i)
     costliest = std::max(costliest, table.cost(last[i]) / parts[i]);
   auto sum = static_cast<double>(costliest);
-  for (std::size_t end = world_size; end < order.size(); end += world_size)
-    sum += static_cast<double>(table.cost(order[end - 1]));
+  for (std::size_t i = world_size - 1; i < places.size(); i += world_size)
+    sum += static_cast<double>(table.sorted_cost(places[i < choice.first_mate ? i : i + choice.mates]));
   return sum;
 }
 
-// The last round of `sorted` is short, and will be split. If only a few batches stand out, ranks wait less
+// The last round of `places` is short, and will be split. If only a few batches stand out, ranks wait less
 // when the others in that round cost as much as a part of those. So this tries the costliest 1, 2, 4 and so
-// on.
-std::vector<u32> match_last_round(const std::vector<u32>& sorted, const BatchTable& table, u32 world_size) {
-  const auto in_round = static_cast<u32>(sorted.size() % world_size);
+// on, and moves the best mates into the last round.
+void match_last_round(std::span<u32> places, const BatchTable& table, u32 world_size) {
+  const auto in_round = static_cast<u32>(places.size() % world_size);
+  if (in_round <= 1) return;
   const u32 missing = world_size - in_round;
-  const auto cost = [&](u32 batch) { return table.cost(batch); };
-  std::vector<u32> best = sorted;
-  double shortest = duration(best, table, world_size);
+  const auto cost = [&](u32 place) { return table.sorted_cost(place); };
+  LastRound best;
+  double shortest = duration(places, best, table, world_size);
   for (u32 split = 1; split < in_round && split <= missing; split *= 2) {
-    std::vector<u32> order = sorted;
-    const auto costliest = order.end() - split;
     u64 part = 0;
-    for (auto batch = costliest; batch != order.end(); ++batch) part += cost(*batch) / (missing + split);
+    for (const u32 place : places.last(split)) part += cost(place) / (missing + split);
     const u32 mates = in_round - split;
-    const auto end = std::ranges::upper_bound(order.begin() + mates, costliest, part, {}, cost);
-    std::rotate(end - mates, end, costliest);
-    if (const double own = duration(order, table, world_size); own < shortest) {
+    const auto end = std::ranges::upper_bound(places.begin() + mates, places.end() - split, part, {}, cost);
+    const LastRound choice{static_cast<std::size_t>(end - mates - places.begin()), mates};
+    if (const double own = duration(places, choice, table, world_size); own < shortest) {
       shortest = own;
-      best = std::move(order);
+      best = choice;
     }
   }
-  return best;
+  const auto first = places.begin() + static_cast<std::ptrdiff_t>(best.first_mate);
+  const std::vector<u32> mates(first, first + best.mates);
+  std::ranges::copy(mates, std::shift_left(first, places.end() - (in_round - best.mates), best.mates));
+}
+
+// The `count` batches with the fewest rows and the `count` with the most, by rising rows. Each entry has the
+// rows in its high half, and the batch's index in `batches` in its low half.
+std::deque<u64> extremes_by_rows(std::span<const u32> batches, const BatchTable& table, u64 count) {
+  const auto entries = std::views::iota(0U, static_cast<u32>(batches.size())) |
+                       std::views::transform([&](u32 i) { return (u64{table.rows(batches[i])} << 32) | i; });
+  std::deque<u64> extremes(std::min<u64>(2 * count, batches.size()));
+  const auto middle = extremes.begin() + (std::ssize(extremes) / 2);
+  std::ranges::partial_sort_copy(entries, std::ranges::subrange(extremes.begin(), middle));
+  std::ranges::partial_sort_copy(entries | std::views::reverse,
+                                 std::ranges::subrange(middle, extremes.end()) | std::views::reverse,
+                                 std::greater{});
+  return extremes;
 }
 
 }  // namespace
@@ -95,11 +125,14 @@ Schedule::Schedule(const Blueprint& blueprint, const BatchTable& table,
   }
   const u64 seats = u64{rounds_} * world_size;
   if (whole_.size() > seats) drop_surplus(blueprint, key);
-  if (world_size > 1 && shuffle_ && !blueprint.options.sort_window) sort_by_cost(blueprint, table);
+  if (deals_by_cost(blueprint.options, world_size)) order_by_cost(blueprint.batches);
   if (world_size > 1 && whole_.size() < seats)
     choose_split_rounds(table, static_cast<u32>(seats - whole_.size()));
   for (const std::vector<u32>& round : split_rounds_) split(round, blueprint, table);
-  if (!part_rows_.empty()) parts_.emplace(blueprint, measure(part_rows_));
+  if (!part_rows_.empty()) {
+    measured_parts_ = measure(part_rows_);
+    parts_.emplace(blueprint, measured_parts_);
+  }
   if (blueprint.options.largest_first) move_largest_first();
 }
 
@@ -118,14 +151,17 @@ void Schedule::drop_surplus(const Blueprint& blueprint, u64 key) {
 
 // Neighbours then make a round, and the costliest, whose costs lie furthest apart, are the ones that get
 // split.
-void Schedule::sort_by_cost(const Blueprint& blueprint, const BatchTable& table) {
-  if (blueprint.options.fixed_shapes) return;  // They are in the order of their shapes already.
-  std::vector<std::pair<u64, u32>> costs;
-  costs.reserve(whole_.size());
-  for (const u32 batch : whole_) costs.emplace_back(table.cost(batch), batch);
-  std::ranges::sort(costs);
-  std::ranges::transform(costs, whole_.begin(), &std::pair<u64, u32>::second);
-  if (whole_.size() % world_size_ != 0) whole_ = match_last_round(whole_, table, world_size_);
+void Schedule::order_by_cost(u32 all_batches) {
+  // `whole_` first holds places in the table's order by cost. All batches, in order, are all places too.
+  if (whole_.size() < all_batches) {
+    std::vector<u8> dealt(all_batches);
+    for (const u32 batch : whole_) dealt[batch] = 1;
+    std::ranges::copy_if(std::views::iota(0U, all_batches), whole_.begin(),
+                         [&](u32 place) { return dealt[table_.batch_by_cost(place)] != 0; });
+  }
+  match_last_round(whole_, table_, world_size_);
+  std::ranges::transform(whole_, whole_.begin(),
+                         [table = table_](u32 place) { return table.batch_by_cost(place); });
 }
 
 // Moves batches to rounds that have fewer than one for each rank, `missing` fewer in all.
@@ -139,27 +175,24 @@ void Schedule::choose_split_rounds(const BatchTable& table, u32 missing) {
   }
   // The last batches have too few rows to go round. Split those with the most instead, over several rounds if
   // need be, and waste none of them where a small one completes a round.
-  std::deque<u32> by_rows(whole_.begin(), whole_.end());
-  std::ranges::stable_sort(by_rows, {}, [&](u32 batch) { return table.rows(batch); });
+  // Each such round has room for at least one part more, so there are at most `missing` of them.
+  std::deque<u64> by_rows = extremes_by_rows(whole_, table, u64{missing} * world_size_);
   while (missing > 0) {
     // If nothing can be split any more, the last batches and all the fillers make one round.
-    const u32 wanted_rows = table.rows(by_rows.back()) > 1 ? world_size_ : 0;
+    const u32 wanted_rows = high_half(by_rows.back()) > 1 ? world_size_ : 0;
     std::vector<u32>& round = split_rounds_.emplace_back();
     for (u64 rows = 0; !by_rows.empty() && (rows < wanted_rows || round.size() < world_size_ - missing);) {
-      if (!round.empty() && rows < wanted_rows && rows + table.rows(by_rows.front()) >= wanted_rows) {
-        round.push_back(by_rows.front());
-        by_rows.pop_front();
-      } else {
-        round.push_back(by_rows.back());
-        by_rows.pop_back();
-      }
-      rows = add_rows(rows, round.back());
+      const bool smallest =
+          !round.empty() && rows < wanted_rows && rows + high_half(by_rows.front()) >= wanted_rows;
+      const u64 taken = smallest ? by_rows.front() : by_rows.back();
+      by_rows.erase(smallest ? by_rows.begin() : by_rows.end() - 1);
+      round.push_back(std::exchange(whole_[low_half(taken)], kNone));
+      rows += high_half(taken);
     }
     missing -= world_size_ - static_cast<u32>(round.size());
     std::ranges::sort(round);
   }
-  std::ranges::sort(by_rows);
-  std::erase_if(whole_, [&](u32 batch) { return !std::ranges::binary_search(by_rows, batch); });
+  std::erase(whole_, kNone);
 }
 
 // Makes one part for each rank.

@@ -8,7 +8,7 @@
 #include <optional>
 #include <vector>
 
-#include "loader/batch_table.hpp"
+#include "plan/batch_table.hpp"
 
 namespace snugbatch::detail {
 
@@ -26,7 +26,8 @@ using MeasureParts = std::function<Table(const std::vector<u32>&)>;
 
 class Schedule {
  public:
-  // `batches` rises. Without it, all of the epoch's are dealt.
+  // `batches` rises. Without it, all of the epoch's are dealt. Where `deals_by_cost` holds, the table must
+  // be sorted by cost.
   Schedule(const Blueprint& blueprint, const BatchTable& table, std::optional<std::vector<u32>> batches,
            u32 world_size, u32 accumulation, u64 key, const MeasureParts& measure);
 
@@ -43,7 +44,7 @@ class Schedule {
   [[nodiscard]] Turn in_seat(u32 round, u32 seat) const;
 
   void drop_surplus(const Blueprint& blueprint, u64 key);
-  void sort_by_cost(const Blueprint& blueprint, const BatchTable& table);
+  void order_by_cost(u32 all_batches);
   void choose_split_rounds(const BatchTable& table, u32 missing);
   void split(const std::vector<u32>& batches, const Blueprint& blueprint, const BatchTable& table);
   void move_largest_first();
@@ -61,6 +62,7 @@ class Schedule {
   std::vector<u32> order_;
   std::vector<std::vector<u32>> split_rounds_;  // They are numbered after the whole ones.
   std::vector<u32> part_rows_;
+  Table measured_parts_;
   std::optional<BatchTable> parts_;
 };
 

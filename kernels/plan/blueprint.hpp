@@ -51,6 +51,12 @@ struct Fields {
   u32 labels = kNone;
   u32 examples = kNone;  // First parts, when splitting.
   u32 count = 0;
+
+  // These follow only in a table that is sorted by cost: the batches in that order, and their costs' halves.
+  u32 by_cost = 0;
+  u32 low_costs = 0;
+  u32 high_costs = kNone;  // Only a quadratic cost needs more than 32 bits.
+  u32 count_when_sorted = 0;
 };
 
 struct Blueprint {
@@ -61,6 +67,7 @@ struct Blueprint {
   Census census{};
   Pieces pieces{};
   std::vector<Bucket> buckets{};
+  Array<Bucket> device_buckets{};
   Fields fields{};
 
   u32 batches = 0;  // As cut, before `drop_last` takes any to fill the steps.
@@ -94,8 +101,8 @@ struct Blueprint {
   void share_with_stream(Runtime& runtime) const {
     for (const Buffer* buffer :
          {&pieces.examples.buffer, &pieces.skips.buffer, &pieces.lengths.buffer, &pieces.labels.buffer,
-          &even.buffer, &tiles.buffer, &bucket_keys.buffer, &key_table.buffer, &patterns.buffer,
-          &shares.buffer, &maskable_bits.buffer, &maskable_counts.buffer}) {
+          &device_buckets.buffer, &even.buffer, &tiles.buffer, &bucket_keys.buffer, &key_table.buffer,
+          &patterns.buffer, &shares.buffer, &maskable_bits.buffer, &maskable_counts.buffer}) {
       runtime.share_with_stream(*buffer);
     }
   }

@@ -23,7 +23,7 @@ struct Bucket {
   u32 rows = kNone;       // The most in a batch.
   u64 largest_sizes = 0;  // The sum of as many as `batch_size` allows.
   std::array<u32, kMaxSequences> longest{};
-  std::array<u32, kMaxSequences> widths{};  // The widest that a row can be.
+  u32 widths[kMaxSequences] = {};  // The widest that a row can be.
 
   [[nodiscard]] std::span<const SizeClass> classes_in(const Histogram& histogram) const {
     return std::span(histogram).subspan(first_class, classes);

@@ -7,6 +7,7 @@
 #include "plan/deal.hpp"
 #include "plan/measure.hpp"
 #include "plan/order.hpp"
+#include "plan/sort_by_cost.hpp"
 
 namespace snugbatch::detail {
 
@@ -17,11 +18,12 @@ inline u32 most_split_batches(u32 batches) {
 }
 
 template <class Exec>
-EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_key) {
+EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_key, bool by_cost) {
   EpochPlan plan{.key = key};
   Table table{.stride = i64{blueprint.batches} + 1};
   const bool greedy = blueprint.tiles.size() > 0;
-  table.entries = allocate<u32>(exec, (table.stride * blueprint.fields.count) + (greedy ? 1 : 0));
+  const u32 fields = by_cost ? blueprint.fields.count_when_sorted : blueprint.fields.count;
+  table.entries = allocate<u32>(exec, (table.stride * fields) + (greedy ? 1 : 0));
 
   SlotLengths by_slot;
   if (!blueprint.packed()) {
@@ -31,6 +33,7 @@ EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_
   cut_batches(exec, blueprint, by_slot.rule, table);
   if (blueprint.packed()) deal_rows(exec, blueprint, order_key, plan);
   measure_batches(exec, blueprint, plan, by_slot.rule.lengths, table);
+  if (by_cost) sort_by_cost(exec, blueprint, table);
   if (blueprint.flat()) {
     // One scan serves all sequences, since only differences of its sums are used.
     exec.for_each(blueprint.sequences,
@@ -43,20 +46,21 @@ EpochPlan draw_epoch(Exec& exec, const Blueprint& blueprint, u64 key, u64 order_
   return plan;
 }
 
+// With `by_cost` the table also lists the batches by cost.
 template <class Exec>
-EpochPlan plan_epoch_with(Exec& exec, const Blueprint& blueprint, i64 epoch) {
+EpochPlan plan_epoch_with(Exec& exec, const Blueprint& blueprint, i64 epoch, bool by_cost) {
   constexpr u64 kMostDraws = 32;
   const auto stage = exec.stage("snugbatch plan");
   const u64 key = epoch_key(blueprint.options.seed, epoch);
   if (blueprint.batches == 0) return {.key = key};
   for (u64 attempt = 0; attempt < kMostDraws; ++attempt) {
-    EpochPlan plan = draw_epoch(exec, blueprint, key, draw(key_for(Use::order, key), attempt));
+    EpochPlan plan = draw_epoch(exec, blueprint, key, draw(key_for(Use::order, key), attempt), by_cost);
     if (blueprint.tiles.size() == 0) return plan;
     const u32 count = *plan.table.greedy_count();
     if (count <= blueprint.batches && blueprint.batches - count <= most_split_batches(blueprint.batches))
       return plan;
   }
-  return draw_epoch(exec, blueprint, key, blueprint.proven_key);
+  return draw_epoch(exec, blueprint, key, blueprint.proven_key, by_cost);
 }
 
 // With a token budget the number of batches depends on the draw, yet a loader has one size. Trials find one

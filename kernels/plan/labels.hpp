@@ -111,7 +111,7 @@ Array<u32> count_or_recall_labels(Exec& exec, const Blueprint& blueprint, const 
   if (const auto found = cached ? cache->find(key) : std::nullopt;
       found && found->size() == pieces.count * sizeof(u32)) {
     const Array<u32> labels = allocate<u32>(exec, pieces.count);
-    exec.copy_in(labels.data(), found->data(), found->size());
+    exec.copy(labels.data(), found->data(), found->size());
     return labels;
   }
   const Array<u32> labels = count_labels(exec, pieces.table(), pieces.count, blueprint.census.tokens, recipe);

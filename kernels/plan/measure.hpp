@@ -117,7 +117,7 @@ Table measure_parts(Exec& exec, const Blueprint& blueprint, const EpochPlan& pla
                     const std::vector<u32>& rows) {
   Table table{.stride = std::ssize(rows), .paired = true};
   table.entries = allocate<u32>(exec, table.stride * blueprint.fields.count);
-  exec.copy_in(table.field(blueprint.fields.first_row), rows.data(), rows.size() * sizeof(u32));
+  exec.copy(table.field(blueprint.fields.first_row), rows.data(), rows.size() * sizeof(u32));
   measure_batches(exec, blueprint, plan, {}, table);
   table.entries = {exec.fetch(table.entries.buffer)};
   return table;

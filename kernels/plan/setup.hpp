@@ -73,8 +73,8 @@ void check_fit(Exec& exec, const Blueprint& blueprint) {
     if (budget.fits(1, widest_row_cost(bucket, budget, blueprint.sequences))) continue;
     const u32 size = *std::max_element(bucket.longest.begin(), bucket.longest.end());
     refuse(describe_misfit(exec, blueprint, {}, size, size).value_or(""),
-           " and is padded to its bucket's width of ",
-           *std::max_element(bucket.widths.begin(), bucket.widths.end()), ", but ", describe_budget(options));
+           " and is padded to its bucket's width of ", std::ranges::max(bucket.widths), ", but ",
+           describe_budget(options));
   }
 }
 
@@ -153,8 +153,9 @@ inline void add_digests(Pieces& pieces, u32 sequences) {
 }
 
 inline Fields lay_out_fields(const Blueprint& blueprint) {
-  Fields fields{.count = 1};
-  const auto claim = [&](u32 count) { return std::exchange(fields.count, fields.count + count); };
+  Fields fields;
+  u32 next = 1;
+  const auto claim = [&](u32 count) { return std::exchange(next, next + count); };
   if (blueprint.packed()) {
     fields.first_slot = claim(1);
     fields.first_segment = claim(1);
@@ -163,6 +164,11 @@ inline Fields lay_out_fields(const Blueprint& blueprint) {
   fields.tokens = claim(blueprint.sequences);
   if (blueprint.labels == Labels::per_token) fields.labels = claim(1);
   if (blueprint.pieces.skips.size() > 0) fields.examples = claim(1);
+  fields.count = next;
+  fields.by_cost = claim(1);
+  fields.low_costs = claim(1);
+  if (blueprint.budget.quadratic > 0) fields.high_costs = claim(1);
+  fields.count_when_sorted = next;
   return fields;
 }
 
@@ -203,6 +209,7 @@ Blueprint make_blueprint(Exec& exec, const Recipe& recipe, const PlanOptions& op
       plan_cutting(blueprint.buckets, histogram, blueprint.budget, options, sequences.count, packing.rows);
   blueprint.batches = cutting.batches;
   blueprint.rows = cutting.rows;
+  blueprint.device_buckets = upload(exec, blueprint.buckets);
   blueprint.even = upload(exec, cutting.even);
   blueprint.tiles = upload(exec, cutting.tiles);
 

@@ -2,24 +2,15 @@
 
 #include <algorithm>
 #include <numeric>
-#include <stdexcept>
 
-#include "common/errors.hpp"
 #include "corpus/checks.hpp"
-#include "stream/read_guard.hpp"
+#include "corpus/read_guard.hpp"
 
 namespace snugbatch::detail {
 namespace {
 
 constexpr std::size_t kAlignment = 32;
 constexpr std::size_t kPrefetchDistance = 8;
-
-template <class Read>
-void read_or_throw(const std::string& column, const Read& read) {
-  if (try_mapped_read(read)) return;
-  throw std::runtime_error(
-      text("snugbatch: reading column '", column, "' failed; its file has shrunk or cannot be read"));
-}
 
 template <class From, class To>
 To* append(const From* from, i64 count, To* to) {
@@ -56,17 +47,7 @@ class ExcerptWriter::Cursor {
 };
 
 ExcerptWriter::ExcerptWriter(const Recipe& recipe) : recipe_(&recipe) {
-  const std::vector<OutputSpec>& outputs = recipe.spec->outputs;
-  for (std::size_t i = 0; i < outputs.size(); ++i) {
-    add_source(recipe.output_sources[i], static_cast<u32>(outputs[i].sequence), outputs[i].entry_size);
-  }
-  for (u32 i = 0; i < recipe.task.sequences.count; ++i)
-    add_source(recipe.sequence_sources[i].loss_mask, i, 1);
-}
-
-void ExcerptWriter::add_source(const ColumnData* column, u32 sequence, i64 entry_size) {
-  if (column == nullptr || std::ranges::count(sources_, column, &Source::column) > 0) return;
-  sources_.push_back({column, sequence, narrowest_type(*column), entry_size});
+  for (const ColumnUse& use : recipe.columns_read()) sources_.push_back({use, narrowest_type(*use.column)});
 }
 
 std::size_t ExcerptWriter::bytes(const ExcerptSize& size) const {
@@ -108,11 +89,9 @@ void ExcerptWriter::list_pieces(CollateTask& task, std::span<Block> blocks, Curs
     }
     block.first_slot = first;
   }
-  const std::vector<u32>& starts = recipe_->corpus->shard_starts;
   shards_.resize(pieces_.size());
-  std::ranges::transform(pieces_, shards_.begin(), [&](Piece piece) {
-    return last_starting_by(starts.data(), static_cast<u32>(starts.size()), piece.example);
-  });
+  std::ranges::transform(pieces_, shards_.begin(),
+                         [&](Piece piece) { return shard_of(*recipe_->corpus, piece.example); });
 
   auto* origins = cursor.claim<Piece>(pieces_.size());
   auto* order = cursor.claim<u32>(pieces_.size());
@@ -150,7 +129,7 @@ void ExcerptWriter::copy_sequence(CollateTask& task, u32 sequence, Cursor& curso
 
   spans_.resize(count);
   auto* offsets = cursor.claim<i64>(count + 1);
-  read_or_throw(recipe_->spec->sequences[sequence].name, [&] {
+  read_or_throw(*recipe_->corpus, [&] {
     for (std::size_t i = 0; i < count; ++i) {
       if (i + kPrefetchDistance < count)
         __builtin_prefetch(stored.offsets + pieces_[i + kPrefetchDistance].example);
@@ -163,7 +142,7 @@ void ExcerptWriter::copy_sequence(CollateTask& task, u32 sequence, Cursor& curso
 
   if (sources.prompt_lengths != nullptr) {
     auto* prompts = cursor.claim<i32>(count);
-    read_or_throw(sources.prompt_lengths->name, [&] {
+    read_or_throw(*recipe_->corpus, [&] {
       for (std::size_t i = 0; i < count; ++i) {
         const Sequence in_shard{.prompt_lengths = values_of(*sources.prompt_lengths, shards_[i])};
         prompts[i] = in_shard.prompt_tokens(pieces_[i], spans_[i]);
@@ -176,7 +155,7 @@ void ExcerptWriter::copy_sequence(CollateTask& task, u32 sequence, Cursor& curso
     if (source.sequence != sequence) continue;
     const i64 size = source.column->ragged ? offsets[count] : static_cast<i64>(count) * source.entry_size;
     u8* values = cursor.claim<u8>(bytes_of(size, source.dtype));
-    read_or_throw(source.column->name, [&] { copy_column(source, values); });
+    read_or_throw(*recipe_->corpus, [&] { copy_column(source, values); });
     if (source.column == sources.ids) index_special_tokens(task, {values, source.dtype}, size, cursor);
     if (source.column == sources.loss_mask) copy.loss_mask = {cursor.sent(values), source.dtype};
     for (std::size_t i = 0; i < kMaxOutputs; ++i) {

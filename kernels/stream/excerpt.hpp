@@ -31,14 +31,10 @@ class ExcerptWriter {
  private:
   class Cursor;
 
-  struct Source {
-    const ColumnData* column;
-    u32 sequence;
-    DType dtype;
-    i64 entry_size;
+  struct Source : ColumnUse {
+    DType dtype;  // In the excerpt.
   };
 
-  void add_source(const ColumnData* column, u32 sequence, i64 entry_size);
   void list_pieces(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
   static void copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
   void copy_sequence(CollateTask& task, u32 sequence, Cursor& cursor);

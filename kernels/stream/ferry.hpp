@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 
 #include "snugbatch/detail/runtime.hpp"
 
@@ -26,5 +27,8 @@ class Ferry {
   virtual void before_use(std::size_t berth, Runtime& runtime) = 0;
   virtual void after_use(Runtime& runtime) = 0;
 };
+
+// Throws in a build without CUDA.
+std::unique_ptr<Ferry> make_ferry(std::size_t berths, std::size_t bytes, Runtime& gpu);
 
 }  // namespace snugbatch::detail

@@ -1,13 +1,10 @@
 #include "stream/streamer.hpp"
 
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
 #include <memory>
 #include <utility>
 
-#include "backend.hpp"
 #include "common/errors.hpp"
 
 namespace snugbatch::detail {
@@ -45,44 +42,32 @@ ExcerptSize largest_batch(const Blueprint& blueprint) {
 
 }  // namespace
 
-Streamer::Streamer(const Recipe& recipe, const Blueprint& blueprint, std::optional<i64> most_bytes,
-                   Runtime& target)
-    : recipe_(&recipe), writer_(recipe) {
-  const std::size_t needed = writer_.bytes(largest_batch(blueprint));
-  const std::size_t ample = std::max(needed, std::min(kAmpleBytes, needed * kMaxBlocks));
-  if (most_bytes && std::cmp_less(*most_bytes, kFewestBerths * needed)) {
-    refuse("stream_bytes is ", *most_bytes, " but two of the largest batch need ", kFewestBerths * needed,
+std::size_t largest_excerpt(const Recipe& recipe, const Blueprint& blueprint,
+                            std::optional<i64> stream_bytes) {
+  const std::size_t needed = ExcerptWriter(recipe).bytes(largest_batch(blueprint));
+  if (stream_bytes && std::cmp_less(*stream_bytes, kFewestBerths * needed)) {
+    refuse("stream_bytes is ", *stream_bytes, " but two of the largest batch need ", kFewestBerths * needed,
            " bytes; raise it, or make batches smaller");
   }
+  return needed;
+}
+
+Streamer::Streamer(const Recipe& recipe, std::size_t needed, std::optional<i64> most_bytes, Runtime& gpu)
+    : recipe_(&recipe), writer_(recipe) {
+  const std::size_t ample = std::max(needed, std::min(kAmpleBytes, needed * kMaxBlocks));
   const auto budget = most_bytes ? static_cast<std::size_t>(*most_bytes) : kMostBerths * ample;
   loads_.resize(std::min(budget / needed, kMostBerths));
   berth_bytes_ = std::min(budget / loads_.size(), ample);
-  ferry_ = backend_for(target).ferry(loads_.size(), berth_bytes_, target);
-}
-
-// A forked child has no such thread, and what it was using may be locked or half written. So that is leaked.
-void Streamer::forget_thread() {
-  std::construct_at(&thread_);
-  std::construct_at(&mutex_);
-  std::construct_at(&changed_);
-  std::construct_at(&writer_, *recipe_);
-  for (Load& load : loads_) std::construct_at(&load);
+  ferry_ = make_ferry(loads_.size(), berth_bytes_, gpu);
 }
 
 void Streamer::stop() {
-  if (!thread_.joinable()) return;
-  if (process_ != getpid()) {
-    forget_thread();
-  } else {
-    {
-      const std::scoped_lock lock(mutex_);
-      stopping_ = true;
-    }
-    changed_.notify_all();
-    thread_.join();
+  if (worker_.lost_in_fork()) {  // What the thread was writing is leaked.
+    std::construct_at(&writer_, *recipe_);
+    for (Load& load : loads_) std::construct_at(&load);
   }
+  worker_.stop();
   sent_ = done_ = 0;
-  stopping_ = false;
   error_ = nullptr;
 }
 
@@ -111,10 +96,9 @@ u32 Streamer::fill_load(std::size_t berth, const Epoch& epoch, u32 position, Ste
 
 void Streamer::gather(const Epoch& epoch, u32 position) {
   StepLabels step;
-  std::unique_lock lock(mutex_);
+  auto lock = worker_.lock();
   while (position < epoch.size() && error_ == nullptr) {
-    changed_.wait(lock, [&] { return stopping_ || sent_ - done_ < loads_.size(); });
-    if (stopping_) return;
+    if (!worker_.wait(lock, [&] { return sent_ - done_ < loads_.size(); })) return;
     const std::size_t berth = sent_ % loads_.size();
     lock.unlock();
     try {
@@ -125,15 +109,15 @@ void Streamer::gather(const Epoch& epoch, u32 position) {
       lock.lock();
       error_ = std::current_exception();
     }
-    changed_.notify_all();
+    worker_.notify();
   }
 }
 
 // Gives back the berths of earlier batches, and returns this one's.
 std::size_t Streamer::wait_for_load(u32 position) {
-  std::unique_lock lock(mutex_);
-  for (;; ++done_, changed_.notify_all()) {
-    changed_.wait(lock, [&] { return sent_ > done_ || error_ != nullptr; });
+  auto lock = worker_.lock();
+  for (;; ++done_, worker_.notify()) {
+    worker_.wait(lock, [&] { return sent_ > done_ || error_ != nullptr; });
     if (sent_ == done_) {
       const std::exception_ptr error = error_;
       lock.unlock();
@@ -148,11 +132,10 @@ std::size_t Streamer::wait_for_load(u32 position) {
 BatchOfRun Streamer::collate(const Epoch& epoch, u32 position, std::span<const Run* const> buffers,
                              Runtime& target) {
   const u32 most_batches = buffers.empty() ? kMaxBlocks : 1;
-  if (most_batches != most_batches_ || process_ != getpid()) stop();
-  if (!thread_.joinable()) {
+  if (most_batches != most_batches_ || worker_.lost_in_fork()) stop();
+  if (!worker_.started()) {
     most_batches_ = most_batches;
-    process_ = getpid();
-    thread_ = std::thread([this, &epoch, position] { gather(epoch, position); });
+    worker_.start([this, &epoch, position] { gather(epoch, position); });
   }
   const std::size_t berth = wait_for_load(position);
   Load& load = loads_[berth];

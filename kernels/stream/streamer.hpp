@@ -1,24 +1,27 @@
-// Keeps a few excerpts on their way to the device, ahead of the trainer.
+// Keeps a few excerpts on their way to a GPU, ahead of the trainer.
 #pragma once
 
-#include <condition_variable>
 #include <exception>
-#include <mutex>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "loader/epoch.hpp"
 #include "snugbatch/detail/batcher.hpp"
 #include "stream/excerpt.hpp"
 #include "stream/ferry.hpp"
+#include "stream/worker.hpp"
 
 namespace snugbatch::detail {
 
+// The bytes that the largest batch's tokens take. Throws std::invalid_argument if `stream_bytes` cannot hold
+// two such batches.
+std::size_t largest_excerpt(const Recipe& recipe, const Blueprint& blueprint,
+                            std::optional<i64> stream_bytes);
+
 class Streamer {
  public:
-  // Throws std::invalid_argument if `most_bytes` cannot hold two of the largest batch.
-  Streamer(const Recipe& recipe, const Blueprint& blueprint, std::optional<i64> most_bytes, Runtime& target);
+  // `needed` is from `largest_excerpt`.
+  Streamer(const Recipe& recipe, std::size_t needed, std::optional<i64> most_bytes, Runtime& gpu);
   Streamer(const Streamer&) = delete;
   Streamer(Streamer&&) = delete;
   Streamer& operator=(const Streamer&) = delete;
@@ -41,7 +44,6 @@ class Streamer {
     CollateTask task{};
   };
 
-  void forget_thread();
   void gather(const Epoch& epoch, u32 position);
   u32 fill_load(std::size_t berth, const Epoch& epoch, u32 position, StepLabels& step);
   std::size_t wait_for_load(u32 position);
@@ -55,14 +57,10 @@ class Streamer {
 
   // Loads are numbered as they are made. Those from `done_` up to `sent_` are the trainer's, the rest the
   // thread's.
-  std::mutex mutex_;
-  std::condition_variable changed_;
   std::size_t sent_ = 0;
   std::size_t done_ = 0;
-  bool stopping_ = false;
   std::exception_ptr error_;
-  std::thread thread_;
-  int process_ = 0;  // That started the thread.
+  Worker worker_;
 };
 
 }  // namespace snugbatch::detail

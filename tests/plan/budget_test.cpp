@@ -148,5 +148,25 @@ TEST_P(Cutting, ThousandsOfBatchesAreCutAsOnTheCpu) {
   }
 }
 
+// A warp keeps a window of chunks, and guesses where a batch ends. These leave the window forwards and
+// backwards, span more than 32 chunks, and make the guess right, wrong and cut short by batch_size.
+TEST_P(Cutting, BatchesOfManyRowsAreCutAsOnTheCpu) {
+  constexpr Int kCount = 40'000;
+  const Table one = {tokens(skewed_lengths(kCount, 6))};
+  Table three = one;
+  for (const Int seed : {2, 3})
+    three.push_back(tokens(skewed_lengths(kCount, 4, seed), std::to_string(seed) + "_input_ids"));
+  const Table two(three.begin(), three.begin() + 2);
+  for (const Recipe& recipe : std::vector<Recipe>{
+           {one, {.max_tokens = 700}},
+           {one, {.max_tokens = 700, .layout = Layout::flat}},
+           {one, {.batch_size = 200, .max_tokens = 700, .noise = 0.5}},
+           {one, {.max_tokens = 9000, .batch_size_multiple_of = 1500, .layout = Layout::flat}},
+           {two, {.max_tokens = 20'000, .batch_size_multiple_of = 1000}},
+           {three, {.max_tokens = 3000, .quadratic_length = 7}}}) {
+    EXPECT_TRUE(same(first_epoch(recipe).batches, cpu_batches(recipe))) << describe(recipe);
+  }
+}
+
 }  // namespace
 }  // namespace snugbatch::test

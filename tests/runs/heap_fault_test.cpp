@@ -4,6 +4,7 @@
 #include <new>
 
 #include "support/backend.hpp"
+#include "support/files.hpp"
 
 namespace {
 
@@ -72,11 +73,13 @@ TEST(HeapFaults, LoseNoBatchOfAPass) {
   sweep(pass, [&] { EXPECT_TRUE(same(to_host(batches), expected)); });
 }
 
-TEST(HeapFaults, OfTheGatheringThreadFailOneAttemptAtOneStep) {
+TEST(HeapFaults, WhileStreamingAFileFailOneAttemptAtOneStep) {
   const Recipe recipe = {{tokens(skewed_lengths(12, 9))},
                          {.batch_size = 2, .num_buckets = 1, .fixed_shapes = true}};
   const std::vector<HostBatch> expected = cpu_batches(recipe);
-  Loader loader(make_corpus(recipe.table), recipe.plan, {}, {.stream_bytes = 8000});
+  const TemporaryFolder folder;
+  folder.write(recipe.table);
+  Loader loader(load(folder.path()), recipe.plan, {}, {.stream_bytes = 8000});
   std::vector<Batch> buffers = loader.make_buffers();
   sweep(
       [&] {

@@ -17,9 +17,10 @@ using Ints = std::vector<Int>;
 
 class HostRuntime final : public Runtime {
  public:
-  explicit HostRuntime(int threads) : threads_(threads) {}
+  /// With `cuda` it poses as a GPU, for a program that links the CPU backend in place of the CUDA one.
+  explicit HostRuntime(int threads, bool cuda = false) : threads_(threads), cuda_(cuda) {}
 
-  [[nodiscard]] Device device() const override { return {}; }
+  [[nodiscard]] Device device() const override { return {.cuda = cuda_}; }
   [[nodiscard]] void* stream() const override { return nullptr; }
   [[nodiscard]] int threads() const override { return threads_; }
   [[nodiscard]] Buffer allocate_pinned(std::size_t bytes) override { return allocate(bytes, {}); }
@@ -35,6 +36,7 @@ class HostRuntime final : public Runtime {
 
  private:
   int threads_;
+  bool cuda_;
   std::atomic<Int> shared_ = 0;
 };
 
@@ -43,15 +45,17 @@ inline RawArray raw(Ints values) {
   return {DType::int64, {std::ssize(*owner)}, {owner, owner->data(), owner->size() * sizeof(Int)}};
 }
 
-/// Of 1 to 9 tokens each.
-inline CorpusData corpus_of(Int examples, Int vocabulary, Runtime& runtime) {
+/// Of 1 to 9 tokens each. With `mapped` the core takes them for a file's.
+inline CorpusData corpus_of(Int examples, Int vocabulary, Runtime& runtime, bool mapped = false) {
   Ints lengths;
   Ints ids;
   for (Int i = 0; i < examples; ++i) {
     lengths.push_back(1 + (i * 7919 % 9));
     for (Int k = 0; k < lengths.back(); ++k) ids.push_back((i + (k * 31)) % vocabulary);
   }
-  return make_corpus({{"input_ids", raw(std::move(ids)), raw(std::move(lengths)), true}}, runtime);
+  RawArray values = raw(std::move(ids));
+  values.immutable = mapped;
+  return make_corpus({{"input_ids", values, raw(std::move(lengths)), true}}, runtime);
 }
 
 }  // namespace snugbatch::detail

@@ -5,8 +5,11 @@
 
 #include <algorithm>
 #include <array>
+#include <chrono>
+#include <fstream>
 #include <optional>
 #include <stdexcept>
+#include <thread>
 
 #include "runs/jobs.hpp"
 #include "runs/meter.hpp"
@@ -176,6 +179,62 @@ TEST_P(Streaming, AFileThatShrinksFailsTheStepThatNeedsItAndNoOther) {
   EXPECT_THROW(loader.begin(), std::runtime_error);
   folder.write(recipe.table);
   EXPECT_TRUE(same(to_host(hold_epoch(loader)), without_first(cpu_batches(recipe), 5)));
+}
+
+TEST(StreamingToTheCpu, AShardThatShrinksIsNamedByItsColumnOnAnyThread) {
+  // Enough cells for the batch to be shared among threads, if there are several.
+  const Table table = {tokens(Ints(40, 32'768)), tokens(Ints(40, 32'768), "tags")};
+  const TemporaryFolder folder;
+  folder.write(table);
+  Loader loader(concat({make_corpus(slice(table, 0, 1)), load(folder.path())}),
+                {.batch_size = 41, .shuffle = false});
+  std::filesystem::resize_file(folder.path() / "tags.npy", 1 << 20);
+  try {
+    loader.begin();
+    FAIL() << "nothing was thrown";
+  } catch (const std::runtime_error& error) {
+    EXPECT_NE(std::string(error.what()).find("column 'tags'"), std::string::npos) << error.what();
+  }
+}
+
+TEST(StreamingToTheCpu, TakesNoMemoryForASecondCopy) {
+  const Recipe recipe = {{tokens(skewed_lengths(400, 40))}, {.batch_size = 4}};
+  const Corpus corpus = make_corpus(recipe.table);
+  const auto allocated = [&](const StreamOptions& stream) {
+    const Meter meter(at::kCPU);
+    Loader loader(corpus, recipe.plan, {}, stream);
+    hold_epoch(loader);
+    return meter.total();
+  };
+  EXPECT_EQ(allocated(streaming_to(at::kCPU)), allocated({}));
+}
+
+/// How much of a mapped file this process has touched.
+Int resident_bytes(const std::filesystem::path& file) {
+  std::ifstream maps("/proc/self/smaps");
+  bool found = false;
+  for (std::string line; std::getline(maps, line);) {
+    found = found || line.ends_with(file.string());
+    if (found && line.starts_with("Rss:")) return std::stoll(line.substr(4)) << 10;
+  }
+  return 0;
+}
+
+TEST(StreamingToTheCpu, ReadsAFileAheadOfTheTrainerButNotAllOfIt) {
+  constexpr Int kExampleBytes = 16'384 * sizeof(Int);
+  const TemporaryFolder folder;
+  const TemporaryFolder scans;
+  folder.write({tokens(Ints(200, 16'384))});
+  std::ignore = load(folder.path(), {.cache = scans.path()});  // So that the next load reads no token.
+  Loader loader(load(folder.path(), {.cache = scans.path()}),
+                {.batch_size = 1, .group_by_length = false, .shuffle = false}, {}, streaming_to(at::kCPU));
+  const std::filesystem::path file = std::filesystem::canonical(folder.path() / "input_ids.npy");
+  loader.begin();  // Collates seven examples.
+  for (int naps = 0; naps < 3000 && resident_bytes(file) < 60 * kExampleBytes; ++naps)
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_GE(resident_bytes(file), 60 * kExampleBytes);
+  std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  EXPECT_LT(resident_bytes(file), 190 * kExampleBytes);
 }
 
 TEST_P(StreamingToGpus, ACorpusThatIsThereAlreadyIsRefused) {

@@ -7,11 +7,30 @@
 #include <stdexcept>
 #include <string_view>
 
+#include "backend.hpp"
 #include "host_runtime.hpp"
 #include "snugbatch/detail/batcher.hpp"
+#include "stream/ferry.hpp"
 
 namespace snugbatch::detail {
 namespace {
+
+// Lets a HostRuntime pose as a GPU, so that the gathering thread runs here too.
+class HostFerry final : public Ferry {
+ public:
+  HostFerry(std::size_t berths, std::size_t bytes, Runtime& runtime) : berths_(berths) {
+    for (Buffer& berth : berths_) berth = runtime.allocate(bytes, "");
+  }
+
+  void* open(std::size_t berth) override { return berths_[berth].data; }
+  void send(std::size_t /*berth*/, std::size_t /*bytes*/) override {}
+  [[nodiscard]] const void* destination(std::size_t berth) const override { return berths_[berth].data; }
+  void before_use(std::size_t /*berth*/, Runtime& /*runtime*/) override {}
+  void after_use(Runtime& /*runtime*/) override {}
+
+ private:
+  std::vector<Buffer> berths_;
+};
 
 void require(bool holds, const char* what) {
   if (!holds) throw std::logic_error(what);
@@ -21,7 +40,8 @@ void require(bool holds, const char* what) {
 std::vector<std::size_t> take(Batcher& batcher, Runtime& runtime,
                               Int most = std::numeric_limits<Int>::max()) {
   std::vector<std::size_t> hashes;
-  for (batcher.begin_pass(runtime); batcher.in_pass() && std::ssize(hashes) < most;) {
+  HostRuntime host(runtime.threads());
+  for (batcher.begin_pass(host); batcher.in_pass() && std::ssize(hashes) < most;) {
     if (batcher.must_collate(nullptr)) batcher.collate(runtime);
     const auto [run, index] = batcher.take();
     const std::size_t ids = run->spec->named_outputs.front();
@@ -36,28 +56,30 @@ CollateOptions masked() {
   return {.objective = MaskedLM{.mask_id = 3, .vocab_size = 999, .special_ids = {7}}};
 }
 
-void stream(const CorpusData& whole, const CorpusData& shards, const PlanOptions& plan, Int budget) {
+void stream(const CorpusData& whole, const CorpusData& shards, const PlanOptions& plan, Int budget,
+            bool to_gpu) {
   HostRuntime runtime(1);
+  HostRuntime target(1, to_gpu);
   Batcher resident(whole, plan, masked(), std::nullopt, {runtime, runtime});
-  Batcher streamed(shards, plan, masked(), budget, {runtime, runtime});
+  Batcher streamed(shards, plan, masked(), budget, {runtime, target});
   for (const Int stop : {1, 2, 5, 30}) {
-    take(streamed, runtime, stop);
+    take(streamed, target, stop);
     const LoaderState state = streamed.state();
     streamed.set_epoch(9);
-    take(streamed, runtime, stop);
+    take(streamed, target, stop);
     streamed.load(state, runtime);
     resident.load(state, runtime);
     require(streamed.report(runtime) == resident.report(runtime), "the reports differ");
-    require(take(streamed, runtime) == take(resident, runtime), "streamed batches differ");
+    require(take(streamed, target) == take(resident, runtime), "streamed batches differ");
   }
   if (plan.fixed_shapes) {
-    const auto buffer = streamed.make_buffers(runtime).front();
+    const auto buffer = streamed.make_buffers(target).front();
     const Run* address = buffer.get();
-    for (take(streamed, runtime, 3); streamed.in_pass(); static_cast<void>(streamed.take())) {
-      streamed.collate_into({&address, 1}, runtime);
+    for (take(streamed, target, 3); streamed.in_pass(); static_cast<void>(streamed.take())) {
+      streamed.collate_into({&address, 1}, target);
     }
   }
-  take(streamed, runtime, 1);  // It goes while its thread is at work.
+  take(streamed, target, 1);  // It goes while its thread is at work.
 }
 
 std::vector<PlanOptions> plans(Int max_tokens) {
@@ -69,14 +91,14 @@ std::vector<PlanOptions> plans(Int max_tokens) {
 void stream_on_several_threads() {
   HostRuntime runtime(1);
   const CorpusData narrow = corpus_of(1500, 200, runtime);
-  const CorpusData wide = corpus_of(1500, 999, runtime);
+  const CorpusData wide = corpus_of(1500, 999, runtime, /*mapped=*/true);
   const CorpusData shards = concat_corpora({&narrow, &wide}, runtime);
   const CorpusData whole = merge_shards(shards, runtime);
   std::vector<std::future<void>> trainers;
   for (const PlanOptions& plan : plans(64)) {
     for (const Int budget : {6000, 1 << 24}) {
-      trainers.push_back(
-          std::async(std::launch::async, [&, plan, budget] { stream(whole, shards, plan, budget); }));
+      for (const bool to_gpu : {false, true})
+        trainers.push_back(std::async(std::launch::async, stream, whole, shards, plan, budget, to_gpu));
     }
   }
   for (std::future<void>& trainer : trainers) trainer.get();
@@ -90,11 +112,21 @@ void share_large_work() {
     Batcher shared(corpus, plan, masked(), std::nullopt, {several, several});
     require(take(shared, several, 1).size() == 1, "there is no batch");
   }
+  HostRuntime gpu(3, /*cuda=*/true);
+  require(upload_corpus(corpus, gpu).bytes() == corpus.bytes(), "an upload changed the size");
   Batcher many_tiles(corpus, {.max_tokens = 64}, {}, std::nullopt, {several, several});
   require(many_tiles.report(several).examples == corpus.size, "threads lost an example");
 }
 
 }  // namespace
+
+// These two stand in for kernels/cuda.
+const Backend& cuda_backend() { return cpu_backend(); }
+
+std::unique_ptr<Ferry> make_ferry(std::size_t berths, std::size_t bytes, Runtime& gpu) {
+  return std::make_unique<HostFerry>(berths, bytes, gpu);
+}
+
 }  // namespace snugbatch::detail
 
 int main() {

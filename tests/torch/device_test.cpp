@@ -1,5 +1,11 @@
-// A GPU that is not there, or is too small.
+// A GPU that is not there, is too small, or is another rank's.
+#include <ATen/TensorOperators.h>
+#include <ATen/detail/CUDAHooksInterface.h>
+#include <ATen/ops/arange.h>
+
+#include <cstdlib>
 #include <stdexcept>
+#include <thread>
 #include <tuple>
 
 #include "support/backend.hpp"
@@ -30,6 +36,42 @@ TEST(Devices, OtherKindsAreRefused) {
   const Corpus corpus = make_corpus({tokens({3, 2})});
   const std::string message = message_of<std::exception>([&] { std::ignore = corpus.to(at::kMeta); });
   EXPECT_NE(message.find("meta"), std::string::npos) << message;
+}
+
+// Exits with 0 if GPU 1 has a context afterwards, and GPU 0 has none.
+[[noreturn]] void stream_to_the_second_gpu() {
+  std::optional<Loader> loader(std::in_place, make_corpus({tokens({3, 2})}), PlanOptions{.batch_size = 1},
+                               CollateOptions{}, StreamOptions{.device = at::Device(at::kCUDA, 1)});
+  loader->begin();
+  // As a garbage collector might. Without its cache, Torch's own cudaFree would make a context there.
+  if (std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") == nullptr) std::thread([&] { loader.reset(); }).join();
+  const auto& cuda = at::detail::getCUDAHooks();
+  std::_Exit(cuda.hasPrimaryContext(1) && !cuda.hasPrimaryContext(0) ? 0 : 1);
+}
+
+// Not in a backend suite, whose fixture uses GPU 0.
+TEST(Devices, StreamingMakesNoContextOnAnotherGpu_cuda) {
+  if (gpu_count() < 2) GTEST_SKIP() << "needs two GPUs";
+  GTEST_FLAG_SET(death_test_style, "threadsafe");  // A new process, with no context yet.
+  EXPECT_EXIT(stream_to_the_second_gpu(), testing::ExitedWithCode(0), "");
+}
+
+SNUG_CUDA_SUITE(Uploads);
+
+// Each half of the pinned buffer is used several times, and the second column starts in the middle of a turn.
+TEST_P(Uploads, ALargeCorpusArrivesWhole) {
+  constexpr Int kValues = 9'000'001;
+  const at::Tensor wide = (at::arange(2 * kValues) * 7919 % 1'000'003).view({2, kValues});
+  const at::Tensor narrow = wide % 251;
+  const Corpus corpus = {Column::from_lengths("input_ids", to_tensor(Ints{5, 6}), to_tensor(Ints{1, 1})),
+                         {"wide", wide},
+                         {"narrow", narrow}};
+  Loader loader(corpus.to(device()).to(at::kCPU),
+                {.batch_size = 2, .group_by_length = false, .shuffle = false});
+  const Batch batch = *loader.begin();
+  EXPECT_TRUE(batch["wide"].equal(wide));
+  EXPECT_TRUE(batch["narrow"].equal(narrow));
+  EXPECT_EQ(to_ints(batch["input_ids"]), (Ints{5, 6}));
 }
 
 SNUG_CUDA_SUITE(OutOfMemory);

@@ -45,6 +45,7 @@ struct Shard {
   DType dtype = DType::int64;
   std::int64_t first = 0;
   std::int64_t count = 0;
+  bool mapped = false;  ///< From a file, so reading it may wait for a disk, or fail.
 };
 
 struct ColumnData {

@@ -1,4 +1,4 @@
-#include "stream/read_guard.hpp"
+#include "corpus/read_guard.hpp"
 
 #include <atomic>
 #include <csetjmp>
@@ -6,17 +6,23 @@
 #include <memory>
 #include <mutex>
 
+#include "common/errors.hpp"
+
 namespace snugbatch::detail {
 namespace {
 
 // NOLINTBEGIN(cppcoreguidelines-avoid-non-const-global-variables): a signal handler has no other way in.
 thread_local sigjmp_buf* way_out = nullptr;
+thread_local const void* volatile failed_address = nullptr;
 struct sigaction earlier_handler{};
 // NOLINTEND(cppcoreguidelines-avoid-non-const-global-variables)
 
 void on_bus_error(int signal, siginfo_t* info, void* context) {
   const bool is_fault = info->si_code > 0;  // Not sent by kill.
-  if (is_fault && way_out != nullptr) siglongjmp(*way_out, 1);
+  if (is_fault && way_out != nullptr) {
+    failed_address = info->si_addr;
+    siglongjmp(*way_out, 1);
+  }
   if ((earlier_handler.sa_flags & SA_SIGINFO) != 0) {
     earlier_handler.sa_sigaction(signal, info, context);
   } else if (earlier_handler.sa_handler != SIG_DFL && earlier_handler.sa_handler != SIG_IGN) {
@@ -36,19 +42,41 @@ void install_handler() {
   sigaction(SIGBUS, &action, &earlier_handler);
 }
 
+bool holds(const Buffer& buffer, const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) - reinterpret_cast<std::uintptr_t>(buffer.data) <
+         buffer.bytes;
+}
+
+// "column 'x'", or "the corpus" for an address just beside a column, which a wide load may report.
+std::string describe_address(const CorpusData& corpus, const void* address) {
+  for (const ColumnData& column : corpus.columns) {
+    bool found = holds(column.offsets, address);
+    for (const Shard& shard : column.shards) found = found || holds(shard.values, address);
+    if (found) return text("column '", column.name, "'");
+  }
+  return "the corpus";
+}
+
 }  // namespace
 
-bool try_mapped_read(const std::function<void()>& read) {
+std::optional<const void*> find_failed_read(GuardedRead read) {
   static std::once_flag installed;
   std::call_once(installed, install_handler);
   sigjmp_buf here;
   const std::unique_ptr<sigjmp_buf*, decltype([](sigjmp_buf** way) { *way = nullptr; })> close(&way_out);
-  if (sigsetjmp(here, 0) != 0) return false;
+  if (sigsetjmp(here, 0) != 0) return failed_address;
   way_out = &here;
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  read();
+  read.call(read.object);
   std::atomic_signal_fence(std::memory_order_seq_cst);
-  return true;
+  return std::nullopt;
+}
+
+void read_or_throw(const CorpusData& corpus, GuardedRead read) {
+  if (const auto address = find_failed_read(read)) {
+    throw ReadError(text("snugbatch: reading ", describe_address(corpus, *address),
+                         " failed; its file has shrunk or cannot be read"));
+  }
 }
 
 }  // namespace snugbatch::detail
