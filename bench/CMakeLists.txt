@@ -5,12 +5,12 @@ endif()
 
 add_executable(snugbatch_bench
   main.cpp suite.cpp clock.cpp data.cpp memory.cpp
-  plan/loader.cpp plan/sorts.cpp plan/suite.cpp
+  plan/loader.cpp plan/ranks.cpp plan/sorts.cpp plan/suite.cpp
   collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp
   collate/workload.cpp
   train/suite.cpp)
 target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
-target_include_directories(snugbatch_bench PRIVATE .)
+target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels)
 target_link_libraries(snugbatch_bench PRIVATE
   snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
 snugbatch_warnings(snugbatch_bench)
@@ -21,6 +21,7 @@ if(SNUGBATCH_WITH_CUDA)
   target_include_directories(snugbatch_counts PRIVATE .)
   target_link_libraries(snugbatch_counts PRIVATE snugbatch_core snugbatch_cudart)
   snugbatch_warnings(snugbatch_counts)
+  add_subdirectory(sweep)
 endif()
 
 if(SNUGBATCH_BUILD_TESTS)

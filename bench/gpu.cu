@@ -20,6 +20,13 @@ std::optional<std::string> gpu_name() {
   return properties.name;
 }
 
+bool sleep_while_waiting(bool sleep) {
+  unsigned flags = 0;
+  check(cudaGetDeviceFlags(&flags));
+  check(cudaSetDeviceFlags(sleep ? cudaDeviceScheduleBlockingSync : cudaDeviceScheduleAuto));
+  return (flags & cudaDeviceScheduleMask) == cudaDeviceScheduleBlockingSync;
+}
+
 void clear_async(void* device, std::size_t bytes, void* stream) {
   check(cudaMemsetAsync(device, 0, bytes, static_cast<cudaStream_t>(stream)));
 }

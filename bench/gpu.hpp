@@ -11,6 +11,9 @@ namespace snugbatch::bench {
 /// The first GPU's name, if there is one and this build can use it.
 std::optional<std::string> gpu_name();
 
+/// Sets whether threads that wait for the GPU sleep or spin. Returns whether they slept before.
+bool sleep_while_waiting(bool sleep);
+
 void clear_async(void* device, std::size_t bytes, void* stream);
 void upload_async(void* device, const void* pinned, std::size_t bytes, void* stream);
 

@@ -7,6 +7,8 @@ namespace snugbatch::bench {
 
 std::optional<std::string> gpu_name() { return std::nullopt; }
 
+bool sleep_while_waiting(bool /*sleep*/) { throw std::logic_error("built without CUDA"); }
+
 void clear_async(void* /*device*/, std::size_t /*bytes*/, void* /*stream*/) {
   throw std::logic_error("built without CUDA");
 }

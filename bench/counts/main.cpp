@@ -1,7 +1,5 @@
 // Runs one workload on a GPU, with no Torch, so that a simulator can count what its kernels do.
 // count.py runs it. It prints how many cells or examples it handled.
-#include <cuda_runtime.h>
-
 #include <iostream>
 #include <map>
 #include <span>
@@ -10,59 +8,16 @@
 
 #include "data.hpp"
 #include "gpu.hpp"
+#include "plain_runtime.hpp"
 #include "snugbatch/detail/batcher.hpp"
 
 namespace snugbatch::bench {
 namespace {
 
 using detail::Buffer;
-using detail::DType;
-
-void check(cudaError_t status) {
-  if (status != cudaSuccess) throw std::runtime_error(cudaGetErrorString(status));
-}
-
-// Allocates exactly what is asked for, so that a simulator sees any overrun.
-class PlainRuntime final : public detail::Runtime {
- public:
-  explicit PlainRuntime(bool cuda) : cuda_(cuda) {}
-
-  [[nodiscard]] detail::Device device() const override { return {.cuda = cuda_}; }
-  [[nodiscard]] void* stream() const override { return nullptr; }
-  [[nodiscard]] int threads() const override { return 1; }
-  void share_with_stream(const Buffer& /*buffer*/) override {}
-
-  [[nodiscard]] Buffer allocate(std::size_t bytes, std::string_view /*purpose*/) override {
-    if (!cuda_) return allocate_pinned(bytes);
-    void* data = nullptr;
-    check(cudaMalloc(&data, bytes));
-    return {std::shared_ptr<void>(data, cudaFree), data, bytes};
-  }
-
-  [[nodiscard]] Buffer allocate_pinned(std::size_t bytes) override {
-    void* data = nullptr;
-    check(cudaMallocHost(&data, bytes));
-    return {std::shared_ptr<void>(data, cudaFreeHost), data, bytes};
-  }
-
- private:
-  bool cuda_;
-};
-
-template <class T>
-detail::RawArray borrow(std::vector<T>& values, DType dtype) {
-  return {.dtype = dtype,
-          .shape = {std::ssize(values)},
-          .memory = {{}, values.data(), values.size() * sizeof(T)}};
-}
 
 detail::CorpusData make_corpus(const Lengths& lengths, PlainRuntime& gpu) {
-  Ragged tokens = draw_tokens(lengths, 1);
-  PlainRuntime host(false);
-  const detail::RawColumn ids{.name = "input_ids",
-                              .values = borrow(tokens.values, DType::int16),
-                              .bounds = borrow(tokens.offsets, DType::int64)};
-  return detail::upload_corpus(detail::make_corpus({ids}, host), gpu);
+  return detail::upload_corpus(random_corpus(lengths), gpu);
 }
 
 // Makes the first launch of an epoch, whose rows are the shortest if they are grouped.
@@ -94,7 +49,7 @@ std::int64_t sort_random_pairs(int count) {
   std::vector<std::uint32_t> words(static_cast<std::size_t>(count) * 4);
   for (std::uint32_t& word : words) word = static_cast<std::uint32_t>(random.below(std::int64_t{1} << 32));
   const Buffer memory = gpu.allocate(words.size() * sizeof(std::uint32_t), "");
-  check(cudaMemcpy(memory.data, words.data(), memory.bytes, cudaMemcpyHostToDevice));
+  check_cuda(cudaMemcpy(memory.data, words.data(), memory.bytes, cudaMemcpyHostToDevice));
 
   const auto part = [&](std::int64_t i) { return static_cast<std::uint32_t*>(memory.data) + (i * count); };
   const SortBuffers buffers{part(0), part(1), part(2), part(3), count};
@@ -154,7 +109,7 @@ int main(int argc, char** argv) {
   try {
     const auto arguments = std::span(argv, static_cast<std::size_t>(argc)).subspan(1);
     std::cout << snugbatch::bench::run({arguments.begin(), arguments.end()}) << '\n';
-    snugbatch::bench::check(cudaDeviceSynchronize());
+    snugbatch::bench::check_cuda(cudaDeviceSynchronize());
     return 0;
   } catch (const std::exception& error) {
     std::cerr << "snugbatch_counts: " << error.what() << '\n';

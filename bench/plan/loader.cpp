@@ -59,6 +59,7 @@ void check_epoch(Loader& loader, const Report& report, const Lengths& lengths, c
     cells += batch["input_ids"].numel();
     if (cells > 2'000'000) return;
   }
+  if (options.world_size > 1) return;  // The other ranks have the rest.
   require(cells == report.cells, "the epoch's cells");
   require(std::find(seen.begin(), seen.end(), false) == seen.end(), "an example is missing");
 }

@@ -1,0 +1,80 @@
+// The host thread's own work in a plan for several ranks.
+#include <ctime>
+#include <memory>
+
+#include "clock.hpp"
+#include "gpu.hpp"
+#include "plan/plan.hpp"
+#include "planned.hpp"
+#include "snugbatch/loader.hpp"
+
+namespace snugbatch::bench {
+namespace {
+
+double thread_seconds() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + (1e-9 * static_cast<double>(now.tv_nsec));
+}
+
+// The thread sleeps while it waits for the GPU, so its CPU time is its work: launches, and dealing.
+Job whole_plan_job(const BlankCorpus& input, const PlanOptions& options) {
+  const auto loader = std::make_shared<Loader>(input.corpus, options);
+  require(loader->report().examples == input.corpus.size(), "the epoch's totals");
+  return {[loader] {
+    const bool slept = sleep_while_waiting(true);
+    const double start = thread_seconds();
+    loader->set_epoch(loader->epoch() + 1);
+    loader->begin();
+    const double seconds = thread_seconds() - start;
+    sleep_while_waiting(slept);
+    return seconds;
+  }};
+}
+
+class HostRuntime final : public detail::Runtime {
+ public:
+  [[nodiscard]] detail::Device device() const override { return {}; }
+  [[nodiscard]] void* stream() const override { return nullptr; }
+  [[nodiscard]] int threads() const override { return 1; }
+  [[nodiscard]] detail::Buffer allocate_pinned(std::size_t bytes) override { return allocate(bytes, ""); }
+  void share_with_stream(const detail::Buffer& /*buffer*/) override {}
+
+  [[nodiscard]] detail::Buffer allocate(std::size_t bytes, std::string_view /*purpose*/) override {
+    const auto memory = std::make_shared<c10::DataPtr>(c10::GetAllocator(c10::kCPU)->allocate(bytes));
+    return {memory, memory->get(), bytes};
+  }
+};
+
+// Dealing the executor's table out to the ranks, which the host does whatever the device.
+Job dealing_job(const Lengths& lengths, const PlanOptions& options) {
+  HostRuntime host;
+  Lengths own = lengths;
+  const detail::RawArray raw{
+      detail::DType::int32, {std::ssize(own)}, {{}, own.data(), own.size() * sizeof(own[0])}};
+  const auto planned =
+      std::make_shared<Planned>(detail::make_corpus_of_lengths(raw, host), options, CollateOptions{}, host);
+  require(planned->epoch.report().examples == std::ssize(lengths), "the epoch's totals");
+  return {[planned] {
+    HostRuntime runtime;
+    const detail::Blueprint& blueprint = planned->blueprint;
+    // Planned anew, so that the table is no warmer in the cache than a loader finds it.
+    const detail::EpochPlan plan = detail::cpu_backend().plan_epoch(blueprint, 0, /*by_cost=*/true, runtime);
+    return wall_seconds(c10::kCPU, [&] {
+      const detail::Schedule schedule(
+          blueprint, {blueprint, plan.table}, std::nullopt,
+          static_cast<detail::u32>(blueprint.options.world_size), 1, plan.key,
+          [&](const auto& rows) { return detail::cpu_backend().parts(blueprint, plan, rows, runtime); });
+      require(schedule.size() == planned->epoch.size(), "the number of rounds");
+    });
+  }};
+}
+
+}  // namespace
+
+Job host_work_job(const BlankCorpus& input, const PlanOptions& options) {
+  return input.corpus.device().is_cuda() ? whole_plan_job(input, options)
+                                         : dealing_job(*input.lengths, options);
+}
+
+}  // namespace snugbatch::bench
