@@ -21,6 +21,7 @@ struct Arguments {
   TaskChoice task;
   ModelSize size;
   DeviceChoice device;
+  std::string model_device;
   std::int64_t seed = 0;
   bool json = false;
 };
@@ -63,16 +64,17 @@ void print_table(const std::vector<Way>& ways, at::Device device) {
   }
 }
 
-void print_json(const std::vector<Way>& ways, at::Device device, const ModelSize& size) {
+void print_json(const std::vector<Way>& ways, const Task& task, const ModelSize& size) {
   std::cout << "[\n";
   for (const Way& way : ways) {
-    std::cout << R"(  {"way": ")" << way.name << R"(", "device": ")" << device << '"'  //
-              << R"(, "batch_size": )" << size.batch_size                              //
-              << R"(, "width": )" << size.width                                        //
-              << R"(, "layers": )" << size.layers                                      //
-              << R"(, "efficiency": )" << way.outcome.efficiency                       //
-              << R"(, "examples_per_second": )" << way.outcome.examples_per_second     //
-              << R"(, "speed_up": )" << speed_up(way, ways.front())                    //
+    std::cout << R"(  {"way": ")" << way.name << R"(", "device": ")" << task.model_device << '"'  //
+              << R"(, "batch_device": ")" << task.train.device() << '"'                           //
+              << R"(, "batch_size": )" << size.batch_size                                         //
+              << R"(, "width": )" << size.width                                                   //
+              << R"(, "layers": )" << size.layers                                                 //
+              << R"(, "efficiency": )" << way.outcome.efficiency                                  //
+              << R"(, "examples_per_second": )" << way.outcome.examples_per_second                //
+              << R"(, "speed_up": )" << speed_up(way, ways.front())                               //
               << R"(, "accuracy": )" << way.outcome.accuracy << (&way == &ways.back() ? "}\n" : "},\n");
   }
   std::cout << "]\n";
@@ -80,18 +82,22 @@ void print_json(const std::vector<Way>& ways, at::Device device, const ModelSize
 
 void run(const Arguments& arguments) {
   const at::Device device = open_device(arguments.device);
-  const ModelSize size = arguments.size.or_else(device.is_cuda() ? kGpuClassifier : kSmallClassifier);
+  const at::Device model_device = arguments.model_device.empty()
+                                      ? device
+                                      : open_device({.name = arguments.model_device}, "--model-device");
+  const bool large = model_device.is_cuda();
+  const ModelSize size = arguments.size.or_else(large ? kGpuClassifier : kSmallClassifier);
   const Task task =
-      open_task(arguments.task, /*default_examples=*/device.is_cuda() ? 96'000 : 16'000, device);
+      open_task(arguments.task, /*default_examples=*/large ? 96'000 : 16'000, device, model_device);
   print_setup(arguments.json ? std::cerr : std::cout, task, size);
 
   std::vector<Way> ways = three_ways(size.batch_size, static_cast<std::uint64_t>(arguments.seed));
   for (Way& way : ways) way.outcome = train_classifier(task, size, way.plan, way.name);
 
   if (arguments.json) {
-    print_json(ways, device, size);
+    print_json(ways, task, size);
   } else {
-    print_table(ways, device);
+    print_table(ways, model_device);
   }
 }
 
@@ -107,6 +113,8 @@ int main(int argc, char** argv) {
   add_flags(flags, arguments.task);
   add_flags(flags, arguments.size);
   add_flags(flags, arguments.device);
+  flags.add_text("--model-device", "NAME", arguments.model_device,
+                 "Train there, on copies of the batches that --device makes. Default: the same device.");
   flags.add_number("--seed", arguments.seed, "Decides the initial weights and the batches. Default: 0.", 0);
   flags.add_switch("--json", arguments.json,
                    "Print the results, and nothing else on stdout, as a JSON array.");

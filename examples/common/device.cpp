@@ -13,7 +13,7 @@
 namespace examples {
 namespace {
 
-/// Torch may see a GPU that snugbatch, built without nvcc, cannot use. An upload settles it.
+/// Torch may see a GPU that snugbatch, built without CUDA, cannot use. An upload settles it.
 c10::Device checked(c10::Device device) {
   const std::vector<std::vector<int>> rows = {{0}};
   return snugbatch::Corpus({snugbatch::Column("input_ids", rows)}).to(device).device();
@@ -29,11 +29,11 @@ c10::Device best_device() {
   }
 }
 
-c10::Device named_device(const std::string& name) {
+c10::Device named_device(const std::string& name, const std::string& flag) {
   if (name == "auto") return best_device();
   if (name == "cpu") return c10::kCPU;
   if (name == "cuda" || name.starts_with("cuda:")) return checked(c10::Device(name));
-  throw std::invalid_argument("--device must be auto, cpu, cuda or cuda:N, not '" + name + "'");
+  throw std::invalid_argument(flag + " must be auto, cpu, cuda or cuda:N, not '" + name + "'");
 }
 
 std::chrono::steady_clock::time_point when_idle(c10::Device device) {
@@ -49,9 +49,9 @@ void add_flags(Flags& flags, DeviceChoice& choice) {
   flags.add_number("--threads", choice.threads, "Torch's CPU threads. Default: one for each core.", 1, 1024);
 }
 
-c10::Device open_device(const DeviceChoice& choice) {
+c10::Device open_device(const DeviceChoice& choice, const std::string& flag) {
   if (choice.threads > 0) at::set_num_threads(static_cast<int>(choice.threads));
-  const c10::Device device = named_device(choice.name);
+  const c10::Device device = named_device(choice.name, flag);
   if (device.is_cuda()) at::globalContext().setAllowTF32CuBLAS(true);
   return device;
 }

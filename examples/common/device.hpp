@@ -19,8 +19,8 @@ struct DeviceChoice {
 void add_flags(Flags& flags, DeviceChoice& choice);
 
 /// Sets Torch up for the choice. "auto" is the GPU if both Torch and snugbatch can use one.
-/// @throws std::exception for an unknown name, or a GPU that was asked for and is not there.
-c10::Device open_device(const DeviceChoice& choice);
+/// @throws std::exception for an unknown name, which it blames on `flag`, or for a GPU that is not there.
+c10::Device open_device(const DeviceChoice& choice, const std::string& flag = "--device");
 
 /// Such as "cpu (2 threads)".
 std::string describe(c10::Device device);

@@ -31,7 +31,8 @@ void add_flags(Flags& flags, TaskChoice& choice) {
   flags.add_number("--epochs", choice.epochs, "Passes over the training data. Default: 1.");
 }
 
-Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Device device) {
+Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Device device,
+               std::optional<at::Device> model_device) {
   if (choice.train.empty() != choice.eval.empty()) {
     throw std::invalid_argument(
         "--train and --eval go together: give both, or neither for a generated corpus");
@@ -43,7 +44,8 @@ Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Devi
       .train = (generated ? generate_reviews(count, /*seed=*/1) : load_classified(choice.train)).to(device),
       .eval = (generated ? generate_reviews(2000, /*seed=*/2) : load_classified(choice.eval)).to(device),
       .sample = std::nullopt,
-      .epochs = choice.epochs};
+      .epochs = choice.epochs,
+      .model_device = model_device.value_or(device)};
   if (choice.examples > 0 && choice.examples < task.train.size()) {
     task.sample = draw_sample(choice.examples, task.train.size());
   }
@@ -51,7 +53,9 @@ Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Devi
 }
 
 void print_setup(std::ostream& out, const Task& task, const ModelSize& size) {
-  out << "Device: " << describe(task.train.device()) << '\n'
+  out << "Device: " << describe(task.model_device);
+  if (task.model_device != task.train.device()) out << ", with batches from " << task.train.device();
+  out << '\n'
       << "Corpus: " << task.source << ", " << (task.sample ? std::ssize(*task.sample) : task.train.size())
       << " examples to train on and " << task.eval.size() << " held out\n"
       << "Model:  transformer of width " << size.width << " and depth " << size.layers << "; "

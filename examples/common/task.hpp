@@ -28,10 +28,13 @@ struct Task {
   snugbatch::Corpus eval;
   std::optional<std::vector<std::int64_t>> sample;  ///< The part of `train` in use, if not all.
   std::int64_t epochs = 1;
+  at::Device model_device;  ///< Batches are copied there, if the corpora are elsewhere.
 };
 
 /// Loads the folders, or generates `default_examples`, and uploads them once for all the runs that follow.
-Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Device device);
+/// The model is on `device` too, unless `model_device` is given.
+Task open_task(const TaskChoice& choice, std::int64_t default_examples, at::Device device,
+               std::optional<at::Device> model_device = std::nullopt);
 
 /// Writes the device, the data and the model, a line each.
 void print_setup(std::ostream& out, const Task& task, const ModelSize& size);

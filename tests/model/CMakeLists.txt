@@ -3,17 +3,20 @@ if(NOT TARGET snugbatch_examples_common)
   return()
 endif()
 
-add_executable(snugbatch_model_tests equivalence_test.cpp examples_test.cpp)
+add_executable(snugbatch_model_tests equivalence_test.cpp examples_test.cpp main_job_test.cpp
+               ../support/host_batch.cpp ../support/table.cpp ../support/tensors.cpp)
+target_include_directories(snugbatch_model_tests PRIVATE ..)
 target_link_libraries(snugbatch_model_tests PRIVATE snugbatch_examples_common GTest::gtest_main)
 target_compile_definitions(snugbatch_model_tests PRIVATE SNUGBATCH_TEST_CUDA=$<BOOL:${SNUGBATCH_WITH_CUDA}>)
 snugbatch_warnings(snugbatch_model_tests)
 
 add_test(NAME model_cpu COMMAND snugbatch_model_tests --gtest_filter=-*cuda*)
-add_test(NAME model_cuda COMMAND snugbatch_model_tests --gtest_filter=*cuda*)
+add_test(NAME model_cuda COMMAND snugbatch_model_tests --gtest_filter=*cuda*-MainJob.*)
+add_test(NAME main_job COMMAND snugbatch_model_tests --gtest_filter=MainJob.*)
 # The tensors are tiny, so more threads would only fight the tests that run beside these.
-set_tests_properties(model_cpu model_cuda PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
-# Every CUDA case skips or none does, so this cannot hide a failure.
-set_tests_properties(model_cuda PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+set_tests_properties(model_cpu model_cuda main_job PROPERTIES ENVIRONMENT OMP_NUM_THREADS=1)
+# In each of these, every case skips or none does, so this cannot hide a failure.
+set_tests_properties(model_cuda main_job PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 
 function(snugbatch_example_test program check)
   add_test(NAME example_${program}_${check}
