@@ -9,7 +9,7 @@ function(snugbatch_setting name type default help)
   endif()
 endfunction()
 
-snugbatch_setting(SNUGBATCH_CUDA STRING AUTO "Build the CUDA backend: ON, OFF, or AUTO if nvcc is found")
+snugbatch_setting(SNUGBATCH_CUDA STRING AUTO "Build the CUDA backend: ON, OFF, or AUTO if it can be built")
 snugbatch_setting(SNUGBATCH_TORCH_ROOT PATH "" "The folder with Torch's lib/, in place of a search")
 snugbatch_setting(SNUGBATCH_FETCH_TORCH BOOL ${PROJECT_IS_TOP_LEVEL} "Download Torch if none is found")
 snugbatch_setting(SNUGBATCH_DOWNLOAD_DIR PATH ${PROJECT_BINARY_DIR}/downloads "Where a fetched Torch is kept")

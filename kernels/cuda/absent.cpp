@@ -1,5 +1,6 @@
-// Linked in place of the CUDA backend when there was no CUDA compiler.
+// Linked in place of the CUDA backend when that was not built.
 #include <stdexcept>
+#include <string>
 
 #include "backend.hpp"
 #include "stream/ferry.hpp"
@@ -7,10 +8,16 @@
 namespace snugbatch::detail {
 
 const Backend& cuda_backend() {
+  const std::string cause_and_remedy =
+#if __has_include("why_no_cuda.inc")
+#include "why_no_cuda.inc"  // Written by cmake/Cuda.cmake.
+#else
+      "CMake was not used. Use CMake, with nvcc on PATH."
+#endif
+      ;
   throw std::runtime_error(
-      "snugbatch: a CUDA device was asked for, but this build has no CUDA backend, because it was built "
-      "without "
-      "nvcc; build or install it again with nvcc on PATH");
+      "snugbatch: a CUDA device was asked for, but this build has no CUDA backend. When it was built, " +
+      cause_and_remedy + " Then build it again; give pip --force-reinstall --no-deps --no-cache-dir.");
 }
 
 void require_device(Device device) {
