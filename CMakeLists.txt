@@ -43,6 +43,9 @@ if(NOT SKBUILD)
   add_library(snugbatch::torch ALIAS snugbatch_torch)
   target_include_directories(snugbatch_torch PRIVATE bindings)
   target_link_libraries(snugbatch_torch PUBLIC snugbatch_files snugbatch::libtorch)
+  if(SNUGBATCH_WITH_CUDA)  # Torch's CUDA headers, such as for graphs, include the toolkit's.
+    target_link_libraries(snugbatch_torch INTERFACE $<BUILD_INTERFACE:snugbatch_cudart>)
+  endif()
   list(APPEND parts torch)
 endif()
 

@@ -73,6 +73,9 @@ function(snugbatch_import_torch root)
   # No symbol comes from libtorch.so, but it loads Torch's CUDA backend, so the linker must not drop it.
   target_link_libraries(snugbatch::libtorch INTERFACE "${root}/lib/libtorch_cpu.so" "${root}/lib/libc10.so"
     "-Wl,--push-state,--no-as-needed,\"${root}/lib/libtorch.so\",--pop-state")
+  if(EXISTS "${root}/lib/libtorch_cuda.so")  # For programs that use CUDA graphs or streams.
+    target_link_libraries(snugbatch::libtorch INTERFACE "${root}/lib/libtorch_cuda.so" "${root}/lib/libc10_cuda.so")
+  endif()
 endfunction()
 
 # Defines snugbatch::cudart, if the shared CUDA runtime of this major version is found. A process loads one

@@ -6,6 +6,7 @@ set(SNUGBATCH_SOURCE "" CACHE PATH "Add this source tree, instead of finding an 
 set(SNUGBATCH_URL "" CACHE STRING "Or fetch this git repository")
 set(SNUGBATCH_COMMIT main CACHE STRING "At this commit")
 option(FIND_TORCH_FIRST "Call find_package(Torch) before bringing snugbatch in" OFF)
+option(WITH_GRAPHS "Also use Torch's CUDA headers and libraries" OFF)
 
 if(FIND_TORCH_FIRST)
   find_package(Torch REQUIRED)
@@ -23,3 +24,7 @@ endif()
 
 add_executable(consumer consumer.cpp)
 target_link_libraries(consumer PRIVATE snugbatch::torch)
+
+if(WITH_GRAPHS)
+  target_sources(consumer PRIVATE graphs.cpp)
+endif()
