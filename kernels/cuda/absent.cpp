@@ -16,7 +16,8 @@ const Backend& cuda_backend() {
 #endif
       ;
   throw std::runtime_error(
-      "snugbatch: a CUDA device was asked for, but this build has no CUDA backend. When it was built, " +
+      "snugbatch: a CUDA device was asked for, but this build has no CUDA backend. The reason at build "
+      "time: " +
       cause_and_remedy + " Then build it again; give pip --force-reinstall --no-deps --no-cache-dir.");
 }
 
