@@ -1,84 +1,61 @@
-"""Turns the JSON of snugbatch_bench into Markdown tables and a chart."""
+"""Turns the files of bench/gpu-check and snugbatch_bench into Markdown tables and charts."""
 
 import argparse
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 
-from reporting.chart import draw
-from reporting.results import DEVICES, Machines
-from reporting.tables import device_tables
-from reporting.targets import targets_table
-from reporting.text import NO_GPU
-
-BEGIN, END = "<!-- report.py: begin -->", "<!-- report.py: end -->"
+from reporting import page
+from reporting.runs import Figures, records_under
 
 
-def sections(machines: Machines) -> Iterator[str]:
-    if not all(results.whole for results in machines.all.values()):
-        yield "**A run was cut short, so rows are missing.**"
-    yield (
-        f"- GPU figures: {machines.on('cuda').hardware or NO_GPU}.\n"
-        f"- CPU figures: {machines.on('cpu').hardware or 'not measured'}."
-    )
-    yield from targets_table(machines)
-    for device in DEVICES:
-        yield from device_tables(machines.on(device), device)
-    errors = [
-        f"- `{name}`: {why}" for results in machines.all.values() for name, why in results.errors.items()
-    ]
-    if errors:
-        yield "### Failed\n\n" + "\n".join(errors)
-
-
-def render(machines: Machines) -> str:
-    return "\n\n".join(sections(machines))
-
-
-def update_page(page: Path, machines: Machines) -> None:
-    before, begin, rest = page.read_text(encoding="utf-8").partition(BEGIN)
-    _, end, after = rest.partition(END)
-    if not (begin and end):
-        raise ValueError(f"it needs the lines {BEGIN} and {END}, in that order")
-    chart = page.with_suffix(".svg")
-    image = f"![Each contender's time as a multiple of snugbatch's]({chart.name})"
-    text = "\n\n".join([before + BEGIN, image, render(machines), END + after])
-    chart.write_text(draw(machines), encoding="utf-8")
-    page.write_text(text, encoding="utf-8")
+def read(source: Path, figures: Figures) -> None:
+    if not source.is_dir():
+        figures.machines.read(source.read_text(encoding="utf-8"))
+        return
+    for folder, record in records_under(source):
+        figures.read(folder, record, gpu_only=True)
+        if failed := [step["name"] for step in record["steps"] if step["verdict"] == "FAILED"]:
+            print(f"{folder}: warning: this run failed in {', '.join(failed)}", file=sys.stderr)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        "json",
+        "sources",
         type=Path,
         nargs="+",
-        help="written by snugbatch_bench --benchmark_out=FILE. Files from one machine count as repetitions;"
-        " of several machines, each device's figures come from the last that has any",
+        metavar="SOURCE",
+        help="a folder with runs of bench/gpu-check, for the GPU's figures, or a file from snugbatch_bench"
+        " --benchmark_out=FILE. Those from one machine count as repetitions; of several machines, each"
+        " device's figures come from the last that has any",
     )
     parser.add_argument(
         "--page",
         type=Path,
-        help=f"instead of printing, rewrite this page from {BEGIN} to {END}, and put the chart beside it",
+        help="instead of printing, rewrite this page's marked blocks that the sources have figures for,"
+        " and put the charts beside it",
     )
     arguments = parser.parse_args()
 
-    machines = Machines()
-    for path in arguments.json:
+    figures = Figures()
+    for source in arguments.sources:
         try:
-            machines.read(path.read_text(encoding="utf-8"))
+            read(source, figures)
         except (OSError, ValueError) as error:
-            sys.exit(f"{path}: {error}")
+            sys.exit(f"{source}: {error}")
         except (KeyError, TypeError) as error:
-            sys.exit(f"{path}: this is not the output of snugbatch_bench ({error!r})")
+            sys.exit(f"{source}: give the output of snugbatch_bench, or a folder of gpu-check's ({error!r})")
 
+    if not (text := page.render(figures)):
+        sys.exit("these sources hold no figures; add a run of gpu-check's bench, example or python part")
     if arguments.page is None:
-        print(render(machines))
+        print(text)
         return
     try:
-        update_page(arguments.page, machines)
+        blocks = page.update(arguments.page, figures)
     except (OSError, ValueError) as error:
         sys.exit(f"{arguments.page}: {error}")
+    print(f"{arguments.page}: new figures in {', '.join(blocks) or 'no block'}")
 
 
 if __name__ == "__main__":

@@ -1,19 +1,25 @@
 """Tests report.py on made-up times."""
 
 import json
+import subprocess
+import sys
 import tempfile
 import unittest
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-import report
+from reporting import page
 from reporting.chart import draw
 from reporting.results import Machines
+from reporting.runs import Figures
+from reporting.text import NO_GPU
+
+BENCH = Path(__file__).parent
 
 
 def render(*texts: str) -> str:
-    return report.render(Machines(texts))
+    return page.render(Figures(Machines(texts)))
 
 
 def run(name: str, microseconds: float, **fields: object) -> dict[str, Any]:
@@ -75,7 +81,7 @@ class ReportTest(unittest.TestCase):
         self.assertIn("| ≤ 2.5× | 3.00×, **missed** |", text)
         self.assertIn("| ≤ 12× | 15.0×, **missed** |", text)
         self.assertIn("| ≤ 32 B | 30.0 B, met |", text)
-        self.assertIn("| ≥ 85% | not measured |", text)
+        self.assertIn("| ≥ 85% | – |", text)
 
     def test_streaming_is_judged_by_its_worst_case(self) -> None:
         times = {"step/padded/none": (1, 4), "large/packed/causal": (500, 400)}
@@ -84,9 +90,17 @@ class ReportTest(unittest.TestCase):
             for case, pair in times.items()
             for name, time in zip(("streamed", "host"), pair, strict=True)
         ]
-        self.assertIn(
-            "| not measured on a GPU yet | ≥ 1× | 0.80×, **missed** |", render(document(*runs, gpu="none"))
+        self.assertIn("| ≥ 1× | 0.80×, **missed** |", render(document(*runs, gpu="none")))
+
+    def test_eight_ranks(self) -> None:
+        times = {"batch_size": 100_000, "ranks_8": 120_000, "ranks_8_host": 1500}
+        runs = [run(f"plan/cpu/short/10000000/{name}", time) for name, time in times.items()]
+        on_gpu, on_cpu = render(document(*runs, run("plan/cuda/short/10000000/ranks_8_host", 2500))).split(
+            "Targets (CPU"
         )
+        self.assertIn("| ≤ 2 ms | 2.50 ms, **missed** |", on_gpu)
+        self.assertIn("| ≤ 2 ms | 1.50 ms, met |", on_cpu)
+        self.assertIn("| ≤ 1.1× | 1.20×, **missed** |", on_cpu)
 
     def test_the_share_on_data_adds_host_and_device(self) -> None:
         ours = run("train/cuda/small/snugbatch", 2000, data_host=8e-6, data_device=2e-6)
@@ -98,28 +112,94 @@ class ReportTest(unittest.TestCase):
         without = document(
             run(f"plan/cpu/{case}/batch_size", 1000), run(f"plan/cpu/{case}/std_sort", 9000), gpu="none"
         )
-        self.assertIn("| ≥ 1,000× | 2,000×, met | ≥ 8× | 9.00×, met |", render(with_gpu, without))
+        self.assertRegex(render(with_gpu, without), r"(?s)≥ 1,000× . 2,000×, met.*≥ 8× . 9.00×, met")
 
     def test_the_chart_escapes_names(self) -> None:
         case = "collate/cuda/step/padded/none"
         text = document(run(f"{case}/snugbatch", 1), run(f"{case}/data_loader", 25, workers=6), gpu="<A & B>")
-        words = set(ElementTree.fromstring(draw(Machines([text]))).itertext())
+        words = set(ElementTree.fromstring(draw(Machines([text]).on("cuda"), "cuda")).itertext())
         self.assertLessEqual({"<A & B>, A CPU, Torch 2.11", "DataLoader, 6 workers", "25.0×"}, words)
 
-    def test_a_page_changes_only_between_its_markers(self) -> None:
-        machines = Machines([document(run("plan/cpu/short/10000/flat", 111))])
-        with tempfile.TemporaryDirectory() as folder:
-            page = Path(folder, "speed.md")
-            page.write_text(f"Before\n{report.BEGIN}\nstale\n{report.END}\nAfter\n", encoding="utf-8")
-            report.update_page(page, machines)
-            text = page.read_text(encoding="utf-8")
-            self.assertRegex(text, r"(?s)^Before\n.*\(speed\.svg\).*111 µs.*\nAfter\n$")
-            self.assertNotIn("stale", text)
-            self.assertTrue(page.with_suffix(".svg").exists())
 
-            page.write_text("No markers", encoding="utf-8")
-            with self.assertRaisesRegex(ValueError, "needs the lines"):
-                report.update_page(page, machines)
+class PageTest(unittest.TestCase):
+    """Runs the command on a page with every block of the manual's."""
+
+    def setUp(self) -> None:
+        folder = tempfile.TemporaryDirectory()
+        self.addCleanup(folder.cleanup)
+        self.folder = Path(folder.name)
+        self.page = self.folder / "speed.md"
+        blocks = ("\n".join(page.markers(block)) for block in ("gpu training", "gpu", "cpu", "gpu python"))
+        self.page.write_text("\nProse\n".join(["", *blocks, ""]), encoding="utf-8")
+        self.cpu = self.folder / "cpu.json"
+        self.cpu.write_text(document(run("plan/cpu/short/10000/flat", 111), gpu="none"))
+
+    def check_run(self, name: str, files: dict[str, str], verdict: str = "passed", **fields: object) -> Path:
+        folder = self.folder / "runs" / name
+        folder.mkdir(parents=True)
+        steps = [{"name": file, "file": file, "verdict": verdict} for file in files]
+        record = {"started": name, "hardware": "A GPU", "rehearsal": False, "steps": steps, **fields}
+        for file, text in (files | {"check.json": json.dumps(record)}).items():
+            (folder / file).write_text(text, encoding="utf-8")
+        return folder
+
+    def report(self, *sources: Path, refusal: str = "") -> str:
+        command: list[str | Path] = [sys.executable, "-B", BENCH / "report.py", *sources, "--page", self.page]
+        done = subprocess.run(command, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 1 if refusal else 0, done.stderr)
+        self.assertIn(refusal, done.stderr)
+        return self.page.read_text(encoding="utf-8")
+
+    def ways(self, speed_up: float) -> str:
+        common = {"width": 768, "layers": 4, "batch_size": 512, "efficiency": 0.9, "accuracy": 0.8}
+        speeds = {"longest": 1, "buckets": speed_up}
+        return json.dumps(
+            [
+                common | {"way": way, "speed_up": x, "examples_per_second": 1e4 * x}
+                for way, x in speeds.items()
+            ]
+        )
+
+    def test_each_unmeasured_table_says_so_once(self) -> None:
+        text = self.report(self.cpu)
+        self.assertEqual((text.count(NO_GPU), text.count("Prose")), (3, 5))
+        self.assertIn("| 64 MB: of a copy's bandwidth | ≥ 85% |\n", text)
+
+    def test_each_source_keeps_the_figures_of_the_others(self) -> None:
+        self.report(self.cpu)
+        chart = self.page.with_suffix(".svg").read_text(encoding="utf-8")
+        times = document(run("plan/cuda/short/10000/flat", 222), run("plan/cpu/short/10000/flat", 333))
+        self.report(self.check_run("1", {"bench.json": times, "example.json": self.ways(3)}))
+        text = self.report(self.check_run("3", {"python.md": "On it:\n\n| Work |\n|---|\n| 444 µs |\n"}))
+        self.assertRegex(text, r"(?s)3.00× . ≥ 2×, met.*speed-gpu.svg.*222 µs.*speed.svg.*111 µs.*444 µs")
+        self.assertNotRegex(text, f"333|{NO_GPU}")
+        self.assertEqual(self.page.with_suffix(".svg").read_text(encoding="utf-8"), chart)
+        self.assertEqual(self.report(self.folder / "runs"), text)
+
+        self.cpu.write_text(self.cpu.read_text().replace("111", "555"))
+        self.assertEqual(self.report(self.cpu), text.replace("111", "555"))
+
+    def test_training_can_miss_its_target(self) -> None:
+        self.assertIn("≥ 2×, **missed**", self.report(self.check_run("1", {"example.json": self.ways(1.9)})))
+
+    def test_training_without_sst2_is_no_figure(self) -> None:
+        self.report(
+            self.check_run("1", {"example.json": self.ways(3)}, "partly skipped"), refusal="no figures"
+        )
+
+    def test_a_rehearsal_is_refused_and_changes_nothing(self) -> None:
+        before = self.page.read_text(encoding="utf-8")
+        rehearsal = self.check_run("1", {"example.json": self.ways(3)}, rehearsal=True)
+        self.assertEqual(self.report(self.cpu, rehearsal, refusal="rehearsal"), before)
+
+    def test_a_page_needs_its_markers(self) -> None:
+        self.page.write_text("No markers", encoding="utf-8")
+        self.report(self.cpu, refusal="needs the lines <!-- report.py: begin cpu -->")
+
+    def test_the_manual_has_every_block(self) -> None:
+        text = (BENCH.parent / "docs/performance.md").read_text(encoding="utf-8")
+        for block in ("gpu training", "gpu", "cpu", "gpu python"):
+            self.assertIn("new figures", page.with_block(text, block, "new figures"))
 
 
 if __name__ == "__main__":

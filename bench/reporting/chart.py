@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from html import escape
 
-from reporting.results import DEVICES, Machines, Results
+from reporting.results import DEVICES, Results
 from reporting.tables import title_of
 from reporting.targets import TEN_MILLION
-from reporting.text import NO_GPU, duration, ratio
+from reporting.text import duration, ratio
 
 WIDTH, MARGIN, LINE = 760, 20, 20
 AXIS_LEFT, AXIS_RIGHT, TIME_RIGHT = 230, 560, 660
@@ -97,15 +97,13 @@ class Chart:
         return "\n".join(lines)
 
 
-def draw(machines: Machines) -> str:
-    found = {device: list(panels(machines.on(device), device)) for device in DEVICES}
-    chart = Chart([time / panel.ours for some in found.values() for panel in some for _, time in panel.times])
+def draw(results: Results, device: str) -> str:
+    found = list(panels(results, device))
+    chart = Chart([time / panel.ours for panel in found for _, time in panel.times])
     title = "Time as a multiple of snugbatch's, on a log scale. Further left is faster."
     chart.heading(title, LINE)
-    for device, where in DEVICES.items():
-        chart.heading(where, LINE + 14, size=16, bold=True)
-        absent = NO_GPU if device == "cuda" else "not measured"
-        chart.heading(machines.on(device).hardware or absent, LINE - 3, size=11)
-        for panel in found[device]:
-            chart.panel(panel)
+    chart.heading(DEVICES[device], LINE + 14, size=16, bold=True)
+    chart.heading(results.hardware, LINE - 3, size=11)
+    for panel in found:
+        chart.panel(panel)
     return chart.svg(title)

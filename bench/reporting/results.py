@@ -101,7 +101,7 @@ class Machines:
         for text in texts:
             self.read(text)
 
-    def read(self, text: str) -> None:
+    def read(self, text: str, gpu_only: bool = False) -> None:
         document, whole = parse(text)
         context = document["context"]
         if "gpu" not in context:
@@ -115,7 +115,8 @@ class Machines:
         results = self.all[hardware] = self.all.pop(hardware, Results(hardware))
         results.whole &= whole
         for run in document["benchmarks"]:
-            results.add(run)
+            if not gpu_only or "/cuda/" in run["run_name"] or "/std_sort" in run["run_name"]:
+                results.add(run)
 
     def on(self, device: str) -> Results:
         """The last machine read that has rows for the device. Empty if none has."""

@@ -43,6 +43,7 @@ def plan_rows(results: Results, device: str) -> Iterator[Row]:
             "lengths": lengths,
             "examples": f"{int(count):,}",
             **{f"`{recipe}`": duration(seconds) for recipe, seconds in ours.items()},
+            "on 8 ranks": duration(results.seconds("plan", device, lengths, count, "ranks_8")),
             "`std::sort` ÷ ours": ratio(std_sort, ours["batch_size"]),
             "`at::sort` ÷ ours": ratio(aten_sort, ours["batch_size"]),
             "ours ÷ CUB": ratio(ours["batch_size"], cub_sort),

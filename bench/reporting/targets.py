@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
-from reporting.results import DEVICES, RECIPES, Machines, Results, divide
+from reporting.results import DEVICES, RECIPES, Results, divide
 from reporting.text import ABSENT, NO_GPU, number, table
 
 TEN_MILLION = "10000000"
@@ -21,16 +21,12 @@ class Target:
     unit: str = "×"
 
     def goal(self, device: str) -> str:
-        if device not in self.limits:
-            return ABSENT
         return f"{'≤' if self.at_most else '≥'} {self.limits[device]:,g}{self.unit}"
 
     def verdict(self, results: Results, device: str) -> str:
-        if device not in self.limits:
-            return ABSENT
         value = self.measure(results, device)
         if value is None:
-            return NO_GPU if device == "cuda" and not results.covers(device) else "not measured"
+            return ABSENT
         if self.unit == "%":
             value *= 100
         met = value <= self.limits[device] if self.at_most else value >= self.limits[device]
@@ -110,6 +106,10 @@ def packing(results: Results, device: str) -> float | None:
     return results.packed_over_padded(device, "short", TEN_MILLION)
 
 
+def host_work_for_ranks(results: Results, device: str) -> float | None:
+    return divide(results.seconds("plan", device, "short", TEN_MILLION, "ranks_8_host"), 1e-3)
+
+
 def both(limit: float) -> dict[str, float]:
     return dict.fromkeys(DEVICES, limit)
 
@@ -125,6 +125,8 @@ TARGETS = (
         {"cuda": 1000, "cpu": 8},
     ),
     Target("Plan 10M: packed ÷ the faster padded", packing, AT_MOST, both(2)),
+    Target("Plan 10M: 8 ranks ÷ one", plan_ratio("ranks_8", "batch_size"), AT_MOST, {"cpu": 1.1}),
+    Target("Plan 10M on 8 ranks: the host thread's own work", host_work_for_ranks, AT_MOST, both(2), " ms"),
     Target("Plan ten times the examples (worst)", growth, AT_MOST, both(12)),
     Target("Memory to plan an example (worst)", memory, AT_MOST, both(32), " B"),
     Target("32 short rows: host ÷ ours", rival_ratio("step", "host"), AT_LEAST, {"cuda": 5}),
@@ -143,19 +145,15 @@ TARGETS = (
 )
 
 
-def targets_table(machines: Machines) -> Iterator[str]:
+def targets_table(results: Results, device: str) -> Iterator[str]:
     rows = [
-        {
-            "figure": target.title,
-            "GPU target": target.goal("cuda"),
-            "GPU": target.verdict(machines.on("cuda"), "cuda"),
-            "CPU target": target.goal("cpu"),
-            "CPU": target.verdict(machines.on("cpu"), "cpu"),
-        }
+        {"figure": target.title, "target": target.goal(device), "measured": target.verdict(results, device)}
         for target in TARGETS
+        if device in target.limits
     ]
     note = (
-        'Plans are of `short` lengths, and batches are padded ids and mask. "Host" is the tuned collator.\n'
+        (f"Measured on {results.hardware}.\n" if results.covers(device) else f"These are {NO_GPU}.\n")
+        + 'Plans are of `short` lengths, and batches are padded ids and mask. "Host" is the tuned collator.\n'
         '"Worst" is over all cases measured; for plans, those of a million examples or more.'
     )
-    return table("Targets", note, rows)
+    return table(f"Targets ({DEVICES[device]})", note, rows)

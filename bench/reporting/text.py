@@ -34,9 +34,10 @@ def percent(share: float | None) -> str:
 
 
 def table(title: str, note: str, rows: Sequence[Row]) -> Iterator[str]:
-    """A titled table, less the columns that hold nothing. Nothing at all if there are no rows."""
+    """A table under its title, if any, less the columns that hold nothing. Nothing if there are no rows."""
     if not rows:
         return
     columns = [column for column in rows[0] if any(row[column] != ABSENT for row in rows)]
     lines = [columns, ["---"] * len(columns), *([row[column] for column in columns] for row in rows)]
-    yield f"### {title}\n\n{note}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    heading = f"### {title}\n\n" if title else ""
+    yield f"{heading}{note}\n\n" + "\n".join(f"| {' | '.join(line)} |" for line in lines)
