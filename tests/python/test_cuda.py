@@ -1,5 +1,6 @@
 """All but the last launch none of Torch's own kernels, so they also run on a simulator."""
 
+import gc
 import os
 import pickle
 
@@ -82,17 +83,42 @@ def test_masks_buffers_and_moved_batches(gpu):
         assert torch.equal(segment_mask(batch, True).cpu(), segment_mask(expected, True))
 
 
-@pytest.mark.skipif("PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ, reason="Torch counts only with its cache")
-def test_memory_comes_from_torch_and_goes_back(gpu):
-    before = torch.cuda.memory_allocated(gpu)
+needs_the_cache = pytest.mark.skipif(
+    "PYTORCH_NO_CUDA_MEMORY_CACHING" in os.environ, reason="needs Torch's caching allocator"
+)
+
+
+@needs_the_cache
+def test_torch_uses_the_allocator_that_the_run_is_meant_to_test(gpu):
+    asked = os.environ.get("PYTORCH_CUDA_ALLOC_CONF", "")
     corpus = HOST.to(gpu)
-    assert torch.cuda.memory_allocated(gpu) >= before + corpus.nbytes
+    if "cudaMallocAsync" in asked:
+        assert torch.cuda.get_allocator_backend() == "cudaMallocAsync"
+    else:
+        expandable = any(segment["is_expandable"] for segment in torch.cuda.memory_snapshot())
+        assert expandable == ("expandable_segments:True" in asked)
+    del corpus
+
+
+def allocated(gpu):
+    """Earlier tests' garbage must not go meanwhile, and cudaMallocAsync frees in stream order."""
+    gc.collect()
+    torch.cuda.synchronize(gpu)
+    return torch.cuda.memory_allocated(gpu)
+
+
+@needs_the_cache
+def test_memory_comes_from_torch_and_goes_back(gpu):
+    before = allocated(gpu)
+    corpus = HOST.to(gpu)
+    assert allocated(gpu) >= before + corpus.nbytes
     batch = next(iter(Loader(corpus, batch_size=16)))
     del corpus, batch
-    assert torch.cuda.memory_allocated(gpu) == before
+    assert allocated(gpu) == before
 
 
-@pytest.mark.skipif("CUDASIM" in os.environ, reason="needs Torch's own kernels")
+@pytest.mark.skipif("CUDASIM" in os.environ, reason="a captured step needs Torch's own kernels")
+@needs_the_cache
 def test_a_captured_training_step_learns_what_a_plain_one_does(gpu):
     options = {"batch_size": 16, "num_buckets": 3, "fixed_shapes": True}
     captured, expected = (torch.zeros(100, device=gpu, requires_grad=True) for _ in range(2))

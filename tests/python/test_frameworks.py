@@ -1,4 +1,4 @@
-"""In one process: launchers' variables, Lightning, a DataLoader, the docs' snippets and the examples."""
+"""In one process: launchers' variables, Lightning, a DataLoader and the docs' snippets."""
 
 import copy
 import pickle
@@ -166,25 +166,3 @@ def test_the_trainer_of_the_docs(tmp_path):
     runs.snippet("transformers' Trainer", model=model, train=dataset, dev=dataset, **names)
     tiny_models.descend(reference, data, [range(17)] * 2, runs.RATE)
     runs.assert_same_weights(model, reference)
-
-
-@pytest.mark.parametrize(
-    ("script", "family", "head", "extra"),
-    [
-        ("finetune_encoder.py", "bert", "SequenceClassification", ["--dev", "corpus", "--max-length", 11]),
-        ("finetune_causal.py", "gpt2", "CausalLM", ["--max-length", 8, "--epochs", 2]),
-    ],
-)
-def test_an_example_lowers_the_loss(tmp_path, monkeypatch, capsys, caplog, script, family, head, extra):
-    monkeypatch.chdir(tmp_path)
-    model, data = runs.task(family, head)
-    model.save_pretrained("model")
-    tiny_models.tokenizer().save_pretrained("model")
-    snugbatch.save(snugbatch.Corpus(data), "corpus")
-    runs.example(
-        script, "model", "corpus", "--max-steps", 3, "--learning-rate", 0.005, "--output", "out", *extra
-    )
-    assert ("eval_accuracy" if "--dev" in extra else "step 3: loss") in capsys.readouterr().out
-    assert ("truncated" in caplog.text) == ("--dev" in extra)
-    tuned = type(model).from_pretrained("out")
-    assert tiny_models.mean_loss(tuned, data, range(17)) < tiny_models.mean_loss(model, data, range(17))

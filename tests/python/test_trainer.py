@@ -1,6 +1,5 @@
 """snugbatch.hf in one process: training, resume and what it refuses."""
 
-import copy
 import json
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import tiny_models
 import torch
 import trainer_runs as runs
 import transformers
+from trainer_runs import assert_trains_like_the_oracle
 
 import snugbatch
 import snugbatch.hf
@@ -17,18 +17,6 @@ import snugbatch.hf
 PACKED = {"layout": "packed", "max_length": 16, "batch_size": 2}
 FLAT = {"layout": "flat", "max_tokens": 24}
 FIXED = {"fixed_shapes": True, "num_buckets": 2}
-
-
-def assert_trains_like_the_oracle(trainer, data):
-    reference = copy.deepcopy(trainer.model)
-    result = trainer.train()
-    everyone = sorted(2 * list(range(len(data["input_ids"]))))
-    assert sorted(each for step in trainer.steps for each in step) == everyone
-    assert len(trainer.steps) == trainer.state.global_step == trainer.state.max_steps
-    losses = tiny_models.descend(reference, data, trainer.steps, runs.RATE)
-    assert trainer.losses() == pytest.approx(losses, rel=1e-3)
-    assert result.training_loss == pytest.approx(sum(losses) / len(losses), rel=1e-3)
-    runs.assert_same_weights(trainer.model, reference)
 
 
 @pytest.mark.parametrize(

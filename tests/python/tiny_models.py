@@ -103,4 +103,4 @@ def descend(network, data, steps, rate):
 
 
 def weights(network):
-    return torch.cat([each.detach().flatten() for each in network.parameters()])
+    return torch.cat([each.detach().cpu().flatten() for each in network.parameters()])

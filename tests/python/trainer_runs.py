@@ -1,6 +1,7 @@
 """Training runs that record what they were fed, for one process or several."""
 
 import contextlib
+import copy
 import gc
 import math
 import re
@@ -9,7 +10,6 @@ import sys
 from pathlib import Path
 from unittest import mock
 
-import datasets
 import numpy as np
 import pytest
 import tiny_models
@@ -49,6 +49,18 @@ def steps_of(loader, epochs):
 
 def assert_same_weights(model, reference):
     torch.testing.assert_close(tiny_models.weights(model), tiny_models.weights(reference), atol=1e-4, rtol=0)
+
+
+def assert_trains_like_the_oracle(trainer, data):
+    reference = copy.deepcopy(trainer.model).cpu()
+    result = trainer.train()
+    everyone = sorted(2 * list(range(len(data["input_ids"]))))
+    assert sorted(each for step in trainer.steps for each in step) == everyone
+    assert len(trainer.steps) == trainer.state.global_step == trainer.state.max_steps
+    losses = tiny_models.descend(reference, data, trainer.steps, RATE)
+    assert trainer.losses() == pytest.approx(losses, rel=1e-3)
+    assert result.training_loss == pytest.approx(sum(losses) / len(losses), rel=1e-3)
+    assert_same_weights(trainer.model, reference)
 
 
 def arguments(folder, kind=transformers.TrainingArguments, **settings):
@@ -101,7 +113,11 @@ def task(family, head, count=17, **settings):
 
 def trainer(folder, model, data, options=None, kind=Trainer, settings=None, **named):
     gc.freeze()  # Each run collects garbage, and going through all imports takes longer than the run.
-    dataset = datasets.Dataset.from_dict(data) if isinstance(data, dict) else data
+    dataset = data
+    if isinstance(data, dict):
+        import datasets  # Only here, since a GPU machine may lack it.
+
+        dataset = datasets.Dataset.from_dict(data)
     named["args"] = named.get("args") or arguments(folder, **settings or {})
     return kind(model, train_dataset=dataset, eval_dataset=dataset, loader_options=options, **named)
 
