@@ -29,6 +29,11 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3, help="each time is the best of this many")
     parser.add_argument("--seqpacker-python", default=sys.executable, help="a Python that has seqpacker")
     parser.add_argument("--model", default="distilbert/distilbert-base-uncased", help="to fine-tune")
+    parser.add_argument(
+        "--untrained",
+        action="store_true",
+        help="in place of --model, DistilBERT with random weights: no download",
+    )
     parser.add_argument("--steps", type=int, default=30, help="of fine-tuning")
     arguments = parser.parse_args()
     if "fine-tune" in arguments.parts and arguments.short is None:
@@ -75,11 +80,14 @@ def main() -> None:
         "trl": lambda: packing.against_trl(setting),
         "seqpacker": lambda: packing.against_seqpacker(setting, arguments.seqpacker_python),
         "fine-tune": lambda: fine_tuning.fine_tune(
-            setting, snugbatch.load(arguments.short), arguments.model, arguments.steps
+            setting,
+            snugbatch.load(arguments.short),
+            None if arguments.untrained else arguments.model,
+            arguments.steps,
         ),
     }
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'one CPU thread'}:\n")
-    print("| Work | Rival | Ours | Rival's | Ratio | Target | |\n|---|---|---|---|---|---|---|")
+    print("| Work | Rival | Ours | Rival's | Ratio | Target | Also |\n|---|---|---|---|---|---|---|")
     for part in arguments.parts:
         for result in parts[part]():
             print(row(result), flush=True)

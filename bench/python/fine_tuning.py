@@ -19,12 +19,19 @@ WAYS: dict[str, dict[str, Any]] = {
 }
 
 
-def fine_tune(setting: Setting, corpus: snugbatch.Corpus, name: str, steps: int) -> Iterator[Result]:
+def classifier(name: str | None) -> Any:  # noqa: ANN401
+    """Without a name, DistilBERT with random weights, whose steps are the same work."""
+    if name is None:
+        return transformers.AutoModelForSequenceClassification.from_config(transformers.DistilBertConfig())
+    return transformers.AutoModelForSequenceClassification.from_pretrained(name)
+
+
+def fine_tune(setting: Setting, corpus: snugbatch.Corpus, name: str | None, steps: int) -> Iterator[Result]:
     """Each way trains on the same random examples, among which is the longest. The ways take turns."""
     corpus = corpus.to(setting.device)
     chosen = np.random.default_rng(0).permutation(len(corpus))[: steps * ROWS]
     chosen[0] = int(corpus.lengths().argmax())
-    model = transformers.AutoModelForSequenceClassification.from_pretrained(name).to(setting.device).train()
+    model = classifier(name).to(setting.device).train()
     optimizer = torch.optim.AdamW(model.parameters(), lr=2e-5, fused=True)
 
     def train(batches: Iterator[snugbatch.Batch]) -> None:
@@ -43,6 +50,7 @@ def fine_tune(setting: Setting, corpus: snugbatch.Corpus, name: str, steps: int)
     real = {way: loader.report().efficiency for way, loader in loaders.items()}
     for way, target in zip(list(WAYS)[1:], (None, 2), strict=True):
         note = f"{real['ours']:.0%} real tokens against {real[way]:.0%}"
+        note += "" if name else "; random weights"
         yield Result(
             f"Fine-tune on {len(chosen):,} examples", way, seconds["ours"], seconds[way], target, note
         )
