@@ -3,17 +3,23 @@ if(NOT TARGET snugbatch_examples_common)
   add_subdirectory(../examples examples EXCLUDE_FROM_ALL)
 endif()
 
-add_executable(snugbatch_bench
-  main.cpp suite.cpp clock.cpp data.cpp memory.cpp
-  plan/loader.cpp plan/ranks.cpp plan/sorts.cpp plan/suite.cpp
-  collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp
-  collate/workload.cpp
-  train/suite.cpp)
-target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
-target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels)
-target_link_libraries(snugbatch_bench PRIVATE
-  snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
-snugbatch_warnings(snugbatch_bench)
+# A machine with no network may lack Google Benchmark, which nothing else here needs.
+if(TARGET benchmark::benchmark)
+  add_executable(snugbatch_bench
+    main.cpp suite.cpp clock.cpp data.cpp memory.cpp
+    plan/loader.cpp plan/ranks.cpp plan/sorts.cpp plan/suite.cpp
+    collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp
+    collate/workload.cpp
+    train/suite.cpp)
+  target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
+  target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels)
+  target_link_libraries(snugbatch_bench PRIVATE
+    snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
+  snugbatch_warnings(snugbatch_bench)
+  if(SNUGBATCH_BUILD_TESTS)
+    add_test(NAME bench.check COMMAND snugbatch_bench --check)
+  endif()
+endif()
 
 # Built only when asked for by name.
 if(SNUGBATCH_WITH_CUDA)
@@ -24,10 +30,16 @@ if(SNUGBATCH_WITH_CUDA)
   add_subdirectory(sweep)
 endif()
 
+# gpu-check names a Python here, to build the package without the tests and so without GoogleTest.
+if(SNUGBATCH_BENCH_PYTHON AND NOT TARGET snugbatch_python)
+  set(Python_EXECUTABLE ${SNUGBATCH_BENCH_PYTHON})
+  add_subdirectory(../bindings/python ${PROJECT_BINARY_DIR}/bindings/python)
+endif()
+
 if(SNUGBATCH_BUILD_TESTS)
-  add_test(NAME bench.check COMMAND snugbatch_bench --check)
   find_package(Python3 3.10 COMPONENTS Interpreter QUIET)
   if(Python3_FOUND)
     add_test(NAME bench.report COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/report_test.py)
+    add_test(NAME bench.gpu_check COMMAND Python3::Interpreter -B ${CMAKE_CURRENT_SOURCE_DIR}/gpu_check_test.py)
   endif()
 endif()

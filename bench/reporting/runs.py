@@ -25,11 +25,12 @@ class Figures:
     def read(self, folder: Path, record: dict[str, Any], gpu_only: bool) -> None:
         """The record says which files are this run's: the folder may hold older ones."""
         verdicts = {step["file"]: step["verdict"] for step in record["steps"] if step["file"]}
-        texts = {name: (folder / name).read_text(encoding="utf-8") for name in verdicts}
+        paths = (folder / name for name in verdicts)
+        texts = {path.name: path.read_text(encoding="utf-8") for path in paths if path.exists()}
         if "bench.json" in texts:
             with contextlib.suppress(json.JSONDecodeError):  # It was stopped before its first result.
                 self.machines.read(texts["bench.json"], gpu_only)
-        if verdicts.get("example.json") == "passed":
+        if "example.json" in texts and verdicts["example.json"] == "passed":
             self.training = training_table(json.loads(texts["example.json"]), record["hardware"])
         rows = [line for line in texts.get("python.md", "").splitlines() if line.startswith("|")]
         if rows[2:]:
