@@ -16,7 +16,8 @@ PACK = "run bench/gpu-check-pack where there is a network, and bring .gpu-kit/ a
 LIST_PACKAGES = """
 import importlib.metadata as metadata, importlib.util as util, json, sys
 found = [name for name in sys.argv[1:] if util.find_spec(name.replace("-", "_"))]
-print(json.dumps({name: metadata.version(name) for name in found}))
+installed = {name: next(iter(metadata.distributions(name=name)), None) for name in found}
+print(json.dumps({name: each.version for name, each in installed.items() if each}))
 """
 PACKAGES = (
     "accelerate datasets nanobind pip pyarrow pytest scikit-build-core seqpacker torch transformers trl"

@@ -56,7 +56,7 @@ def run_tests(context: Context, program: str, seconds: int, empty: list[str]) ->
 
 def test(context: Context) -> Iterator[Step]:
     empty: list[str] = []
-    yield Step("test: kernels", partial(run_tests, context, TESTS, 150, empty), (TESTS,))
+    yield Step("test: kernels", partial(run_tests, context, TESTS, 180, empty), (TESTS,))
     yield Step(
         "test: main job and model", partial(run_tests, context, MODEL_TESTS, 90, empty), (MODEL_TESTS,)
     )

@@ -14,7 +14,7 @@ NO_TIMES = "a simulator gives no times"
 # A case for each of the GPU's targets.
 HEADLINE = "|".join(
     [
-        "^collate/cuda/(step|large)/padded/(none|masked)/",
+        "^collate/cuda/(step|large)/(padded/none|padded/masked|packed/causal)/",
         "^plan/cuda/short/(1000000|10000000)/",
         "^plan/cpu/short/10000000/std_sort/",
         "^train/cuda/",

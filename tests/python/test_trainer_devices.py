@@ -40,8 +40,7 @@ def trainer_on(device, folder, model, data, options=None, **settings):
 )
 def test_steps_match_examples_run_alone_on_the_cpu(tmp_path, device, family, head, options):
     model, data = runs.task(family, head)
-    streamed = {"device": device} if "stream_bytes" in options else {}
-    trainer = trainer_on(device, tmp_path, model, data, options | streamed)
+    trainer = trainer_on(device, tmp_path, model, data, options)
     runs.assert_trains_like_the_oracle(trainer, data)
     batch = next(iter(trainer.get_train_dataloader()))
     assert batch["input_ids"].device.type == model.device.type == device
