@@ -8,8 +8,8 @@ if(TARGET benchmark::benchmark)
   add_executable(snugbatch_bench
     main.cpp suite.cpp clock.cpp data.cpp memory.cpp
     plan/loader.cpp plan/ranks.cpp plan/sorts.cpp plan/suite.cpp
-    collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/suite.cpp collate/torch_rivals.cpp
-    collate/workload.cpp
+    collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/shards.cpp collate/suite.cpp
+    collate/torch_rivals.cpp collate/workload.cpp
     train/suite.cpp)
   target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
   target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels)

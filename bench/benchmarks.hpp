@@ -23,7 +23,7 @@ struct Setting {
 /// plan/device/lengths/examples/contender and construct/device/lengths/examples/options.
 void add_plan_benchmarks(Suite& suite, const Setting& setting);
 
-/// collate/device/size/layout/objective/contender.
+/// collate/device/size/layout/objective/contender and upload/cuda/examples/contender.
 void add_collate_benchmarks(Suite& suite, const Setting& setting);
 
 /// train/device/model/contender.

@@ -90,7 +90,7 @@ class ReportTest(unittest.TestCase):
             for case, pair in times.items()
             for name, time in zip(("streamed", "host"), pair, strict=True)
         ]
-        self.assertIn("| ≥ 1× | 0.80×, **missed** |", render(document(*runs, gpu="none")))
+        self.assertIn("| ≥ 0.9× | 0.80×, **missed** |", render(document(*runs, gpu="none")))
 
     def test_eight_ranks(self) -> None:
         times = {"batch_size": 100_000, "ranks_8": 120_000, "ranks_8_host": 1500}

@@ -97,7 +97,12 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
 
     add_loader("snugbatch", clock);
     if (large && setting.device.is_cuda()) add_loader("snugbatch_wall", wall_seconds);
-    if (recipe.streamed && !size.brief) suite.add(name + "streamed", workload, streamed_job);
+    if (recipe.streamed && !size.brief) {
+      suite.add(name + "streamed", workload,
+                [](const Workload& work) { return streamed_job(work, work.text->on_host); });
+      suite.add(name + "shards", workload,
+                [](const Workload& work) { return streamed_job(work, mapped_shards(*work.text)); });
+    }
     add_rival("host", host_collator, wall_seconds, Suite::kSeconds);
     if (recipe.layout != Layout::padded || recipe.task != Task::plain) continue;
     if (large) suite.add(name + "copy", workload, copy_job, seconds);
@@ -107,6 +112,10 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
     add_rival("pad_sequence", pad_sequence_collator, wall_seconds, Suite::kSeconds);
     suite.add(name + "data_loader", workload, data_loader_job);
   }
+  if (!large || size.brief || !setting.device.is_cuda()) return;
+  const std::string name = "upload/cuda/" + std::to_string(size.examples) + "/";
+  suite.add(name + "snugbatch", text, upload_job);
+  suite.add(name + "tensor_to", text, tensor_upload_job);
 }
 
 }  // namespace

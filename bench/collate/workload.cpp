@@ -138,8 +138,8 @@ Workload::Workload(std::shared_ptr<const Text> input, PlanOptions options, Task 
 Loader Workload::resident_loader() const { return make_loader(text->corpus, plan, task, {}); }
 
 // Without a budget the CPU would not stream. This one is more than the loader takes by default.
-Loader Workload::streamed_loader() const {
-  return make_loader(text->on_host, plan, task, {.device = device, .stream_bytes = 1 << 30});
+Loader Workload::streamed_loader(const Corpus& on_host) const {
+  return make_loader(on_host, plan, task, {.device = device, .stream_bytes = 1 << 30});
 }
 
 Job Workload::job(std::function<double()> run) const {
@@ -171,10 +171,10 @@ Job loader_job(Workload& work, Clock clock, bool hold) {
   return work.job(run);
 }
 
-Job streamed_job(const Workload& work) {
+Job streamed_job(const Workload& work, const Corpus& on_host) {
   std::shared_ptr<Loader> loader;
   const double peak = peak_bytes(work.device, [&] {
-    loader = std::make_shared<Loader>(work.streamed_loader());
+    loader = std::make_shared<Loader>(work.streamed_loader(on_host));
     visit_window(*loader, work.window, [](std::int64_t /*i*/, const Batch& /*batch*/) {});
   });
   check_loader(work, *loader);

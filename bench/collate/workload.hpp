@@ -57,7 +57,7 @@ struct Workload {
 
   /// New loaders of the same batches, from tokens on the device and on the host.
   [[nodiscard]] Loader resident_loader() const;
-  [[nodiscard]] Loader streamed_loader() const;
+  [[nodiscard]] Loader streamed_loader(const Corpus& on_host) const;
 
   std::shared_ptr<const Text> text;
   PlanOptions plan;
@@ -83,7 +83,14 @@ void check_loader(const Workload& work, Loader& loader);
 Job loader_job(Workload& work, Clock clock, bool hold);
 
 /// By the wall clock, which starts before the gathering thread does. `peak_bytes` includes the batch in hand.
-Job streamed_job(const Workload& work);
+Job streamed_job(const Workload& work, const Corpus& on_host);
+
+/// The sources, in four files that are mapped and joined. Their pages are in the system's cache.
+Corpus mapped_shards(const Text& text);
+
+/// `Corpus::to` of those shards, and as its rival `Tensor::to` of the same tokens and offsets in memory.
+Job upload_job(const Text& text);
+Job tensor_upload_job(const Text& text);
 
 /// Another way to make batches. It is told each step's examples and widths for free.
 class Rival {

@@ -104,8 +104,20 @@ def stream_rows(results: Results, device: str) -> Iterator[Row]:
                 "batch": f"{SIZES[size]}, {layout}, {objective}",
                 "streamed": duration(streamed),
                 "host ÷ streamed": ratio(results.seconds(*case, "host"), streamed),
+                "from mapped shards": duration(results.seconds(*case, "shards")),
+                "host ÷ shards": ratio(results.seconds(*case, "host"), results.seconds(*case, "shards")),
                 "peak memory": number(divide(results.value("peak_bytes", *case, "streamed"), 1e6), " MB"),
             }
+
+
+def upload_rows(results: Results, device: str) -> Iterator[Row]:
+    for (count,) in results.cases("upload", device):
+        ours, theirs = (results.seconds("upload", device, count, name) for name in ("snugbatch", "tensor_to"))
+        yield {
+            "examples": f"{int(count):,}",
+            "ours": duration(ours),
+            "`Tensor::to` ÷ ours": ratio(theirs, ours),
+        }
 
 
 def train_rows(results: Results, device: str) -> Iterator[Row]:
@@ -139,9 +151,10 @@ TABLES = (
     ("Rivals", "Padded ids and mask. Each ratio compares times by the same clock.", rival_rows),
     (
         "Stream from the host",
-        "One more thread gathers. Peak memory is on the device, and includes the batch in hand.",
+        "Peak memory is on the device, and includes the batch in hand.",
         stream_rows,
     ),
+    ("Upload", "Of `documents`, from mapped shards.", upload_rows),
     (
         "Train",
         "Whole steps are noisy, so the share is timed directly. For rivals it leaves out the GPU's part.",

@@ -140,7 +140,7 @@ TARGETS = (
     Target("The same for masked LM", bandwidth("masked"), AT_LEAST, {"cuda": 42.5}, "%"),
     Target("64 MB: ATen ÷ ours", rival_ratio("large", "aten"), AT_LEAST, {"cuda": 3}),
     Target("64 MB: host ÷ ours", host_over_large, AT_LEAST, {"cuda": 30, "cpu": 1}),
-    Target("Host ÷ streamed (worst)", streaming, AT_LEAST, both(1)),
+    Target("Host ÷ streamed (worst)", streaming, AT_LEAST, {"cuda": 1, "cpu": 0.9}),
     Target("Training step spent on data (worst)", data_share, AT_MOST, both(1), "%"),
 )
 

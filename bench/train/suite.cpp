@@ -168,8 +168,9 @@ void add_model(Suite& suite, const Setting& setting, const Model& model) {
   });
   suite.add(name + "snugbatch", input,
             [](Trainer& trainer) { return loader_training(trainer, trainer.work.resident_loader()); });
-  suite.add(name + "streamed", input,
-            [](Trainer& trainer) { return loader_training(trainer, trainer.work.streamed_loader()); });
+  suite.add(name + "streamed", input, [](Trainer& trainer) {
+    return loader_training(trainer, trainer.work.streamed_loader(trainer.work.text->on_host));
+  });
   suite.add(name + "host", input, [](Trainer& trainer) {
     return trainer.job(rival_feed(trainer.work, host_collator(trainer.work)));
   });
