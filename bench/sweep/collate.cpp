@@ -24,15 +24,15 @@ struct Input {
 std::vector<Input> inputs() {
   constexpr std::int64_t kBytes = 64'000'000;
   const MaskedLM masked{kMask, kVocabulary, {kCls, kSep}};
-  return {{"Padded, 64 MB", kDocuments, Layout::padded, {}, kBytes / 9},
-          {"Padded, 64 MB of short rows", kShort, Layout::padded, {}, kBytes / 9},
-          {"Padded, 8 MB", kDocuments, Layout::padded, {}, kBytes / 8 / 9},
+  return {{"Padded documents", kDocuments, Layout::padded, {}, kBytes / 9},
+          {"Padded short rows", kShort, Layout::padded, {}, kBytes / 9},
+          {"Fewer padded documents", kDocuments, Layout::padded, {}, kBytes / 8 / 9},
           {"Padded, 32 steps of 32 short rows", kShort, Layout::padded, {}, 0},
-          {"Flat, 64 MB of short rows", kShort, Layout::flat, {}, kBytes / 16},
-          {"Packed, causal, 64 MB", kDocuments, Layout::packed, CausalLM{}, kBytes / 24},
-          {"Padded, masked, 64 MB", kDocuments, Layout::padded, masked, kBytes / 17},
+          {"Flat short rows", kShort, Layout::flat, {}, kBytes / 16},
+          {"Packed, causal documents", kDocuments, Layout::packed, CausalLM{}, kBytes / 24},
+          {"Padded, masked documents", kDocuments, Layout::padded, masked, kBytes / 17},
           {"Padded, masked, 32 steps of 32 short rows", kShort, Layout::padded, masked, 0},
-          {"Padded, seq2seq, 64 MB", kDocuments, Layout::padded, Seq2Seq{kCls}, kBytes / 13}};
+          {"Padded, seq2seq documents", kDocuments, Layout::padded, Seq2Seq{kCls}, kBytes / 13}};
 }
 
 std::vector<CollateKernel> kernels_for(detail::Goal goal) {
@@ -96,7 +96,9 @@ void sweep_input(Sweep& sweep, const Input& input) {
   const Planned on_gpu(detail::upload_corpus(on_host.corpus, gpu), plan, collate, gpu);
   const std::vector<Launch> launches = first_launches(on_gpu, static_cast<std::size_t>(launch_count), gpu);
 
-  Contest contest{input.name, {}, {}};
+  std::size_t bytes = 0;
+  for (const detail::Buffer& slab : launches[0].run->slabs) bytes += slab.bytes;
+  Contest contest{detail::text(input.name, ", ", bytes / 1000, " kB"), {}, {}};
   const Launch right = first_launches(on_host, 1, host).front();
   for (std::size_t i = 0; i < right.run->slabs.size(); ++i) {
     const detail::Buffer& slab = right.run->slabs[i];
@@ -108,12 +110,14 @@ void sweep_input(Sweep& sweep, const Input& input) {
   const std::vector<CollateKernel> kernels = kernels_for(on_gpu.recipe.task.goal);
   for (const auto& [name, sizing] : sizings()) {
     for (const CollateKernel& kernel : kernels) {
+      const bool baseline = kernel.baseline && !sizing.whole_waves;
       // A simulator is slow, so there each kernel and each sizing is tried with the library's other half.
-      if (sweep.checking() && name != sizings().front().first && &kernel != kernels.data()) continue;
+      if (sweep.checking() && !baseline && name != sizings().front().first && &kernel != kernels.data())
+        continue;
       const auto launch = [&, sizing](int i) {
         kernel.launch(gpu, launches[static_cast<std::size_t>(i) % launches.size()].task, sizing);
       };
-      contest.alternatives.push_back({name, kernel.name, launch, kernel.baseline && !sizing.whole_waves});
+      contest.alternatives.push_back({name, kernel.name, launch, baseline});
     }
   }
   sweep.run(contest);

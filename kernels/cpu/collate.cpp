@@ -39,7 +39,9 @@ class BlockWriter {
       run_vectorised([&] {
         while (SegmentGroup* group = queue_.next_in(block)) write_group(*group, range);
       });
-      for (u32 i = range.first_listed; writes_listed_ && i < range.end; ++i) write_listed(i);
+      for (u32 i = range.first_listed; writes_listed_ && i < range.end; ++i) {
+        if (!is_looked_up(task_.outputs[i]) || listed_rows_ < block.example_rows) write_listed(i);
+      }
     }
   }
 
@@ -218,7 +220,7 @@ class BlockWriter {
         (output.content == Content::lengths ? lengths : ids) =
             static_cast<i64*>(output.data) + block_.examples_at;
     }
-    const Piece* const origins = task_.origins;
+    const Piece* const origins = task_.origins;  // Set only where tests/thread-check poses as a GPU.
     i64 row = listed_rows_;
     for (const Placed& each : segments_) {
       if (each.piece == kNone) continue;

@@ -19,6 +19,12 @@ namespace snugbatch::detail {
 inline constexpr i32 kStepCells = 16;                     // Of a TokenPass.
 inline constexpr i32 kPrefetchedTokens = 2 * kStepCells;  // Of each segment, by the queue.
 
+// Short padded rows have lengths that are easy to guess, so for ids alone, steps would only read and write
+// more.
+inline bool gains_from_steps(const CollateTask& task, const Block& block) {
+  return !task.padded || block.width > kPrefetchedTokens || task.goal == Goal::causal;
+}
+
 // A segment that has been looked up. It has the cells [start, end), and its tokens are in [first, last).
 struct Placed {
   Segment segment;
@@ -83,6 +89,13 @@ class SegmentQueue {
  private:
   static constexpr u32 kGroups = 4;
 
+  // The column that has a segment's ids.
+  struct Source {
+    const u8* ids;
+    i64 size;      // Of an id.
+    i64 readable;  // Steps may read the ids before this one.
+  };
+
   [[nodiscard]] u32 first_segment_from(const Block& block, u32 cell) const {
     const auto indices = std::views::iota(0U, block.segments + (block.cells / block.width) + 1);
     return *std::ranges::partition_point(indices,
@@ -146,47 +159,52 @@ class SegmentQueue {
 
   void find_spans(SegmentGroup& group) {
     if (group.block == nullptr) return;
+    const u32 output = task_.ranges[group.block->sequence].first;
+    const Values ids = task_.outputs[output].values();
+    if (sharded_) {
+      const ColumnData& column = *task_.streamed->output_sources[output];
+      find_spans(group, [&](Placed& placed) {
+        placed.shard = shard_of(*task_.streamed->corpus, placed.segment.piece.example);
+        const Shard& shard = column.shards[placed.shard];
+        return Source{values_of(column, placed.shard).as<u8>(), static_cast<i64>(size_of(shard.dtype)),
+                      shard.dtype == ids.dtype ? shard.first + shard.count : 0};
+      });
+      return;
+    }
+    Source source{ids.as<u8>(), static_cast<i64>(size_of(ids.dtype)), known_tokens_[group.block->sequence]};
+    find_spans(group, [&](const Placed& placed) {
+      source.readable = std::max(source.readable, placed.segment.span.begin + placed.segment.span.length);
+      return source;
+    });
+    known_tokens_[group.block->sequence] = source.readable;
+  }
+
+  template <class FindSource>
+  void find_spans(SegmentGroup& group, const FindSource& find_source) const {
     const Sequence& stored = task_.sequences.each[group.block->sequence];
     const Sequence sequence{.offsets = stored.offsets, .limit = stored.limit, .kept_head = stored.kept_head};
+    const auto stop = static_cast<i32>(stop_in(*group.block));
     const bool pad_left = task_.pad_left;
-    i64 known_tokens = known_tokens_[group.block->sequence];
-    for (Placed& placed : group.segments()) {
+    const u32* const maskable = task_.masking.index.bits;
+    const auto find = [&](Placed& placed, bool steps) {
       const Span span = placed.segment.span =
           placed.piece != kNone ? sequence.span(placed.segment.piece) : Span{};
       placed.segment.first_cell = pad_left ? placed.end - span.length : placed.start;
-      known_tokens = std::max(known_tokens, span.begin + span.length);
-    }
-    known_tokens_[group.block->sequence] = known_tokens;
-    find_tokens(group, known_tokens);
-    for (const Placed& placed : task_.masking.index.bits != nullptr ? group.segments() : std::span<Placed>())
-      __builtin_prefetch(task_.masking.index.bits + (placed.segment.span.begin >> 5));
-  }
-
-  void find_tokens(SegmentGroup& group, i64 known_tokens) const {
-    const u32 output = task_.ranges[group.block->sequence].first;
-    const Values ids = task_.outputs[output].values();
-    const auto stop = static_cast<i32>(stop_in(*group.block));
-    const auto find = [stop](Placed& placed, const u8* values, i64 size, i64 readable) {
-      const Span& span = placed.segment.span;
-      const i32 stepped = (span.length + kStepCells - 1) & -kStepCells;
-      const u8* const first = values + (span.begin * size);
+      const Source source = find_source(placed);
+      const u8* const first = source.ids + (span.begin * source.size);
+      const i32 read = steps ? (span.length + kStepCells - 1) & -kStepCells : span.length;
       __builtin_prefetch(first);
-      __builtin_prefetch(first + (std::min(stepped, kPrefetchedTokens) * size) - 1);
+      __builtin_prefetch(first + (std::min(read, kPrefetchedTokens) * source.size) - 1);
+      if (maskable != nullptr) __builtin_prefetch(maskable + (span.begin >> 5));
       placed.ids = first;
-      placed.in_steps = span.length > 0 && span.head >= span.length && span.begin + stepped <= readable &&
-                        placed.first() + stepped <= stop;
+      placed.in_steps = steps && span.length > 0 && span.head >= span.length &&
+                        span.begin + read <= source.readable && placed.first() + read <= stop;
     };
-    if (!sharded_) {
-      const auto size = static_cast<i64>(size_of(ids.dtype));
-      for (Placed& placed : group.segments()) find(placed, ids.as<u8>(), size, known_tokens);
-      return;
-    }
-    const ColumnData& column = *task_.streamed->output_sources[output];
-    for (Placed& placed : group.segments()) {
-      placed.shard = shard_of(*task_.streamed->corpus, placed.segment.piece.example);
-      const Shard& shard = column.shards[placed.shard];
-      find(placed, values_of(column, placed.shard).as<u8>(), static_cast<i64>(size_of(shard.dtype)),
-           shard.dtype == ids.dtype ? shard.first + shard.count : 0);
+    // Two loops, so that the second does without the steps' arithmetic.
+    if (gains_from_steps(task_, *group.block)) {
+      for (Placed& placed : group.segments()) find(placed, true);
+    } else {
+      for (Placed& placed : group.segments()) find(placed, false);
     }
   }
 

@@ -23,6 +23,7 @@ class TokenPass {
 
   TokenPass(const CollateTask& task, const Block& block)
       : position_offset_(task.position_offset), padded_(task.padded) {
+    if (!gains_from_steps(task, block)) return;
     const OutputRange range = task.ranges[block.sequence];
     for (u32 i = range.first; i < range.first_listed; ++i) {
       const Output& output = task.outputs[i];
@@ -42,6 +43,7 @@ class TokenPass {
   // Writes the segments that go in steps. Returns the others, copied to `rest`, which must be written next.
   std::span<const Placed> write(std::span<const Placed> segments, const SegmentGroup& upcoming,
                                 Placed* rest) const {
+    if (outputs_ == 0) return {};
     Placed* end = rest;
     with_element_type(dtype_, [&]<class From>(From /*zero*/) {
       const TokenPass pass = *this;  // A copy that no store can change.

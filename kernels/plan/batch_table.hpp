@@ -97,28 +97,18 @@ class BatchTable {
   // A split example counts with its first part.
   [[nodiscard]] i64 examples(u32 batch) const { return count_or_slots(fields_.examples, batch); }
 
-  // A batch of no rows is a filler.
-  [[nodiscard]] SNUG_HD Block block(u32 batch, u32 sequence) const {
-    Block block{.sequence = sequence,
-                .first_slot = entry(fields_.first_slot, batch),
-                .examples = span_of(fields_.first_slot, batch),
-                .longest_segment = entry(fields_.longest + sequence, batch)};
-    if (!shapes_.padded()) {
-      block.first_segment = entry(fields_.first_segment, batch);
-      block.segments = span_of(fields_.first_segment, batch);
-    }
-    shapes_.set_shape(block, buckets_[bucket(batch)], rows(batch), entry(fields_.tokens + sequence, batch));
-    return block;
-  }
-
-  // Fills one block for each sequence.
+  // Fills one block for each sequence. A batch of no rows is a filler.
   void describe(u32 batch, std::span<Block> blocks) const {
-    for (u32 i = 0; i < sequences_; ++i) blocks[i] = block(batch, i);
+    for (u32 i = 0; i < sequences_; ++i) describe(batch, i, blocks[i]);
   }
 
   [[nodiscard]] SNUG_HD u64 cost(u32 batch) const {
     u64 sum = 0;
-    for (u32 i = 0; i < sequences_; ++i) sum += shapes_.cost(block(batch, i));
+    for (u32 i = 0; i < sequences_; ++i) {
+      Block block;
+      describe(batch, i, block);
+      sum += shapes_.cost(block);
+    }
     return sum;
   }
 
@@ -130,6 +120,19 @@ class BatchTable {
   }
 
  private:
+  SNUG_HD void describe(u32 batch, u32 sequence, Block& block) const {
+    block = {};
+    block.sequence = sequence;
+    block.first_slot = entry(fields_.first_slot, batch);
+    block.examples = span_of(fields_.first_slot, batch);
+    block.longest_segment = entry(fields_.longest + sequence, batch);
+    if (!shapes_.padded()) {
+      block.first_segment = entry(fields_.first_segment, batch);
+      block.segments = span_of(fields_.first_segment, batch);
+    }
+    shapes_.set_shape(block, buckets_[bucket(batch)], rows(batch), entry(fields_.tokens + sequence, batch));
+  }
+
   [[nodiscard]] SNUG_HD u32 entry(u32 field, u32 batch, u32 beyond = 0) const {
     return entries_[(field * stride_) + (paired_ ? 2 * batch : batch) + beyond];
   }

@@ -17,7 +17,7 @@ import pytest
 import torch
 from examples_at_random import epoch, plain, random_rows
 
-from snugbatch import BatchSampler, CausalLM, Corpus, Loader, MaskedLM, Seq2Seq
+from snugbatch import BatchSampler, CausalLM, Corpus, Loader, MaskedLM, Seq2Seq, load, save
 from snugbatch._place import Place
 
 ROOT = Path(__file__).parents[2]
@@ -299,9 +299,12 @@ def test_a_signal_handler_can_save_the_state_within_a_step(monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
-def test_a_streamed_pass_goes_on_in_a_forked_child():
-    expected = epoch(Loader(CORPUS, batch_size=1))
-    batches = iter(Loader(CORPUS, batch_size=1, stream_bytes=1 << 12))
+def test_a_streamed_pass_goes_on_in_a_forked_child(tmp_path):
+    # A file, and more batches than are read ahead, so that the thread is alive at the fork.
+    save(Corpus({"input_ids": random_rows(1500, longest=5)}), tmp_path / "corpus")
+    corpus = load(tmp_path / "corpus")
+    expected = epoch(Loader(corpus, batch_size=1))
+    batches = iter(Loader(corpus, batch_size=1, stream_bytes=1 << 12))
     next(batches)
     child = multiprocessing.get_context("fork").Process(
         target=lambda: os._exit(epoch(batches) != expected[1:])

@@ -1,5 +1,7 @@
 // Drives the core's threads for tests/thread-check. It uses no Torch, which ThreadSanitizer cannot see into.
+#include <atomic>
 #include <cstdlib>
+#include <cstring>
 #include <functional>
 #include <future>
 #include <iostream>
@@ -15,6 +17,8 @@
 namespace snugbatch::detail {
 namespace {
 
+std::atomic<int> opens_until_failure = -1;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
 // Lets a HostRuntime pose as a GPU, so that the gathering thread runs here too.
 class HostFerry final : public Ferry {
  public:
@@ -22,7 +26,10 @@ class HostFerry final : public Ferry {
     for (Buffer& berth : berths_) berth = runtime.allocate(bytes, "");
   }
 
-  void* open(std::size_t berth) override { return berths_[berth].data; }
+  void* open(std::size_t berth) override {
+    if (opens_until_failure >= 0 && opens_until_failure-- == 0) throw std::bad_alloc();
+    return berths_[berth].data;
+  }
   void send(std::size_t /*berth*/, std::size_t /*bytes*/) override {}
   [[nodiscard]] const void* destination(std::size_t berth) const override { return berths_[berth].data; }
   void before_use(std::size_t /*berth*/, Runtime& /*runtime*/) override {}
@@ -42,7 +49,11 @@ std::vector<std::size_t> take(Batcher& batcher, Runtime& runtime,
   std::vector<std::size_t> hashes;
   HostRuntime host(runtime.threads());
   for (batcher.begin_pass(host); batcher.in_pass() && std::ssize(hashes) < most;) {
-    if (batcher.must_collate(nullptr)) batcher.collate(runtime);
+    try {
+      if (batcher.must_collate(nullptr)) batcher.collate(runtime);
+    } catch (const std::bad_alloc&) {
+      continue;  // A step may be tried again.
+    }
     const auto [run, index] = batcher.take();
     const std::size_t ids = run->spec->named_outputs.front();
     const auto* slab = static_cast<const char*>(run->slabs[run->regions[ids].slab].data);
@@ -104,16 +115,31 @@ void stream_on_several_threads() {
   for (std::future<void>& trainer : trainers) trainer.get();
 }
 
+void fail_while_gathering() {
+  HostRuntime host(1);
+  HostRuntime gpu(1, /*cuda=*/true);
+  const CorpusData corpus = corpus_of(600, 999, host);
+  Batcher resident(corpus, {.batch_size = 2}, masked(), std::nullopt, {host, host});
+  Batcher streamed(corpus, {.batch_size = 2}, masked(), 6000, {host, gpu});
+  for (int opens = 0; opens < 8; ++opens) {
+    opens_until_failure = opens;
+    require(take(streamed, gpu) == take(resident, host), "a failure changed the batches");
+    require(opens_until_failure < 0, "nothing failed");
+  }
+}
+
 // These sizes are above those at which the CPU backend starts threads.
 void share_large_work() {
   HostRuntime several(3);
-  const CorpusData corpus = corpus_of(450'000, 999, several);
+  const CorpusData corpus = corpus_of(500'000, 999, several);
   for (const PlanOptions& plan : plans(2'200'000)) {
     Batcher shared(corpus, plan, masked(), std::nullopt, {several, several});
     require(take(shared, several, 1).size() == 1, "there is no batch");
   }
   HostRuntime gpu(3, /*cuda=*/true);
-  require(upload_corpus(corpus, gpu).bytes() == corpus.bytes(), "an upload changed the size");
+  const Buffer& ids = corpus.columns[0].shards[0].values;
+  require(std::memcmp(upload_corpus(corpus, gpu).columns[0].shards[0].values.data, ids.data, ids.bytes) == 0,
+          "an upload changed the tokens");
   Batcher many_tiles(corpus, {.max_tokens = 64}, {}, std::nullopt, {several, several});
   require(many_tiles.report(several).examples == corpus.size, "threads lost an example");
 }
@@ -132,6 +158,7 @@ std::unique_ptr<Ferry> make_ferry(std::size_t berths, std::size_t bytes, Runtime
 int main() {
   try {
     snugbatch::detail::stream_on_several_threads();
+    snugbatch::detail::fail_while_gathering();
     snugbatch::detail::share_large_work();
   } catch (const std::exception& error) {
     std::cerr << error.what() << '\n';

@@ -1,4 +1,5 @@
 // A GPU that is not there, is too small, or is another rank's.
+#include <ATen/Parallel.h>
 #include <ATen/TensorOperators.h>
 #include <ATen/detail/CUDAHooksInterface.h>
 #include <ATen/ops/arange.h>
@@ -66,8 +67,11 @@ TEST_P(Uploads, ALargeCorpusArrivesWhole) {
   const Corpus corpus = {Column::from_lengths("input_ids", to_tensor(Ints{5, 6}), to_tensor(Ints{1, 1})),
                          {"wide", wide},
                          {"narrow", narrow}};
-  Loader loader(corpus.to(device()).to(at::kCPU),
-                {.batch_size = 2, .group_by_length = false, .shuffle = false});
+  const int usual_threads = at::get_num_threads();
+  at::set_num_threads(3);  // They share the narrowing.
+  const Corpus uploaded = corpus.to(device());
+  at::set_num_threads(usual_threads);
+  Loader loader(uploaded.to(at::kCPU), {.batch_size = 2, .group_by_length = false, .shuffle = false});
   const Batch batch = *loader.begin();
   EXPECT_TRUE(batch["wide"].equal(wide));
   EXPECT_TRUE(batch["narrow"].equal(narrow));
