@@ -93,8 +93,8 @@ class ReportTest(unittest.TestCase):
         self.assertIn("| ≥ 0.9× | 0.80×, **missed** |", render(document(*runs, gpu="none")))
 
     def test_eight_ranks(self) -> None:
-        times = {"batch_size": 100_000, "ranks_8": 120_000, "ranks_8_host": 1500}
-        runs = [run(f"plan/cpu/short/10000000/{name}", time) for name, time in times.items()]
+        case = "plan/cpu/short/10000000"
+        runs = [run(f"{case}/ranks_8", 120_000, over_one_rank=1.2), run(f"{case}/ranks_8_host", 1500)]
         on_gpu, on_cpu = render(document(*runs, run("plan/cuda/short/10000000/ranks_8_host", 2500))).split(
             "Targets (CPU"
         )

@@ -23,6 +23,10 @@ struct BlankCorpus {
 /// A new epoch on an existing loader, up to its first batch. `peak_bytes` covers constructing and planning.
 Job plan_job(const BlankCorpus& input, const PlanOptions& options);
 
+/// As `plan_job`. Separate benchmarks drift by more than ranks cost, so the counter `over_one_rank` is the
+/// median ratio of epochs that take turns with one rank's.
+Job ranks_job(const BlankCorpus& input, const PlanOptions& options);
+
 /// The host thread's own work for such an epoch. On a GPU that is its CPU time. On the CPU it is the time to
 /// deal the batches out to the ranks, the part that the host does for a GPU too.
 Job host_work_job(const BlankCorpus& input, const PlanOptions& options);

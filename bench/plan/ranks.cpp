@@ -1,4 +1,6 @@
-// The host thread's own work in a plan for several ranks.
+// What several ranks add to a plan.
+#include <algorithm>
+#include <array>
 #include <ctime>
 #include <memory>
 
@@ -71,6 +73,18 @@ Job dealing_job(const Lengths& lengths, const PlanOptions& options) {
 }
 
 }  // namespace
+
+Job ranks_job(const BlankCorpus& input, const PlanOptions& options) {
+  PlanOptions alone = options;
+  alone.world_size = 1;
+  const Job one_rank = plan_job(input, alone);
+  Job job = plan_job(input, options);
+  std::array<double, 9> ratios{};
+  for (double& ratio : ratios) ratio = job.run() / one_rank.run();
+  std::ranges::sort(ratios);
+  job.counters["over_one_rank"] = ratios[ratios.size() / 2];
+  return job;
+}
 
 Job host_work_job(const BlankCorpus& input, const PlanOptions& options) {
   return input.corpus.device().is_cuda() ? whole_plan_job(input, options)

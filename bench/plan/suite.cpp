@@ -41,23 +41,18 @@ void add_construct(Suite& suite, const Inputs& inputs, const std::string& recipe
 
 void add_size(Suite& suite, const Setting& setting, const Distribution& distribution, std::int64_t count) {
   const Inputs inputs(setting, distribution, count);
-  const bool with_ranks = distribution.name == kShort.name && (setting.tiny || count == kRanksCount);
-  // These plans are compared to within a tenth, which one epoch on the CPU cannot resolve.
-  const double seconds = with_ranks && setting.device.is_cpu() ? 1 : Suite::kSeconds;
-  if (with_ranks) {
-    // Ten million examples leave the last round short, which is the most work. So do the tiny ten thousand.
+  if (distribution.name == kShort.name && (setting.tiny || count == kRanksCount)) {
+    // Ten million examples leave the last round short, which is the most work.
     const PlanOptions options{.batch_size = 32, .world_size = 8};
     suite.add(
         "plan" + inputs.name + "ranks_8_host", inputs.corpus,
         [options](const BlankCorpus& corpus) { return host_work_job(corpus, options); }, kHostSeconds);
-    suite.add(
-        "plan" + inputs.name + "ranks_8", inputs.corpus,
-        [options](const BlankCorpus& corpus) { return plan_job(corpus, options); }, seconds);
+    suite.add("plan" + inputs.name + "ranks_8", inputs.corpus,
+              [options](const BlankCorpus& corpus) { return ranks_job(corpus, options); });
   }
   for (const auto& recipe : recipes(distribution)) {
-    suite.add(
-        "plan" + inputs.name + recipe.first, inputs.corpus,
-        [options = recipe.second](const BlankCorpus& corpus) { return plan_job(corpus, options); }, seconds);
+    suite.add("plan" + inputs.name + recipe.first, inputs.corpus,
+              [options = recipe.second](const BlankCorpus& corpus) { return plan_job(corpus, options); });
     if (setting.tiny || count == kConstructCount) add_construct(suite, inputs, recipe.first, recipe.second);
   }
 

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 SECONDS = {"ns": 1e-9, "us": 1e-6, "ms": 1e-3, "s": 1.0}
-COUNTERS = ("read", "written", "peak_bytes", "workers", "data_host", "data_device")
+COUNTERS = ("read", "written", "peak_bytes", "workers", "data_host", "data_device", "over_one_rank")
 DEVICES = {"cuda": "GPU", "cpu": "CPU, one thread"}
 RECIPES = ("batch_size", "max_tokens", "flat", "packed")
 

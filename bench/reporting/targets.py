@@ -106,6 +106,10 @@ def packing(results: Results, device: str) -> float | None:
     return results.packed_over_padded(device, "short", TEN_MILLION)
 
 
+def over_one_rank(results: Results, device: str) -> float | None:
+    return results.value("over_one_rank", "plan", device, "short", TEN_MILLION, "ranks_8")
+
+
 def host_work_for_ranks(results: Results, device: str) -> float | None:
     return divide(results.seconds("plan", device, "short", TEN_MILLION, "ranks_8_host"), 1e-3)
 
@@ -125,7 +129,7 @@ TARGETS = (
         {"cuda": 1000, "cpu": 8},
     ),
     Target("Plan 10M: packed ÷ the faster padded", packing, AT_MOST, both(2)),
-    Target("Plan 10M: 8 ranks ÷ one", plan_ratio("ranks_8", "batch_size"), AT_MOST, {"cpu": 1.1}),
+    Target("Plan 10M: 8 ranks ÷ one", over_one_rank, AT_MOST, {"cpu": 1.1}),
     Target("Plan 10M on 8 ranks: the host thread's own work", host_work_for_ranks, AT_MOST, both(2), " ms"),
     Target("Plan ten times the examples (worst)", growth, AT_MOST, both(12)),
     Target("Memory to plan an example (worst)", memory, AT_MOST, both(32), " B"),

@@ -3,6 +3,8 @@
 //     costs {96, 32, 96, 64}  ->  batches {1, 3, 0, 2}, with costs {32, 64, 96, 96}
 #pragma once
 
+#include <algorithm>
+
 #include "plan/batch_table.hpp"
 
 namespace snugbatch::detail {
@@ -10,6 +12,19 @@ namespace snugbatch::detail {
 // Otherwise batches are dealt in the order in which they were cut. With fixed shapes, that is by shape.
 inline bool deals_by_cost(const PlanOptions& options, i64 world_size) {
   return world_size > 1 && options.shuffle && !options.sort_window && !options.fixed_shapes;
+}
+
+// The bits of a cost's low half that can be set. Fewer bits are fewer passes of the sort.
+inline int low_cost_bits(const Blueprint& blueprint) {
+  if (blueprint.budget.quadratic > 0) return 32;
+  u64 most_cells = 0;
+  for (const Bucket& bucket : blueprint.buckets) {
+    u64 width = 0;
+    for (u32 i = 0; i < blueprint.sequences; ++i) width += bucket.widths[i];
+    most_cells = std::max(most_cells, std::min<u64>(width, kMaxCells) * bucket.rows);
+  }
+  most_cells = std::min(most_cells, static_cast<u64>(blueprint.options.max_tokens.value_or(kMaxCells)));
+  return highest_bit(static_cast<u32>(most_cells) | 1) + 1;
 }
 
 struct WriteLowCost {
@@ -58,7 +73,7 @@ void sort_by_cost(Exec& exec, const Blueprint& blueprint, const Table& table) {
   Array<u32> keys = allocate<u32>(exec, count);
   Array<u32> order = allocate<u32>(exec, count);
   exec.for_each(count, WriteLowCost{batches, keys.data(), order.data()});
-  exec.sort_pairs(keys, order, count, 32);
+  exec.sort_pairs(keys, order, count, low_cost_bits(blueprint));
   const bool wide = fields.high_costs != kNone;
   if (wide) {
     exec.for_each(count, WriteHighCost{batches, keys.data(), order.data()});
