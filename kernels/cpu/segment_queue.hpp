@@ -19,8 +19,7 @@ namespace snugbatch::detail {
 inline constexpr i32 kStepCells = 16;                     // Of a TokenPass.
 inline constexpr i32 kPrefetchedTokens = 2 * kStepCells;  // Of each segment, by the queue.
 
-// Short padded rows have lengths that are easy to guess, so for ids alone, steps would only read and write
-// more.
+// Short padded rows have predictable lengths, so for ids alone, steps would only read and write more.
 inline bool gains_from_steps(const CollateTask& task, const Block& block) {
   return !task.padded || block.width > kPrefetchedTokens || task.goal == Goal::causal;
 }
@@ -32,8 +31,7 @@ struct Placed {
   i32 end;
   u32 piece;  // Or kNone.
   u32 shard;
-  bool in_steps;  // Whether its ids are consecutive, of the first shard's dtype, and have room for whole
-                  // steps.
+  bool in_steps;  // Its ids are consecutive, of the first shard's dtype, and have room for whole steps.
   const void* ids;
 
   [[nodiscard]] i32 first() const { return segment.first_cell; }

@@ -9,7 +9,13 @@
 namespace snugbatch::detail {
 namespace {
 
-constexpr std::size_t kWindowBytes = std::size_t{4} << 20;
+// In batches. Two full runs at least, unless those would crowd the system's cache of files.
+u32 window_for(std::size_t batch_bytes) {
+  constexpr std::size_t kAmpleBytes = std::size_t{4} << 20;
+  constexpr std::size_t kMostBytes = std::size_t{256} << 20;
+  const std::size_t ample = std::clamp<std::size_t>(kAmpleBytes / batch_bytes, 2 * kMaxBlocks, 1024);
+  return static_cast<u32>(std::clamp<std::size_t>(kMostBytes / batch_bytes, 2, ample));
+}
 
 // Reads a byte of each page that holds one of `count` values from `first`.
 void touch(Values values, i64 first, i64 count) {
@@ -24,9 +30,7 @@ void touch(Values values, i64 first, i64 count) {
 }  // namespace
 
 ReadAhead::ReadAhead(const Recipe& recipe, std::size_t batch_bytes)
-    : recipe_(&recipe),
-      mapped_(recipe.columns_read()),
-      window_(static_cast<u32>(std::clamp<std::size_t>(kWindowBytes / batch_bytes, 2 * kMaxBlocks, 1024))) {
+    : recipe_(&recipe), mapped_(recipe.columns_read()), window_(window_for(batch_bytes)) {
   std::erase_if(
       mapped_, [](const ColumnUse& use) { return std::ranges::none_of(use.column->shards, &Shard::mapped); });
 }

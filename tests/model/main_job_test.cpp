@@ -1,5 +1,4 @@
-// The whole job on real input: SST-2 is uploaded, the kernels plan and collate it, and a model learns from
-// it.
+// The whole job on real input: SST-2 is uploaded, the kernels plan and collate it, and a model learns.
 #include <gtest/gtest.h>
 #include <torch/cuda.h>
 
