@@ -114,6 +114,8 @@ def main() -> int:
     arguments = parser.parse_args()
     for name in set(arguments.names) - {"build", *parts.PARTS, *parts.RUNS}:
         parser.error(f"there is no part '{name}'; try --help")
+    if (run := str(arguments.out)) in parts.RUNS and arguments.names == list(parts.DEFAULT):
+        parser.error(f"the folder comes first, as in: bench/gpu-check results/{run} {run}")
     scale = positive(parser, "SNUGBATCH_TIME_SCALE", 1)
     names_a_run = any(name in parts.RUNS for name in arguments.names)
     deadline = positive(parser, "SNUGBATCH_DEADLINE", DEADLINE if names_a_run else DEADLINE * scale)

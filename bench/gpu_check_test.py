@@ -197,8 +197,8 @@ class GpuCheckTest(unittest.TestCase):
 
     def test_the_deadline_stops_one_step_and_skips_the_rest(self) -> None:
         self.fake("programs/snugbatch_tests", PASSING + "sleep 60")
-        rows = "test: kernels | FAILED | deadline of 4 s", "sweep | skipped | no time left"
-        self.expect("run1", 1, *rows, SNUGBATCH_DEADLINE="4", SNUGBATCH_TIME_SCALE="2")
+        rows = "test: kernels | FAILED | deadline of 10 s", "sweep | skipped | no time left"
+        self.expect("run1", 1, *rows, SNUGBATCH_DEADLINE="10", SNUGBATCH_TIME_SCALE="2")
 
     def test_a_killed_run_keeps_its_summary_and_log(self) -> None:
         self.fake("programs/snugbatch_sweep", "echo halfway >&2; while [ -d $FAKE ]; do sleep 0.1; done")
@@ -211,9 +211,17 @@ class GpuCheckTest(unittest.TestCase):
         process.wait()
         self.assertRegex(self.read("summary.md"), r"(?s)123 µs.*headline . passed.*UNFINISHED.*NOT STARTED")
 
+    def test_a_run_is_not_taken_for_the_folder(self) -> None:
+        done = subprocess.run(
+            [ROOT / "bench/gpu-check", "run1"], cwd=self.root, capture_output=True, text=True
+        )
+        self.assertEqual(done.returncode, 2)
+        self.assertIn("bench/gpu-check results/run1 run1", done.stderr)
+
     def test_what_the_tools_are_pointed_at_exists(self) -> None:
         def text(folder: str) -> str:
-            return "".join(path.read_text(encoding="utf-8") for path in (ROOT / folder).rglob("*.c[pu]*"))
+            sources = (path for path in (ROOT / folder).rglob("*") if path.suffix in (".cpp", ".cu", ".cuh"))
+            return "".join(path.read_text(encoding="utf-8") for path in sources)
 
         tests, kernels = text("tests"), text("kernels/cuda")
         for case in sanitizing.CASES:

@@ -35,6 +35,7 @@ def main() -> None:
         help="instead of printing, rewrite this page's marked blocks that the sources have figures for,"
         " and put the charts beside it",
     )
+    parser.add_argument("--shrink", action="store_true", help="let --page replace a block with fewer rows")
     arguments = parser.parse_args()
 
     figures = Figures()
@@ -52,7 +53,7 @@ def main() -> None:
         print(text)
         return
     try:
-        blocks = page.update(arguments.page, figures)
+        blocks = page.update(arguments.page, figures, arguments.shrink)
     except (OSError, ValueError) as error:
         sys.exit(f"{arguments.page}: {error}")
     print(f"{arguments.page}: new figures in {', '.join(blocks) or 'no block'}")

@@ -179,6 +179,15 @@ class PageTest(unittest.TestCase):
         self.cpu.write_text(self.cpu.read_text().replace("111", "555"))
         self.assertEqual(self.report(self.cpu), text.replace("111", "555"))
 
+    def test_a_partial_run_replaces_a_whole_one_only_when_asked(self) -> None:
+        whole = self.folder / "whole.json"
+        whole.write_text(
+            document(*(run(f"plan/cpu/short/{n}/flat", 777) for n in (10000, 100000)), gpu="none")
+        )
+        text = self.report(whole)
+        self.assertEqual(self.report(self.cpu, refusal="--shrink"), text)
+        self.assertNotIn("777", self.report(self.cpu, Path("--shrink")))
+
     def test_training_can_miss_its_target(self) -> None:
         self.assertIn("≥ 2×, **missed**", self.report(self.check_run("1", {"example.json": self.ways(1.9)})))
 

@@ -64,7 +64,18 @@ def lacks_figures(text: str, block: str) -> bool:
     return begin in text and (not content.strip() or NO_GPU in content)
 
 
-def update(page: Path, figures: Figures) -> list[str]:
+def require_no_loss(text: str, block: str, content: str) -> None:
+    """A filtered or stopped run must not quietly take the place of a whole one."""
+    begin, end = markers(block)
+    old, new = (part.count("\n|") for part in (text.partition(begin)[2].partition(end)[0], content))
+    if new < old and not lacks_figures(text, block):
+        raise ValueError(
+            f"its block '{block}' has {old} table lines, and these sources make only {new}; "
+            "add the missing runs, or give --shrink to replace it anyway"
+        )
+
+
+def update(page: Path, figures: Figures, may_shrink: bool) -> list[str]:
     """Returns the names of the blocks that got figures."""
     charts = {}
     contents = {"gpu training": figures.training, "gpu python": figures.python}
@@ -78,6 +89,9 @@ def update(page: Path, figures: Figures) -> list[str]:
     measured = {block: content for block, content in contents.items() if content}
 
     text = page.read_text(encoding="utf-8")
+    for block, content in measured.items():
+        if not may_shrink:
+            require_no_loss(text, block, content)
     unmeasured = {
         "gpu": next(targets_table(Results(), "cuda")),
         "gpu training": NO_TRAINING,

@@ -193,7 +193,7 @@ TEST(StreamingToTheCpu, AShardThatShrinksIsNamedByItsColumnOnAnyThread) {
     loader.begin();
     FAIL() << "nothing was thrown";
   } catch (const std::runtime_error& error) {
-    EXPECT_NE(std::string(error.what()).find("column 'tags'"), std::string::npos) << error.what();
+    EXPECT_NE(std::string(error.what()).find("column 'tags' of shard 1"), std::string::npos) << error.what();
   }
 }
 
