@@ -1,28 +1,25 @@
+// The two kinds of folder that we write: corpora, and caches of scans.
 #pragma once
 
 #include <filesystem>
-#include <string>
+#include <memory>
 #include <string_view>
-#include <vector>
 
 #include "snugbatch/detail/corpus_data.hpp"
+#include "snugbatch/detail/scan_cache.hpp"
 
 namespace snugbatch::detail {
 
-// Maps the columns of a corpus folder: sequences first, then by name. Files that do not end in .npy are
-// ignored.
-std::vector<RawColumn> read_folder(const std::filesystem::path& folder);
-
-// A JSON list, which only the Python package parses.
+/// The file in a corpus folder that names the labels: a JSON list, which only the Python package parses.
 inline constexpr std::string_view kLabelNamesFile = "label_names.json";
 
-// That file's text, less the space at its end. Empty if there is none.
-std::string read_label_names(const std::filesystem::path& folder);
-
-// Throws unless `folder` is free, empty or a corpus.
+/// Throws if `folder` exists and is neither empty nor a corpus folder.
 void check_destination(const std::filesystem::path& folder);
 
-// Atomically. The corpus is on the host, and not sharded.
+/// The folder appears whole or not at all. The corpus must be on the host, and not sharded.
 void write_folder(const CorpusData& corpus, const std::filesystem::path& folder);
+
+/// Keeps each result in a file. Many processes may share the folder, and a damaged file counts as missing.
+std::shared_ptr<const ScanCache> open_folder_cache(const std::filesystem::path& folder);
 
 }  // namespace snugbatch::detail

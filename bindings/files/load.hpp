@@ -1,4 +1,3 @@
-// Tells the formats that we map apart.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +8,7 @@
 
 namespace snugbatch::detail {
 
-/// See `snugbatch::load`. An empty `cache` is none.
+/// Does the work of `snugbatch::load`. If `cache` is empty, nothing is cached.
 CorpusData load_corpus(const std::filesystem::path& path, std::optional<std::int64_t> end_of_text_id,
                        std::optional<DType> dtype, const std::filesystem::path& cache, Runtime& host);
 

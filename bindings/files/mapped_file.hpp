@@ -2,6 +2,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <sstream>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -10,47 +11,32 @@
 
 namespace snugbatch::detail {
 
+/// Throws std::invalid_argument. The message is the path, followed by the parts of the cause.
+template <class... Parts>
+[[noreturn]] void refuse_path(const std::filesystem::path& path, const Parts&... cause) {
+  std::ostringstream message;
+  (message << ... << cause);
+  throw std::invalid_argument("snugbatch: " + path.string() + " " + message.str());
+}
+
 /// A whole file, mapped read-only.
-class MappedFile {
- public:
-  /// @throws std::invalid_argument with a cause that `reading` completes.
-  explicit MappedFile(const std::filesystem::path& path);
-  MappedFile(const MappedFile&) = delete;
-  MappedFile(MappedFile&&) = delete;
-  MappedFile& operator=(const MappedFile&) = delete;
-  MappedFile& operator=(MappedFile&&) = delete;
-  ~MappedFile();
-
-  [[nodiscard]] std::string_view bytes() const { return {static_cast<const char*>(start_), size_}; }
-
-  /// Its full path, size and time of change.
-  [[nodiscard]] const std::string& identity() const { return identity_; }
-
- private:
-  void* start_ = nullptr;
-  std::size_t size_ = 0;
-  std::string identity_;
+struct MappedFile {
+  std::shared_ptr<const void> mapping;  ///< Keeps `bytes` valid.
+  std::string_view bytes;
+  std::string identity;  ///< The file's full path, size and time of last change.
 };
 
-/// Runs `read`, and puts the file's name before the cause of any std::invalid_argument.
-template <class Read>
-auto reading(const std::filesystem::path& path, const Read& read) {
-  try {
-    return read();
-  } catch (const std::invalid_argument& cause) {
-    throw std::invalid_argument("snugbatch: " + path.string() + " " + cause.what());
-  }
-}
+/// @throws std::invalid_argument naming the file and the cause.
+MappedFile map_file(const std::filesystem::path& path);
 
-[[noreturn]] inline void refuse_path(const std::filesystem::path& path, const std::string& cause) {
-  throw std::invalid_argument("snugbatch: " + path.string() + " " + cause);
-}
-
-/// Memory that nobody will write to, which `data` keeps alive.
+/// An array over memory that nobody will write to. `data` keeps that memory alive.
 RawArray immutable_array(DType dtype, std::vector<std::int64_t> shape, std::shared_ptr<const void> data,
                          std::string identity = {});
 
-/// A file of nothing but little-endian values.
+/// Maps a file that has no header, only little-endian values.
 RawArray map_bare_values(const std::filesystem::path& path, DType dtype);
+
+/// An `input_ids` column whose example i is the tokens from offsets[i] up to offsets[i + 1].
+RawColumn token_column(const std::filesystem::path& path, RawArray tokens, std::vector<std::int64_t> offsets);
 
 }  // namespace snugbatch::detail
