@@ -7,15 +7,12 @@ import torch
 import transformers
 from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
 
-MASK_DTYPE = torch.int64
-"""That of the collators, which every model is written for."""
-
 _TOKEN_TABLES = ("word_embeddings", "wte", "embed_tokens", "tokens_embed", "embeddings")
 _POSITION_TABLES = ("position_embeddings", "wpe", "embed_positions", "positions_embed")
 
 
-def bare(model: transformers.PreTrainedModel) -> transformers.PreTrainedModel:
-    """Without the wrappers of torch.compile, FSDP and PEFT."""
+def unwrapped(model: transformers.PreTrainedModel) -> transformers.PreTrainedModel:
+    """The model without the wrappers of torch.compile, FSDP and PEFT."""
     model = getattr(model, "_orig_mod", model)
     model = getattr(model, "_fsdp_wrapped_module", model)
     return model.get_base_model() if hasattr(model, "get_base_model") else model
@@ -23,48 +20,50 @@ def bare(model: transformers.PreTrainedModel) -> transformers.PreTrainedModel:
 
 def setting(model: object, name: str) -> Any:  # noqa: ANN401
     """An entry of the configuration, or None."""
-    config: Any = getattr(bare(model), "config", None)
+    config: Any = getattr(unwrapped(model), "config", None)
     text_config = config.get_text_config() if hasattr(config, "get_text_config") else config
     return getattr(config, name, getattr(text_config, name, None))
 
 
 def takes(model: object, argument: str) -> bool:
-    return argument in inspect.signature(bare(model).forward).parameters
+    return argument in inspect.signature(unwrapped(model).forward).parameters
 
 
 def is_causal_lm(model: object) -> bool:
-    names = (kind.__name__ for kind in type(bare(model)).__mro__)
+    names = (kind.__name__ for kind in type(unwrapped(model)).__mro__)
     listed = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
     return any(name in listed or name.endswith("ForCausalLM") for name in names)
 
 
 def is_seq2seq_lm(model: object) -> bool:
-    return bool(setting(model, "is_encoder_decoder") and bare(model).can_generate())
+    return bool(setting(model, "is_encoder_decoder") and unwrapped(model).can_generate())
 
 
 def attends_causally(model: object) -> bool:
-    return is_causal_lm(model) or any(getattr(part, "is_causal", False) for part in bare(model).modules())
+    return is_causal_lm(model) or any(
+        getattr(part, "is_causal", False) for part in unwrapped(model).modules()
+    )
 
 
 def first_position(model: object) -> int:
-    """RoBERTa and its like keep a row of the position table for padding, and count from the next."""
-    embeddings = getattr(getattr(bare(model), "base_model", None), "embeddings", None)
+    """Models like RoBERTa reserve a row of the position table for padding, and start at the next row."""
+    embeddings = getattr(getattr(unwrapped(model), "base_model", None), "embeddings", None)
     padding_row = getattr(getattr(embeddings, "position_embeddings", None), "padding_idx", None)
     return 0 if padding_row is None else int(padding_row) + 1
 
 
 def position_limits(model: object) -> dict[str, int]:
-    """The most tokens in `input_ids` and in a decoder's `labels`, where positions are rows of a table."""
+    """The most tokens in `input_ids` and in a decoder's `labels`, if positions are rows of a table."""
     limits: dict[str, int] = {}
-    two_stacks = setting(model, "is_encoder_decoder")
-    for path, part in bare(model).named_modules():
+    has_decoder = setting(model, "is_encoder_decoder")
+    for path, part in unwrapped(model).named_modules():
         children = dict(part.named_children())
         if not any(hasattr(children.get(name), "weight") for name in _TOKEN_TABLES):
-            continue  # A table elsewhere is for images or sound.
+            continue  # A position table with no token table beside it is for images or sound.
         for table in map(children.get, _POSITION_TABLES):
             if isinstance(table, torch.nn.Embedding) and not hasattr(table, "make_weight"):  # FSMT's grows.
-                # BART and OPT skip `offset` rows, and RoBERTa those up to its padding's.
+                # BART and OPT skip `offset` rows, and RoBERTa skips the rows up to its padding row.
                 skipped = getattr(table, "offset", 0 if table.padding_idx is None else table.padding_idx + 1)
-                sequence = "labels" if two_stacks and "decoder" in path.split(".") else "input_ids"
+                sequence = "labels" if has_decoder and "decoder" in path.split(".") else "input_ids"
                 limits.setdefault(sequence, table.num_embeddings - skipped)
     return limits

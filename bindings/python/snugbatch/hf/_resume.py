@@ -1,4 +1,4 @@
-"""The loader's place in a checkpoint, and the Trainer's step counts after a resume."""
+"""The loader's position in a checkpoint, and the Trainer's step counts after a resume."""
 
 import json
 import math
@@ -9,14 +9,14 @@ import transformers
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import get_last_checkpoint
 
-from ._hf_loader import ModelLoader
+from ._loader import ModelLoader
 
-HOOKS = ("_init_training_state", "_run_epoch")
-"""No public method says which epoch to go on with, or how long the rest of it is."""
+_HOOKS = ("_init_training_state", "_run_epoch")
+"""The private methods that we override. No public one chooses the epoch to resume, or its length."""
 
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
-    """Keeps the loader's state in `trainer_state.json`, under this class's name, which therefore stays."""
+    """Keeps the loader's state in `trainer_state.json`, under this class's name. Do not rename it."""
 
     def on_step_end(
         self, args: object, state: transformers.TrainerState, control: object, **parts: object
@@ -30,7 +30,7 @@ class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
 def saved_state(
     checkpoint: str | Path | bool | None, args: transformers.TrainingArguments
 ) -> dict[str, Any] | None:
-    """The checkpoint's `global_step` and `loader`, unless there is no place to go on from."""
+    """The checkpoint's `global_step` and `loader`, or None if there is no position to resume from."""
     folder = get_last_checkpoint(args.output_dir) if checkpoint is True else checkpoint
     if not folder or args.ignore_data_skip or not (path := Path(str(folder), TRAINER_STATE_NAME)).is_file():
         return None  # The Trainer reports what is missing.
@@ -39,15 +39,17 @@ def saved_state(
     way_out = "ignore_data_skip=True resumes at the start of an epoch"
     if own is None:
         raise ValueError(f"snugbatch: {path} was not saved by snugbatch's Trainer; {way_out}")
-    if not all(hasattr(transformers.Trainer, hook) for hook in HOOKS):
+    if not all(hasattr(transformers.Trainer, hook) for hook in _HOOKS):
         raise RuntimeError(
             f"snugbatch: cannot resume with transformers {transformers.__version__}; {way_out}"
         )
     return {"global_step": state["global_step"], "loader": own["loader"]}
 
 
-def extent(loader: ModelLoader, global_step: int, args: transformers.TrainingArguments) -> tuple[int, int]:
-    """The run's epochs and steps. The earlier steps may have had another size, on another number of ranks."""
+def total_epochs_and_steps(
+    loader: ModelLoader, global_step: int, args: transformers.TrainingArguments
+) -> tuple[int, int]:
+    """The steps before the checkpoint may have had another size, or another number of ranks."""
     per_epoch = math.ceil(len(loader) / args.gradient_accumulation_steps)
     left = math.ceil(loader.next_pass_size() / args.gradient_accumulation_steps)
     surplus = global_step - ((loader.epoch + 1) * per_epoch - left)

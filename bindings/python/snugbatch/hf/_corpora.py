@@ -5,17 +5,17 @@ from typing import Any
 
 import transformers
 
-from . import _hf_options
-from ._corpus import Corpus
-from ._loader import Loader
-from ._objectives import CausalLM
+from .._corpus import Corpus
+from .._loader import Loader
+from .._objectives import CausalLM
+from . import _options
 
 _LABELS = ("label", "label_ids", "labels")
 _CELLS_AT_ONCE = 1 << 20
 
 
-def as_one(dataset: object) -> object:
-    """transformers takes any dict for several datasets, also a dict of columns."""
+def as_one_dataset(dataset: object) -> object:
+    """Makes a corpus of a dict of columns, which transformers would take for a dict of datasets."""
     return Corpus(dataset) if isinstance(dataset, dict) and "input_ids" in dataset else dataset
 
 
@@ -38,14 +38,14 @@ def _refuse_packed_rows(corpus: Corpus) -> None:
 
 
 def _columns(
-    trainer: transformers.Trainer, available: Collection[str], options: _hf_options.Options
+    trainer: transformers.Trainer, available: Collection[str], options: _options.Options
 ) -> list[str]:
-    objective = _hf_options.objective_for(trainer, options, available)
-    trainer._set_signature_columns_if_needed()  # Subclasses override it to say what their loss reads.
+    objective = _options.objective_for(trainer, options, available)
+    trainer._set_signature_columns_if_needed()  # A subclass adds the columns that its loss reads.
     wanted = set(trainer._signature_columns if trainer.args.remove_unused_columns else available)
     if type(trainer.data_collator) is transformers.DataCollatorForLanguageModeling:
-        wanted -= {*_LABELS, "special_tokens_mask", "offset_mapping"}  # It makes labels of its own.
-    if _hf_options.is_trl_collator(trainer.data_collator):
+        wanted -= {*_LABELS, "special_tokens_mask", "offset_mapping"}  # This collator makes the labels.
+    if _options.is_trl_collator(trainer.data_collator):
         if "seq_lengths" in available:
             raise ValueError(
                 "snugbatch: TRL has packed this dataset, and its examples would see each other; in place of "
@@ -64,10 +64,10 @@ def _columns(
     return [name for name in available if name in wanted or name == "input_ids"]
 
 
-def corpus_of(trainer: transformers.Trainer, dataset: Any, options: _hf_options.Options) -> Corpus:  # noqa: ANN401
-    """The columns that the trainer uses. They go to its GPU, unless the options ask for streaming."""
+def corpus_of(trainer: transformers.Trainer, dataset: Any, options: _options.Options) -> Corpus:  # noqa: ANN401
+    """The columns that the trainer uses, on the trainer's GPU unless the options ask for streaming."""
     if hasattr(dataset, "select_columns") and hasattr(dataset, "__len__"):
-        # First, so that a column that no corpus can hold does no harm. A transform is refused by Corpus.
+        # Select first, since Corpus might refuse an unused column. Corpus also refuses a custom format.
         if dataset.format["type"] != "custom":
             dataset = dataset.select_columns(_columns(trainer, dataset.column_names, options))
         corpus = Corpus(dataset)

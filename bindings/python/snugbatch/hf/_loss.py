@@ -1,7 +1,7 @@
-"""Weighs each batch's loss by its share of the labels.
+"""Weights each batch's loss by its fraction of the optimizer step's labels.
 
-Some models divide by `num_items_in_batch`, and others take it and ignore it. Told the batch's own count, both
-kinds return the batch's mean, and so do label smoothing, `compute_loss_func` and a subclass's `compute_loss`.
+Some models divide their loss by `num_items_in_batch`, and others ignore that argument. Given the batch's own
+number of labels, both return the batch's mean. So do label smoothing, `compute_loss_func` and `compute_loss`.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,12 +10,12 @@ from contextlib import contextmanager
 import torch
 import transformers
 
-from ._batch import Batch
+from .._batch import Batch
 
 
 @contextmanager
 def swapped(owner: object, **attributes: object) -> Iterator[None]:
-    """Sets attributes for a while. Unlike an override in the mixin, that also wraps a subclass's methods."""
+    """Sets attributes within a `with` block. Unlike an override, this also wraps a subclass's methods."""
     own = vars(owner)
     before = {name: own[name] for name in attributes if name in own}
     own.update(attributes)
@@ -29,7 +29,7 @@ def swapped(owner: object, **attributes: object) -> Iterator[None]:
 
 @contextmanager
 def batch_mean(trainer: transformers.Trainer, batch: Batch, weight: float = 1.0) -> Iterator[None]:
-    """Makes the trainer's loss the mean over `batch`, times `weight`, and keeps it from scaling that."""
+    """Makes the trainer's loss the mean over `batch` times `weight`, with no further scaling."""
     compute_loss, args, terms = trainer.compute_loss, trainer.args, batch.num_labels
     count = torch.full((), max(terms, 1), device=args.device)
 
@@ -48,27 +48,26 @@ def batch_mean(trainer: transformers.Trainer, batch: Batch, weight: float = 1.0)
         yield
 
 
-class Steps:
-    """Stands in for a trainer's `training_step`."""
+def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
+    """A replacement for the trainer's `training_step`."""
+    training_step: Callable[..., torch.Tensor] = trainer.training_step
+    losses: list[torch.Tensor] = []  # This rank's, in the current optimizer step.
 
-    def __init__(self, trainer: transformers.Trainer) -> None:
-        self._trainer = trainer
-        self._training_step: Callable[..., torch.Tensor] = trainer.training_step
-        self._loss: torch.Tensor | float = 0.0
-
-    def __call__(self, model: object, batch: Batch, labels_in_step: int) -> torch.Tensor:
-        if self._trainer._train_loader is None:  # A subclass has a loader of its own.
-            return self._training_step(model, batch, labels_in_step)
-        trainer, ends_step = self._trainer, batch.ends_step
+    def step(model: object, batch: Batch, labels_in_step: int) -> torch.Tensor:
+        if trainer._train_loader is None:  # A subclass has a loader of its own.
+            return training_step(model, batch, labels_in_step)
+        ends_step = batch.ends_step
         world_size = trainer.args.world_size  # Gradients are averaged over ranks.
         with batch_mean(trainer, batch, batch.num_labels * world_size / labels_in_step):
-            loss = self._training_step(model, batch, None)
+            loss = training_step(model, batch, None)
         if world_size == 1:
             return loss
-        # The final `train_loss` is not gathered, and one rank's share says little about the others'.
-        total = self._loss + loss
-        self._loss = 0.0 if ends_step else total
+        # The Trainer reports `train_loss` from one rank alone, so each rank returns the mean of all ranks.
+        losses.append(loss)
         if not ends_step:
             return torch.zeros_like(loss)
-        mean: torch.Tensor = trainer.accelerator.reduce(total, "mean")
+        mean: torch.Tensor = trainer.accelerator.reduce(sum(losses), "mean")
+        losses.clear()
         return mean
+
+    return step

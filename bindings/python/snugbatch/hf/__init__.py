@@ -15,19 +15,19 @@ try:
 except ImportError as error:
     raise ImportError(f"snugbatch.hf needs {error.name}: pip install 'snugbatch[hf]'") from error
 
-from . import _hf_loss, _hf_options, _hf_resume
-from ._batch import Batch
-from ._corpus import Corpus
-from ._hf_corpora import as_one, corpus_of
-from ._hf_evaluation import Evaluation
-from ._hf_loader import ModelLoader
-from ._loader import Loader
+from .._batch import Batch
+from .._corpus import Corpus
+from .._loader import Loader
+from . import _loss, _options, _resume
+from ._corpora import as_one_dataset, corpus_of
+from ._evaluation import Evaluation
+from ._loader import ModelLoader
 
 __all__ = ["Trainer", "TrainerMixin"]
 
 _log = logging.getLogger(__name__)
 
-_Base: Any = object  # A type checker cannot know the trainer that the mixin will stand before.
+_Base: Any = object  # A type checker cannot know which trainer the mixin will be combined with.
 
 
 class TrainerMixin(_Base):  # type: ignore[misc]
@@ -47,28 +47,31 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self, *args: object, loader_options: Mapping[str, Any] | None = None, **named: object
     ) -> None:
         self._loader_options = dict(loader_options or {})
-        _hf_options.check_given(self._loader_options)
+        for name in ("rank", "world_size", "accumulation"):
+            if name in self._loader_options:
+                raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
         self._corpora: dict[str, tuple[object, object, Corpus]] = {}
         self._resumed: dict[str, Any] | None = None
         self._train_loader: ModelLoader | None = None
         super().__init__(*args, **named)
-        _hf_options.of_collator(self.data_collator)
-        self.callback_handler.callbacks.insert(0, _hf_resume.SnugbatchCallback())  # Others read its epoch.
+        _options.of_collator(self.data_collator)  # Refuses an unknown collator now, not at training.
+        # It goes first, since other callbacks read the `state.epoch` that it sets.
+        self.callback_handler.callbacks.insert(0, _resume.SnugbatchCallback())
 
     def __init_subclass__(cls, **named: object) -> None:
         super().__init_subclass__(**named)
         if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
             raise TypeError(f"snugbatch: TrainerMixin must come first among the bases of {cls.__name__}")
 
-    def _make_loader(self, dataset: object, role: str | None, options: _hf_options.Options) -> ModelLoader:
-        """The trainer's own datasets have a `role`, and are converted and uploaded once."""
-        recipe = (self.data_collator, options.get("objective"))
-        known = (each for each in self._corpora.values() if each[0] is dataset and each[1] == recipe)
-        entry = next(known, None) or (dataset, recipe, corpus_of(self, dataset, options))
+    def _make_loader(self, dataset: object, role: str | None, options: _options.Options) -> ModelLoader:
+        """A dataset with a `role`, such as "train", is converted and uploaded only once."""
+        settings = (self.data_collator, options.get("objective"))
+        known = (each for each in self._corpora.values() if each[0] is dataset and each[1] == settings)
+        entry = next(known, None) or (dataset, settings, corpus_of(self, dataset, options))
         if role is not None:
             self._corpora[role] = entry
         corpus = entry[2]
-        objective = _hf_options.objective_for(self, options, corpus.columns)
+        objective = _options.objective_for(self, options, corpus.columns)
         loader = ModelLoader(corpus, self.model, options | {"objective": objective})
         if self.is_world_process_zero():
             report = loader.report()
@@ -79,7 +82,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def get_train_dataloader(self) -> Loader:
         if self.train_dataset is None:
             raise ValueError("snugbatch: training needs a train_dataset")
-        options = _hf_options.for_training(self, self._loader_options, self._train_batch_size)
+        options = _options.for_training(self, self._loader_options, self._train_batch_size)
         loader = self._make_loader(self.train_dataset, "train", options)
         if self._resumed:
             loader.load_state_dict(self._resumed["loader"])
@@ -93,10 +96,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             role, eval_dataset = "eval", self.eval_dataset
         if eval_dataset is None:
             raise ValueError("snugbatch: evaluation needs an eval_dataset")
-        return self._make_loader(eval_dataset, role, _hf_options.for_evaluation(self, self._loader_options))
+        return self._make_loader(eval_dataset, role, _options.for_evaluation(self, self._loader_options))
 
     def get_test_dataloader(self, test_dataset: object) -> Loader:
-        options = _hf_options.for_evaluation(self, self._loader_options)
+        options = _options.for_evaluation(self, self._loader_options)
         if options.get("overlong") in ("split", "drop"):  # Row i of the predictions must be example i.
             options["overlong"] = "error"
         return self._make_loader(test_dataset, None, options)
@@ -107,13 +110,15 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return int(super().num_examples(dataloader))
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: object, **named: object) -> Any:  # noqa: ANN401
-        resumed = _hf_resume.saved_state(resume_from_checkpoint, self.args)
-        with _hf_loss.swapped(self, training_step=_hf_loss.Steps(self), _resumed=resumed, _train_loader=None):
+        resumed = _resume.saved_state(resume_from_checkpoint, self.args)
+        with _loss.swapped(
+            self, training_step=_loss.weighted_step(self), _resumed=resumed, _train_loader=None
+        ):
             return super().train(resume_from_checkpoint, *args, **named)
 
     def evaluate(self, eval_dataset: object = None, *args: object, **named: object) -> Any:  # noqa: ANN401
-        self.eval_dataset: Any = as_one(self.eval_dataset)
-        return super().evaluate(as_one(eval_dataset), *args, **named)
+        self.eval_dataset: Any = as_one_dataset(self.eval_dataset)
+        return super().evaluate(as_one_dataset(eval_dataset), *args, **named)
 
     def set_initial_training_values(
         self, args: transformers.TrainingArguments, dataloader: object
@@ -124,15 +129,15 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._train_loader = dataloader
         epochs, steps_per_epoch, examples, samples, step_size, batches, steps = values
         if self._resumed:
-            epochs, steps = _hf_resume.extent(dataloader, self._resumed["global_step"], args)
-        if args.max_steps > 0:  # The Trainer counts on full batches of `batch_size`.
+            epochs, steps = _resume.total_epochs_and_steps(dataloader, self._resumed["global_step"], args)
+        if args.max_steps > 0:  # The Trainer assumes full batches of `batch_size`.
             samples = examples * steps / steps_per_epoch
         return epochs, steps_per_epoch, examples, samples, step_size, batches, steps
 
     def _init_training_state(self, *args: object, **named: object) -> tuple[int, int]:
         epoch, batches_to_skip = super()._init_training_state(*args, **named)
         if self._resumed and self._train_loader is not None:
-            return self._train_loader.epoch, 0  # The loader is there already.
+            return self._train_loader.epoch, 0  # The loader has resumed, so no batch is skipped.
         return epoch, batches_to_skip
 
     def _run_epoch(self, **named: object) -> None:

@@ -4,10 +4,11 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any, NoReturn
 
+import torch
 import transformers
 
-from . import _hf_model
-from ._objectives import CausalLM, MaskedLM, Seq2Seq
+from .._objectives import CausalLM, MaskedLM, Seq2Seq
+from . import _model
 
 Options = dict[str, Any]
 
@@ -85,21 +86,15 @@ def _of_tokenizer(trainer: transformers.Trainer) -> Options:
     tokenizer = getattr(trainer.data_collator, "tokenizer", getattr(processor, "tokenizer", processor))
     pad_id = getattr(tokenizer, "pad_token_id", None)
     if pad_id is None:
-        pad_id = _hf_model.setting(trainer.model, "pad_token_id")
+        pad_id = _model.setting(trainer.model, "pad_token_id")
     return {"pad_id": max(pad_id or 0, 0), "padding_side": getattr(tokenizer, "padding_side", "right")}
-
-
-def check_given(given: Mapping[str, Any]) -> None:
-    for name in ("rank", "world_size", "accumulation"):
-        if name in given:
-            raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
 
 
 def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int) -> Options:
     args, model = trainer.args, trainer.model
     if trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1:
         raise ValueError("snugbatch: the Trainer does not support tensor, context or sequence parallelism")
-    if args.n_gpu > 1:  # It averages its replicas' losses, however many labels each had.
+    if args.n_gpu > 1:  # DataParallel gives each replica's loss the same weight, whatever its labels.
         raise ValueError(
             f"snugbatch: the Trainer does not support DataParallel, which one process with {args.n_gpu} GPUs "
             "would use; start the script with torchrun, or choose one GPU with CUDA_VISIBLE_DEVICES"
@@ -112,14 +107,14 @@ def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size:
         "seed": args.seed if args.data_seed is None else args.data_seed,
         "rank": args.process_index,
         "world_size": args.world_size,
-        "mask_dtype": _hf_model.MASK_DTYPE,
-        "position_offset": _hf_model.first_position(model),
+        "mask_dtype": torch.int64,  # As the collators make it. Every model accepts that.
+        "position_offset": _model.first_position(model),
     }
-    if not _hf_model.takes(model, "position_ids"):
+    if not _model.takes(model, "position_ids"):
         options["position_ids"] = False
-    if _hf_model.is_causal_lm(model):
+    if _model.is_causal_lm(model):
         options["objective"] = CausalLM()
-    # The arguments' default of 8 rows would silently undo a budget.
+    # The training arguments' default of 8 rows would silently keep batches below a token budget.
     if given.get("max_tokens") is None and given.get("bucket_batch_sizes") is None:
         options["batch_size"] = batch_size
     if "stream_bytes" in given and args.device.type == "cuda":
@@ -140,16 +135,14 @@ def for_evaluation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> O
     options = _common(trainer, given, trainer.args.eval_batch_size) | dict(given)
     unpadded = options.get("layout", "padded") != "padded"
     left_out = _TRAINING_ONLY + (_UNPADDED_ONLY if unpadded else ())
-    return {name: item for name, item in options.items() if name not in left_out} | {
-        "shuffle": False,
-        "noise": 0.0,
-    }
+    kept = {name: item for name, item in options.items() if name not in left_out}
+    return kept | {"shuffle": False, "noise": 0.0}
 
 
 def objective_for(trainer: transformers.Trainer, options: Options, columns: Collection[str]) -> object:
-    """That of `options`, completed by what the columns say."""
+    """The objective in `options`, completed from the names of the columns."""
     objective = options.get("objective")
-    if objective is None and "labels" in columns and _hf_model.is_seq2seq_lm(trainer.model):
+    if objective is None and "labels" in columns and _model.is_seq2seq_lm(trainer.model):
         return Seq2Seq()  # Such labels have a width of their own.
     chosen = "objective" in trainer._loader_options
     if isinstance(objective, CausalLM) and not chosen and "prompt_length" in columns:

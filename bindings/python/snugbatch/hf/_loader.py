@@ -6,11 +6,11 @@ from typing import Any, NoReturn
 import torch
 import transformers
 
-from . import _hf_model
-from ._batch import Batch, segment_mask
-from ._corpus import Corpus
-from ._loader import Loader
-from ._objectives import CausalLM, MaskedLM, Seq2Seq
+from .._batch import Batch, segment_mask
+from .._corpus import Corpus
+from .._loader import Loader
+from .._objectives import CausalLM, MaskedLM, Seq2Seq
+from . import _model
 
 _VARLEN_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 _PROBE_LENGTH = 8
@@ -32,14 +32,14 @@ class ModelLoader(Loader):
         self._model = model
         self._objective = self._options["objective"]
         self.padded = self._options["layout"] == "padded"
-        self._causal = _hf_model.attends_causally(model)
-        self._varlen = "flash" in (_hf_model.setting(model, "_attn_implementation") or "")
+        self._causal = _model.attends_causally(model)
+        self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
         self._unchecked = not self.padded
         self.batches_left = 0
-        """In the pass under way."""
+        """In the current pass."""
         if not self.padded:
-            self._refuse_unfit_model()
-        self._limits = _hf_model.position_limits(model)
+            self._refuse_unsuitable_model()
+        self._limits = _model.position_limits(model)
         for sequence, limit in self._limits.items():
             if sequence == "input_ids" or isinstance(self._objective, Seq2Seq):
                 self._refuse_overlong(sequence, limit)
@@ -48,13 +48,13 @@ class ModelLoader(Loader):
         self.batches_left = self.next_pass_size()
         for batch in super().__iter__():
             self.batches_left -= 1
-            yield self._fit(batch)
+            yield self._adapt(batch)
 
     def next_pass_size(self) -> int:
-        """Less than `len` after a state was loaded."""
+        """The number of batches in the next pass. It is less than `len` after a state was loaded."""
         return self._settled().next_pass_size()
 
-    def _fit(self, batch: Batch) -> Batch:
+    def _adapt(self, batch: Batch) -> Batch:
         for name, item in batch.items():
             if isinstance(item, torch.Tensor) and item.dtype == torch.float64:
                 batch[name] = item.to(torch.get_default_dtype())  # As collators treat Python's floats.
@@ -63,14 +63,14 @@ class ModelLoader(Loader):
             if limit and "position_ids" in batch and batch["input_ids"].shape[1] > limit:
                 # Every example fits, but the padded tail of a row this wide may not.
                 batch["position_ids"].clamp_(max=self._options["position_offset"] + limit - 1)
-            return self._keep_apart(batch)
-        self._disarm_fillers(batch)
+            return self._separate_examples(batch)
+        self._neutralize_filler_rows(batch)
         if isinstance(self._objective, CausalLM):
             if "shift_labels" in batch and not self._objective.shift:
                 # Left padding. Label smoothing, `generate` and some models know nothing of `shift_labels`.
                 batch["labels"] = torch.nn.functional.pad(batch.pop("shift_labels"), (1, -1), value=-100)
         elif isinstance(self._objective, Seq2Seq) and "decoder_input_ids" not in batch:
-            # The model could, but label smoothing and `compute_loss_func` take its labels away.
+            # The model could shift its labels, but label smoothing and `compute_loss_func` withhold them.
             shift = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
             if shift is not None:
                 labels = batch["labels"].clone()
@@ -78,18 +78,18 @@ class ModelLoader(Loader):
                 batch["decoder_input_ids"] = shift(labels=labels)
         return batch
 
-    def _disarm_fillers(self, batch: Batch) -> None:
+    def _neutralize_filler_rows(self, batch: Batch) -> None:
         examples = batch.num_examples
         if len(batch["input_ids"]) == examples:
             return
-        # A row with nothing to attend to is NaN under mean pooling, which no weight of 0 undoes.
+        # A row with nothing to attend to is NaN under mean pooling, even if its weight is 0.
         batch["attention_mask"][examples:, 0] = 1
         labels = batch.get("labels")
-        if labels is None or labels.dtype != torch.int64:  # No loss ignores those of a filler.
+        if labels is None or labels.dtype != torch.int64:  # No loss would ignore a filler row's label.
             for name, item in batch.items():
                 batch[name] = item[: max(examples, 1)] if isinstance(item, torch.Tensor) else item
 
-    def _keep_apart(self, batch: Batch) -> Batch:
+    def _separate_examples(self, batch: Batch) -> Batch:
         if self._causal:
             batch["use_cache"] = False
         elif not self._varlen:
@@ -100,25 +100,25 @@ class ModelLoader(Loader):
         return batch
 
     def _refuse(self, problem: str) -> NoReturn:
-        layout, name = self._options["layout"], type(_hf_model.bare(self._model)).__name__
+        layout, name = self._options["layout"], type(_model.unwrapped(self._model)).__name__
         raise ValueError(
             f'snugbatch: layout="{layout}" puts several examples in a row, but {name} {problem}; use '
             'layout="padded"'
         )
 
-    def _refuse_unfit_model(self) -> None:
-        if _hf_model.setting(self._model, "is_encoder_decoder"):
+    def _refuse_unsuitable_model(self) -> None:
+        if _model.setting(self._model, "is_encoder_decoder"):
             self._refuse("has cross-attention, which would mix them")
         if not _has_token_labels(self._corpus, self._objective):
             self._refuse("would make one prediction for the row, since the labels are not per token")
-        if not _hf_model.takes(self._model, "position_ids"):
+        if not _model.takes(self._model, "position_ids"):
             self._refuse("takes no position_ids")
-        windowed = any(_hf_model.setting(self._model, name) for name in ("sliding_window", "local_attention"))
+        windowed = any(_model.setting(self._model, name) for name in ("sliding_window", "local_attention"))
         if windowed and not self._causal and not self._varlen:
             self._refuse("would lose its sliding window to the mask that keeps them apart")
 
     def _longest(self, sequence: str) -> int:
-        """After `indices` and `overlong`."""
+        """The length of the longest example, once `indices` and `overlong` have been applied."""
         lengths, indices = self._corpus.lengths(sequence), self._options["indices"]
         if indices is not None:
             lengths = lengths[torch.as_tensor(indices, dtype=torch.int64, device=lengths.device)]
@@ -131,7 +131,7 @@ class ModelLoader(Loader):
 
     def _refuse_overlong(self, sequence: str, limit: int) -> None:
         options, longest = self._options, self._longest(sequence)
-        takes = f"snugbatch: {type(_hf_model.bare(self._model)).__name__} has positions for {limit} tokens"
+        takes = f"snugbatch: {type(_model.unwrapped(self._model)).__name__} has positions for {limit} tokens"
         if longest > limit:
             raise ValueError(
                 f"{takes}, but an example has {longest} in {sequence}; in loader_options, give "
@@ -147,12 +147,12 @@ class ModelLoader(Loader):
             )
 
     def check_model(self, model: torch.nn.Module, device: torch.device, full_precision: bool) -> None:
-        """Tries whether the model keeps the examples of a row apart, which its configuration does not say."""
+        """Tests that the model keeps the examples of a row apart. Its configuration does not say so."""
         if not self._unchecked:
             return
         self._unchecked = False
-        self._model = model  # By now it may have a wrapper that it cannot run without.
-        vocabulary = _hf_model.setting(self._model, "vocab_size") or 2 * _PROBE_LENGTH + 1
+        self._model = model  # By now the model may have a wrapper that it needs to run.
+        vocabulary = _model.setting(self._model, "vocab_size") or 2 * _PROBE_LENGTH + 1
         pad_id = self._options["pad_id"]
         ids = [each for each in range(min(vocabulary, 1000)) if each != pad_id][-2 * _PROBE_LENGTH :]
         one, other = ids[::2], ids[1::2]
@@ -175,13 +175,13 @@ class ModelLoader(Loader):
             self._refuse(f"then gives other results than for an example alone, with position_offset={offset}")
 
     def _logits(self, rows: list[list[int]], device: torch.device) -> torch.Tensor:
-        """Those of the last row: as a plain input if it is the only one, else as a part of a flat batch."""
+        """The last row's logits. One row is given as a plain input, and several as a flat batch."""
         inputs: dict[str, Any] = {"input_ids": torch.tensor(rows, device=device)}
         if len(rows) > 1:
             shared = {name: self._options[name] for name in ("position_offset", "position_ids", "seq_idx")}
             corpus = Corpus({"input_ids": rows})
             (batch,) = Loader(corpus, batch_size=2, layout="flat", shuffle=False, world_size=1, **shared)
-            inputs = self._keep_apart(batch).to(device)
+            inputs = self._separate_examples(batch).to(device)
         with torch.no_grad():
             outputs = self._model(**inputs)
         logits: torch.Tensor = outputs["logits"] if isinstance(outputs, dict) else outputs[0]

@@ -9,9 +9,9 @@ import transformers
 from accelerate.utils import recursively_apply
 from transformers import EvalPrediction
 
-from ._batch import Batch
-from ._hf_loader import ModelLoader
-from ._hf_loss import batch_mean, swapped
+from .._batch import Batch
+from ._loader import ModelLoader
+from ._loss import batch_mean, swapped
 
 
 def _is_array(item: object) -> bool:
@@ -19,6 +19,8 @@ def _is_array(item: object) -> bool:
 
 
 class Evaluation:
+    """Weights each batch's loss by its number of labels, and puts the results back in input order."""
+
     def __init__(self, trainer: transformers.Trainer, loader: ModelLoader) -> None:
         self._trainer, self._loader = trainer, loader
         self._prediction_step, self._compute_metrics = trainer.prediction_step, trainer.compute_metrics
@@ -60,7 +62,7 @@ class Evaluation:
             self._example_ids.append(self._gather(example_ids[: self._rows].to(args.device)))
             if loss is not None and "loss" in args.include_for_metrics:
                 self._example_losses.append(self._gather(loss.repeat(self._rows)))
-        return None, logits, labels  # The loop would weigh every batch's loss alike.
+        return None, logits, labels  # No loss, since the loop would give every batch the same weight.
 
     def _gather(self, results: object) -> Any:  # noqa: ANN401
         return recursively_apply(self._gather_rows, results)
@@ -76,8 +78,8 @@ class Evaluation:
         most = max(self._counts)  # A gather needs one shape on all ranks.
         filled = rows.new_zeros((most, *rows.shape[1:]))
         filled[: len(rows)] = rows[:most]
-        shares = self._trainer.accelerator.gather(filled).split(most)
-        return torch.cat([share[:count] for share, count in zip(shares, self._counts, strict=True)])
+        by_rank = self._trainer.accelerator.gather(filled).split(most)
+        return torch.cat([part[:count] for part, count in zip(by_rank, self._counts, strict=True)])
 
     def _in_order(self, results: Any) -> Any:  # noqa: ANN401
         if results is None:
@@ -89,7 +91,7 @@ class Evaluation:
 
         if self._trainer.args.eval_do_concat_batches:
             return take(results, order)
-        # A list of batches. Ours hold no runs of the input, so each example becomes one.
+        # `results` is a list of batches, whose examples are not consecutive. Return one example a batch.
         steps = zip(results, self._example_ids, strict=True)
         examples = [take(batch, slice(row, row + 1)) for batch, ids in steps for row in range(len(ids))]
         return [examples[index] for index in order]
