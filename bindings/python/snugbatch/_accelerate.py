@@ -1,4 +1,4 @@
-"""Getting along with Accelerate, which offers no hook to loaders that it did not make. Never imports it."""
+"""Support for Accelerate, which has no hook for loaders that it did not make. This never imports it."""
 
 import inspect
 import sys
@@ -17,7 +17,7 @@ class _LastBatch:
 
 @contextmanager
 def last_batch() -> Iterator[None]:
-    """Makes `Accelerator.accumulate` end a step with the epoch, as `labels_in_step` counts on."""
+    """Makes `Accelerator.accumulate` end a step at the epoch's end, as `labels_in_step` assumes."""
     module = sys.modules.get("accelerate.state")
     if module is None or (state := module.GradientState()).num_steps == 1:
         yield
@@ -33,8 +33,8 @@ def last_batch() -> Iterator[None]:
 def copies_for_caller(share: Share) -> int:
     """How often a sampler must hand out each batch for its rank to receive it once.
 
-    `Accelerator.prepare` wraps a batch sampler in one that keeps every n-th batch, and does not tell it. Only
-    the call stack shows that.
+    `Accelerator.prepare` wraps a batch sampler in another that keeps every n-th batch. The inner sampler is
+    not told, and can find out only from the call stack.
     """
     if share.world_size == 1:
         return 1

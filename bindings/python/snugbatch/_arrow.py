@@ -10,50 +10,27 @@ from numpy.typing import NDArray
 
 from ._columns import LABEL_COLUMNS, Column, is_sequence, offsets_of, refuse_column
 
-LEAVE_OUT = "columns=[...] leaves a column out"
+LEAVE_OUT = "columns=[...] leaves a column out, as --columns does on the command line"
 
-
-def _is_list(kind: pa.DataType) -> bool:
-    return isinstance(
-        kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
-    )
-
-
-def _stored(kind: pa.DataType) -> pa.DataType:
-    if isinstance(kind, pa.BaseExtensionType):
-        return _stored(kind.storage_type)
-    return _stored(kind.value_type) if isinstance(kind, pa.DictionaryType | pa.RunEndEncodedType) else kind
-
-
-def _element(kind: pa.DataType) -> pa.DataType:
-    kind = _stored(kind)
-    return _element(kind.value_type) if _is_list(kind) else kind
+_ListType = pa.ListType | pa.LargeListType | pa.FixedSizeListType | pa.ListViewType | pa.LargeListViewType
 
 
 def holds_numbers(kind: pa.DataType) -> bool:
-    """True too for a column with no value at all, whose type is null."""
-    tests = (
-        pa.types.is_integer,
-        pa.types.is_floating,
-        pa.types.is_decimal,
-        pa.types.is_boolean,
-        pa.types.is_null,
-    )
-    return any(test(_element(kind)) for test in tests)
+    """Also true for a column that has no value at all, whose type is null."""
+    if isinstance(kind, pa.BaseExtensionType):
+        return holds_numbers(kind.storage_type)
+    if isinstance(kind, _ListType | pa.DictionaryType | pa.RunEndEncodedType):
+        return holds_numbers(kind.value_type)
+    tests = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal)
+    return kind in (pa.bool_(), pa.null()) or any(test(kind) for test in tests)
 
 
-def _plain(data: pa.ChunkedArray) -> pa.ChunkedArray:
+def _decoded(data: pa.ChunkedArray) -> pa.ChunkedArray:
     if isinstance(data.type, pa.BaseExtensionType):
         data = pa.chunked_array([chunk.storage for chunk in data.chunks], data.type.storage_type)
     if pa.types.is_run_end_encoded(data.type):
         data = pc.run_end_decode(data)
     return data.cast(data.type.value_type) if pa.types.is_dictionary(data.type) else data
-
-
-def _take(data: pa.ChunkedArray, rows: pa.ChunkedArray) -> pa.ChunkedArray:
-    if pa.types.is_list(data.type):  # Taking joins the chunks, which can overflow 32-bit offsets.
-        data = data.cast(pa.large_list(data.type.value_type))
-    return data.take(rows)
 
 
 def _row_holding(index: int, levels: list[NDArray[np.int64]]) -> int:
@@ -63,7 +40,7 @@ def _row_holding(index: int, levels: list[NDArray[np.int64]]) -> int:
 
 
 def _numbers(name: str, data: pa.ChunkedArray) -> NDArray[Any]:
-    if len(data) == 0:  # Empty lists and arrays come with a type that nobody chose.
+    if len(data) == 0:  # Empty lists and arrays have an arbitrary type.
         return np.zeros(0, np.int64)
     values: NDArray[Any] = (data.cast(pa.float64()) if pa.types.is_decimal(data.type) else data).to_numpy()
     if values.dtype != np.float64:
@@ -78,16 +55,19 @@ def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = N
     tensor = data.type if isinstance(data.type, pa.FixedShapeTensorType) else None
     if tensor is not None and tensor.permutation not in (None, sorted(tensor.permutation or [])):
         refuse_column(name, f"holds permuted tensors; store them in row-major order, or {LEAVE_OUT}")
-    data = _plain(data) if rows is None else _take(_plain(data), rows)
+    data = _decoded(data)
+    if rows is not None:  # Taking joins the chunks, which could overflow a list's 32-bit offsets.
+        data = data.cast(pa.large_list(data.type.value_type)) if pa.types.is_list(data.type) else data
+        data = data.take(rows)
     levels: list[NDArray[np.int64]] = []
     while True:
         if data.null_count > 0:
             row = _row_holding(pc.index(data.is_null(), True).as_py(), levels)
             refuse_column(name, f"has a null in row {row}, counting from 0")
-        if not _is_list(data.type):
+        if not isinstance(data.type, _ListType):
             break
         levels.append(offsets_of(pc.list_value_length(data).to_numpy()))
-        data = _plain(pc.list_flatten(data))
+        data = _decoded(pc.list_flatten(data))
 
     if tensor is not None:
         return Column(name, _numbers(name, data).reshape(-1, *tensor.shape))
@@ -99,16 +79,17 @@ def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = N
     return Column(name, _numbers(name, data).reshape(len(levels[0]) - 1, *(size[0] for size in sizes)))
 
 
-def is_wanted(name: str, kind: object, numeric: bool, named: bool) -> bool:
-    """Text is passed over, unless training would then silently go without ids or labels."""
+def is_wanted(name: str, kind: pa.DataType, named: bool) -> bool:
+    """Text is skipped. It is refused if the user `named` the column, or if it should hold ids or labels."""
+    numeric = holds_numbers(kind)
     if not numeric and (named or is_sequence(name) or name in LABEL_COLUMNS):
         remedy = "`snugbatch prepare` turns text and string labels into numbers"
         refuse_column(name, f"holds {kind}, not numbers; {remedy}, and {LEAVE_OUT}")
-    return numeric and not name.startswith("__index_level_")  # What pandas makes of an index.
+    return numeric and not name.startswith("__index_level_")  # pandas stores its index under this name.
 
 
 def class_names_of(schema: pa.Schema, column: str) -> list[str] | None:
-    """The names of a `datasets.ClassLabel`, which that library stores in the schema."""
+    """The names of a `datasets.ClassLabel`, which `datasets` stores in the schema."""
     info = json.loads((schema.metadata or {}).get(b"huggingface", b"{}")).get("info", {})
     feature = info.get("features", {}).get(column)
     names = feature.get("feature", feature).get("names") if isinstance(feature, dict) else None

@@ -1,7 +1,7 @@
-"""Columns on their way into a corpus, whatever they were made from."""
+"""The common form that columns from any source have before they become a corpus."""
 
 from collections.abc import Iterable, Iterator, Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
@@ -30,7 +30,7 @@ class Column:
     name: str
     values: Values
     offsets: NDArray[np.int64] | None = None
-    """Set if it came as rows, which `settle` may yet make per example."""
+    """Set if the column came as a list of rows. `decide_shapes` may still make it a per-example column."""
 
 
 def refuse_column(name: str, problem: str) -> NoReturn:
@@ -73,7 +73,7 @@ def array_at(values: Values, place: Place, what: str) -> Array:
 
 
 def integer_vector(integers: Integers, what: str) -> NDArray[np.int64]:
-    """A copy on the host."""
+    """Copies the integers to the host."""
     if isinstance(integers, torch.Tensor):
         integers = integers.numpy(force=True)
     if isinstance(integers, range):
@@ -102,13 +102,13 @@ def _may_be_targets(column: Column) -> bool:
 
 
 def _is_per_token(column: Column) -> bool:
-    """Whatever its lengths, so that a mismatch is refused, not passed through unaligned."""
+    """Whether the column is per token whatever its lengths. The core then refuses wrong lengths."""
     if column.name.endswith(("token_type_ids", "position_ids", "attention_mask", "special_tokens_mask")):
         return True
     return _may_be_targets(column) and _is_matrix(column) and bool((column.values == -100).any())
 
 
-def _settle_one(column: Column, sequences: list[Column]) -> Column:
+def _decide_shape(column: Column, sequences: list[Column]) -> Column:
     rows = _as_rows(column) if _is_matrix(column) and column.values.shape[1] > 0 else column
     if rows.offsets is None or is_sequence(column.name):
         return column
@@ -122,19 +122,19 @@ def _settle_one(column: Column, sequences: list[Column]) -> Column:
     lengths = np.diff(column.offsets)
     if lengths.size == 0 or lengths[0] == 0 or (lengths != lengths[0]).any():
         return column
-    return replace(column, values=column.values.reshape(len(lengths), -1), offsets=None)
+    return Column(column.name, column.values.reshape(len(lengths), -1))
 
 
-def settle(columns: list[Column]) -> list[Column]:
-    """Decides whether rows of one length are per token or per example, which neither lists nor matrices say.
+def decide_shapes(columns: list[Column]) -> list[Column]:
+    """Decides whether rows of one length hold a value for each token, or a vector for each example.
 
-    They are per token if a sequence has those lengths, unless they are named `label`. Lists of integer
-    `labels` stay ragged in any case, since they may be the targets of Seq2Seq.
+    The rows are per token if a sequence has the same lengths, unless the column is named `label`. Lists of
+    integer `labels` always stay ragged, since they may be the targets of Seq2Seq.
     """
     columns = [_as_rows(each) if is_sequence(each.name) and _is_matrix(each) else each for each in columns]
     targets = [each for each in columns if _may_be_targets(each)]
     sequences = [each for each in columns if is_sequence(each.name)]
     return [
-        _settle_one(each, sequences + targets if each.name.startswith("decoder_") else sequences)
+        _decide_shape(each, sequences + targets if each.name.startswith("decoder_") else sequences)
         for each in columns
     ]

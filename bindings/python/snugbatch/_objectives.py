@@ -29,7 +29,7 @@ class MaskedLM:
         mask_id: The tokenizer's `mask_token_id`.
         vocab_size: Random ids are below this.
         special_ids: Never chosen: the tokenizer's `all_special_ids`.
-        probability: The share of the other tokens that is chosen.
+        probability: The fraction of the other tokens that is chosen.
     """
 
     mask_id: int
@@ -48,7 +48,7 @@ class Seq2Seq:
     """Makes `labels` a sequence with a width of its own.
 
     Args:
-        decoder_start_id: Adds `decoder_input_ids`, which start with it. Without it the model shifts.
+        decoder_start_id: Adds `decoder_input_ids`, which start with this id. By default the model makes them.
     """
 
     decoder_start_id: int | None = None

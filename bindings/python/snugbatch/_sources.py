@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 import torch
 
-from . import _arrow
-from ._columns import Column, names_in, offsets_of, refuse_column, settle
+from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
+from ._columns import Column, decide_shapes, names_in, offsets_of, refuse_column
 
 Gathered = tuple[list[Column], list[str] | None]
 """Columns, and the names of the labels."""
@@ -31,7 +31,7 @@ def _join_tensors(name: str, rows: Sequence[Any]) -> Column:
         if row.ndim != rows[0].ndim or (row.ndim != 1 and row.shape != rows[0].shape):
             shapes = f"{tuple(rows[0].shape)}, but row {number} has {tuple(row.shape)}"
             refuse_column(name, f"starts with the shape {shapes}")
-    # An empty tensor is float unless it was told otherwise, so it has no say in the type.
+    # An empty tensor is float by default, so empty rows do not decide the column's type.
     filled = [row for row in rows if row.numel() > 0]
     if len({row.is_floating_point() for row in filled}) > 1:
         refuse_column(name, "mixes tensors of integers and of floats")
@@ -51,16 +51,14 @@ def _to_arrow(name: str, rows: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
     try:
         return pa.array(rows)
     except (pa.ArrowException, OverflowError) as error:
-        refuse_column(
-            name, f"does not hold numbers of one kind, or lists of them ({error}); {_arrow.LEAVE_OUT}"
-        )
+        refuse_column(name, f"does not hold numbers of one kind, or lists of them ({error}); {LEAVE_OUT}")
 
 
 def _is_pandas(data: object, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
 
 
-def _column_of(name: str, data: Any, named: bool) -> Column | None:  # noqa: ANN401
+def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: ANN401
     if isinstance(data, torch.Tensor) and data.is_nested:
         data = data.unbind()
     if np.ma.is_masked(data):
@@ -78,13 +76,13 @@ def _column_of(name: str, data: Any, named: bool) -> Column | None:  # noqa: ANN
         data = _to_arrow(name, rows)
         if not rows and name.endswith("input_ids"):
             data = pa.array([], pa.list_(pa.int64()))
-    if not _arrow.is_wanted(name, data.type, _arrow.holds_numbers(data.type), named):
+    if not is_wanted(name, data.type, named):
         return None
-    return _arrow.column_of(name, pa.chunked_array([data]) if isinstance(data, pa.Array) else data)
+    return column_of(name, pa.chunked_array([data]) if isinstance(data, pa.Array) else data)
 
 
 def _from_mapping(data: Mapping[str, Any], columns: Sequence[str] | None) -> Gathered:
-    found = (_column_of(name, data[name], columns is not None) for name in _chosen(list(data), columns))
+    found = (_any_column(name, data[name], columns is not None) for name in _chosen(list(data), columns))
     return [column for column in found if column is not None], None
 
 
@@ -101,10 +99,9 @@ def _from_table(table: pa.Table, columns: Sequence[str] | None, rows: pa.Chunked
     for name in _chosen(table.column_names, columns):
         if table.column_names.count(name) > 1:
             raise ValueError(f"snugbatch: two columns are named {name!r}")
-        kind = table.schema.field(name).type
-        if _arrow.is_wanted(name, kind, _arrow.holds_numbers(kind), columns is not None):
-            found.append(_arrow.column_of(name, table.column(name), rows))
-    return found, _arrow.label_names_of(table.schema, [column.name for column in found])
+        if is_wanted(name, table.schema.field(name).type, columns is not None):
+            found.append(column_of(name, table.column(name), rows))
+    return found, label_names_of(table.schema, [column.name for column in found])
 
 
 def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN401
@@ -115,7 +112,7 @@ def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # n
     table = dataset.data.table
     if columns is None and not dataset.format["output_all_columns"]:
         table = table.select([name for name in table.column_names if name in dataset.format["columns"]])
-    # After a filter or a shuffle, the public ways to the rows slice them one at a time in Python.
+    # After a filter or a shuffle, the public methods fetch the rows one at a time, which is slow.
     rows = None if dataset._indices is None else dataset._indices.column(0)
     return _from_table(table, columns, rows)
 
@@ -153,4 +150,4 @@ def gather(data: object, columns: Sequence[str] | None) -> Gathered:
         raise ValueError(
             "snugbatch: the data has no column of numbers; tokenize it first, as `snugbatch prepare` does"
         )
-    return settle(found), label_names
+    return decide_shapes(found), label_names
