@@ -7,8 +7,8 @@ import random
 
 import pytest
 
+from snugbatch._reading import open_sources
 from snugbatch._reading.delimited import TextOptions
-from snugbatch._reading.sources import open_sources
 
 ROWS = [["a café", "1"], ["b c", "0"], ["d", "1"]]
 TSV = "text\tlabel\na café\t1\nb c\t0\nd\t1\n"

@@ -1,6 +1,5 @@
 """Corpora on disk. docs/formats.md describes the formats."""
 
-import json
 from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
@@ -12,9 +11,9 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._corpus import Corpus
 from ._place import HOST, dtype_number
-from ._reading.common import Format, format_of, refuse
-from ._reading.lines import require_file
-from ._reading.tokenized import TABLE_FORMATS, corpus_of, read_parts
+from ._reading import TABLE_FORMATS, corpus_of, read_parts
+from ._reading.common import format_of, refuse
+from ._reading.lines import read_json, require_file
 
 StrPath = str | PathLike[str]
 
@@ -32,11 +31,11 @@ def load(
     Args:
         path: A corpus folder, a Megatron or fairseq pair, or a file of bare tokens, which are mapped and must
             not change while in use. Or JSON Lines, a Parquet file or folder of shards, or a folder from
-            `save_to_disk`, which are copied into memory, less their columns of text.
+            `save_to_disk`, which are copied into memory, without their columns of text.
         columns: Only these, in this order. The others are not read, where the format allows.
         end_of_text_id: For a file of bare tokens: the id that ends each example, and stays part of it.
         dtype: For such a file, unless it is a .npy: the tokens' type, little-endian.
-        cache: A folder that keeps what scans of mapped tokens found, so that later runs need none.
+        cache: A folder for the results of scanning mapped tokens, so that later runs skip the scans.
 
     Raises:
         ValueError: Naming the file and the cause, and for a bad value its column and its line or row.
@@ -46,14 +45,14 @@ def load(
         kind = format_of(path)
         if kind in TABLE_FORMATS:
             return corpus_of(read_parts(path, columns), columns)
-        if kind is Format.DELIMITED:
+        if kind == "delimited":
             require_file(path)
             refuse(path, "this is text; `snugbatch prepare` with a --tokenizer makes a corpus of it")
     number = None
     if dtype is not None:
         number = dtype_number(dtype if isinstance(dtype, torch.dtype) else np.dtype(dtype), "the token file")
     corpus = Corpus._of(_core.load(path, end_of_text_id, number, cache, HOST), HOST)
-    corpus._name_labels(read_label_names(path))  # Checked, and in one spelling, since concat compares them.
+    corpus._name_labels(read_label_names(path))  # Normalizes the JSON text, which concat compares.
     return corpus if columns is None else corpus.select(columns)
 
 
@@ -69,10 +68,7 @@ def read_label_names(folder: Path) -> list[str] | None:
     file = folder / _core.LABEL_NAMES_FILE
     if not file.is_file():
         return None
-    try:
-        names = json.loads(file.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"snugbatch: {file} is not JSON: {error}") from None
+    names = read_json(file)
     if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
         raise ValueError(f"snugbatch: {file} must hold a list of strings")
     return names

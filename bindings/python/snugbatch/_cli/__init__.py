@@ -35,13 +35,11 @@ def _one_line(error: Exception) -> str:
     text = str(error)
     if isinstance(error, OSError) and error.strerror:
         text = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-    text = " ".join(text.splitlines()).removeprefix("snugbatch: ")
-    text = text.replace("columns=[...]", "--columns").replace("set end_of_text_id", "give --end-of-text-id")
-    return "snugbatch: " + text
+    return "snugbatch: " + " ".join(text.splitlines()).removeprefix("snugbatch: ")
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0, 1 for input that was refused, or 2 for flags that were."""
+    """Returns the exit status: 0 for success, 1 for refused input, or 2 for refused flags."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A label's name may not fit the locale.
     try:
@@ -54,12 +52,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except argparse.ArgumentError as error:
+    except (argparse.ArgumentError, ValueError, OSError) as error:
         print(_one_line(error), file=sys.stderr)
-        return 2
-    except (ValueError, OSError) as error:
-        print(_one_line(error), file=sys.stderr)
-        return 1
+        return 2 if isinstance(error, argparse.ArgumentError) else 1
     except KeyboardInterrupt:
         return 130
     return 0

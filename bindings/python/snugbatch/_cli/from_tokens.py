@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import pyarrow as pa
 
@@ -10,10 +9,9 @@ from .._arrow import holds_numbers
 from .._columns import LABEL_COLUMNS, is_sequence
 from .._corpus import Corpus, concat
 from .._files import load
+from .._reading import TABLE_FORMATS, corpus_of, open_sources, read_parts
 from .._reading.common import Part, Source, format_of, matching, refuse
 from .._reading.delimited import TextOptions
-from .._reading.sources import open_sources
-from .._reading.tokenized import TABLE_FORMATS, corpus_of, read_parts
 from .from_text import check
 from .labels import Labels
 
@@ -22,13 +20,6 @@ _BARE_TOKENS = (
     "prepare does not take bare tokens, or a .bin without its .idx; "
     "in Python, snugbatch.load opens bare tokens, and snugbatch.save makes a folder of them"
 )
-
-
-class Tokenized(NamedTuple):
-    corpus: Corpus
-    empty_rows: int = 0
-    left_out: Sequence[str] = ()
-    """The files' columns that the corpus lacks."""
 
 
 def _is_bare(path: Path) -> bool:
@@ -40,7 +31,7 @@ def _left_out(parts: Sequence[Part], corpus: Corpus, label: str | None) -> list[
     names: list[str] = []
     for part in parts:
         kept = set(corpus.columns)
-        if label is not None:  # It takes the place of any column named `label`.
+        if label is not None:  # The --label column replaces any column named `label`.
             kept = kept - {"label"} | {part.available[i] for i in matching(label, part.available)}
         names += [name for name in part.available if name not in kept]
     return list(dict.fromkeys(names))
@@ -67,7 +58,8 @@ def _check_columns(part: Part, relabelled: bool) -> None:
 
 def read_tokenized(
     paths: Sequence[Path], columns: Sequence[str] | None, labels: Labels | None, encoding: str
-) -> Tokenized:
+) -> tuple[Corpus, int, list[str]]:
+    """The corpus, the number of empty rows that were skipped, and the columns that were left out."""
     if not all(format_of(path) in TABLE_FORMATS for path in paths):
         for path in paths:
             if path.is_file() and _is_bare(path):
@@ -77,7 +69,7 @@ def read_tokenized(
                 refuse(path, f"this is not a format of tokenized data; {_NEEDS_TOKENIZER}")
         if labels:
             refuse("--label", "this needs a --tokenizer, or else JSON Lines, Parquet or save_to_disk folders")
-        return Tokenized(concat(load(path, columns=columns) for path in paths))
+        return concat(load(path, columns=columns) for path in paths), 0, []
 
     parts = [part for path in paths for part in read_parts(path, columns, encoding)]
     empty_rows = sum(part.empty_rows for part in parts)
@@ -85,10 +77,9 @@ def read_tokenized(
         _check_columns(part, relabelled=labels is not None)
     if labels is None:
         corpus = corpus_of(parts, columns)
-        return Tokenized(corpus, empty_rows, _left_out(parts, corpus, None))
+        return corpus, empty_rows, _left_out(parts, corpus, None)
     sources = [each for path in paths for each in open_sources(path, [labels.column], TextOptions(encoding))]
-    labels.adopt(sources)
     check(sources, [], labels)
     pairs = zip(parts, sources, strict=True)
     corpus = corpus_of([_relabelled(part, source, labels.column, labels) for part, source in pairs], None)
-    return Tokenized(corpus._name_labels(labels.names), empty_rows, _left_out(parts, corpus, labels.column))
+    return corpus._name_labels(labels.names), empty_rows, _left_out(parts, corpus, labels.column)

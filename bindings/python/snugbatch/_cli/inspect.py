@@ -3,6 +3,7 @@
 import argparse
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,22 +17,13 @@ from .._columns import is_sequence
 from .._corpus import Corpus
 from .._files import load
 from .._options import Overlong
-from .._reading.common import listed, refuse
-from .padding import refuse_padded
-from .strategies import (
-    DEFAULT_BATCH_SIZE,
-    DEFAULT_NUM_BUCKETS,
-    Lengths,
-    Options,
-    Outcome,
-    measure,
-    strategies,
-)
-from .words import counted, in_bytes
+from .._reading.common import counted, listed, refuse
+from .common import in_bytes, refuse_flags, refuse_padded
+from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Lengths, Outcome, measure, strategies
 
 SUMMARY = "Shows a corpus's lengths, the GPU memory that it needs, and what each way of batching would save."
 
-# For each example. docs/performance.md has the measurements.
+# GPU memory for each example. docs/performance.md has the measurements.
 _PLANNING_BYTES = 32
 _FURTHER_SEQUENCE_BYTES = 4
 
@@ -79,13 +71,11 @@ def _token_id(text: str) -> int:
 
 def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.overlong not in (None, "error") and arguments.max_length is None:
-        raise argparse.ArgumentError(None, f"--overlong {arguments.overlong} needs --max-length")
+        refuse_flags(f"--overlong {arguments.overlong} needs --max-length")
     if arguments.dtype and arguments.end_of_text_id is None:
-        raise argparse.ArgumentError(None, "--dtype needs --end-of-text-id")
+        refuse_flags("--dtype needs --end-of-text-id")
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
-        raise argparse.ArgumentError(
-            None, f"--plot {arguments.plot} must end in one of {', '.join(_PICTURES)}"
-        )
+        refuse_flags(f"--plot {arguments.plot} must end in one of {', '.join(_PICTURES)}")
 
 
 def _check_plot(file: Path) -> None:
@@ -101,26 +91,22 @@ def _sequence_lengths(corpus: Corpus, path: Path) -> Lengths:
         refuse(path, f"there is no column input_ids, only {listed(corpus.columns)}")
     if len(corpus) == 0:
         refuse(path, "there is no example in it")
-    if "labels" in corpus.columns:
-        try:
-            targets = corpus.lengths("labels").numpy()
-        except ValueError:  # They are per example.
-            return lengths
+    with suppress(KeyError, ValueError):  # There may be no labels, or one label for each example.
+        targets = corpus.lengths("labels").numpy()
         if not any(np.array_equal(targets, each) for each in lengths.values()):
             lengths["labels"] = targets
     return lengths
 
 
 def _statistics(lengths: NDArray[np.int64]) -> dict[str, float]:
-    least, median, p90, p99, most = np.percentile(
-        lengths, [0, 50, 90, 99, 100], method="inverted_cdf"
-    ).tolist()
+    percents = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
+    values = np.percentile(lengths, list(percents.values()), method="inverted_cdf").tolist()
     totals = {"tokens": int(lengths.sum()), "mean": float(lengths.mean())}
-    return totals | {"min": least, "p50": median, "p90": p90, "p99": p99, "max": most}
+    return totals | dict(zip(percents, values, strict=True))
 
 
-def _keywords(options: Options) -> str:
-    """As they are typed in Python."""
+def _keywords(options: dict[str, Any]) -> str:
+    """The options, as they are typed in Python."""
     words = {name: json.dumps(value) if isinstance(value, str) else value for name, value in options.items()}
     words |= {"objective": "snugbatch.Seq2Seq()"} if "objective" in options else {}
     return ", ".join(f"{name}={value}" for name, value in words.items())
@@ -128,13 +114,7 @@ def _keywords(options: Options) -> str:
 
 def _as_json(outcome: Outcome) -> dict[str, Any]:
     options = {name: "Seq2Seq" if name == "objective" else value for name, value in outcome.options.items()}
-    return {
-        "name": outcome.name,
-        "options": options,
-        "report": asdict(outcome.report),
-        "repeated_batch_mates": outcome.repeated_batch_mates,
-        "repeated_batch_mates_sample": outcome.repeated_batch_mates_sample,
-    }
+    return asdict(outcome) | {"options": options}
 
 
 def _table(rows: Sequence[Sequence[str]]) -> list[str]:
@@ -176,10 +156,8 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
         lines.append(f"* Among {sizes} examples drawn at random, so the whole corpus repeats less.")
     report = outcomes[0].report
     if report.dropped_examples:
-        dropped = (
-            f"{counted(report.dropped_examples, 'example')}, with {counted(report.dropped_tokens, 'token')}"
-        )
-        lines.append(f"Each strategy drops {dropped}.")
+        examples = counted(report.dropped_examples, "example")
+        lines.append(f"Each strategy drops {examples}, with {counted(report.dropped_tokens, 'token')}.")
     if report.truncated_tokens:
         lines.append(f"Each strategy truncates {counted(report.truncated_tokens, 'token')}.")
     return lines

@@ -1,9 +1,10 @@
-"""From labels as they are written to numbers. All are seen first, so that ids do not depend on row order."""
+"""Turns labels into numbers. All labels are read first, so that ids do not depend on the order of rows."""
 
 import math
 from collections import Counter
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from contextlib import suppress
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,30 +18,21 @@ _GREATEST_FLOAT = float(np.finfo(np.float32).max)
 _AS_NAMES = "give --label-type name to take each label as a name"
 
 
-class _Sighting(NamedTuple):
-    where: str
-    label: object
-
-
 def _number(label: object) -> int | float | None:
     if isinstance(label, int):
         return int(label)
     text = str(label)
     if "_" in text:
         return None
-    try:
+    with suppress(ValueError):
         return int(text)
-    except ValueError:
-        pass
-    try:
-        number = float(text)
-    except ValueError:
-        return None
-    return number if math.isfinite(number) else None
+    with suppress(ValueError):
+        return float(text) if math.isfinite(float(text)) else None
+    return None
 
 
 class Labels:
-    """Call `see` for every label, then `settle`, and then `encode`."""
+    """Call `add` for every label, then `finish`, and then `encode`."""
 
     def __init__(self, column: str, kind: LabelType | None, names: Sequence[str] | None) -> None:
         self.column = column
@@ -51,10 +43,10 @@ class Labels:
         self._total, self._last = 0.0, 0.0
         self._counts: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
-        self._first: dict[str, _Sighting] = {}  # Of each sort of label.
+        self._first: dict[str, tuple[str, object]] = {}  # For each form, its first location and label.
         self._least, self._greatest = math.inf, -math.inf
 
-    def adopt(self, sources: Sequence[Source]) -> None:
+    def use_class_names(self, sources: Sequence[Source]) -> None:
         """Takes the names that the files give their classes, unless the user has said otherwise."""
         names = next((source.class_names for source in sources if source.class_names), None)
         if names and self.names is None and self._kind in (None, "name"):
@@ -69,18 +61,15 @@ class Labels:
         self._folded_ids = {folded(name): i for name, i in self._ids.items() if alike[folded(name)] == 1}
         self._numbers_are_ids = all(_number(name) is None for name in names)
 
-    def _refuse(self, sighting: _Sighting, problem: str) -> None:
-        refuse(sighting.where, f"column {self.column!r} has {quoted(sighting.label)}, {problem}")
-
-    def see(self, label: object, source: Source, number: int) -> None:
-        sort, problem = self._sort(label, source)
+    def add(self, label: object, source: Source, number: int) -> None:
+        form, problem = self._classify(label, source)
         if problem:
-            self._refuse(_Sighting(source.where(number), label), problem)
-        if sort not in self._first:
-            self._first[sort] = _Sighting(source.where(number), label)
+            refuse(source.where(number), f"column {self.column!r} has {quoted(label)}, {problem}")
+        if form not in self._first:
+            self._first[form] = source.where(number), label
 
-    def _sort(self, label: object, source: Source) -> tuple[str, str | None]:
-        """What sort of label it is, and what is wrong with it."""
+    def _classify(self, label: object, source: Source) -> tuple[str, str | None]:
+        """The label's form, and its problem if any. The forms are name, integer, float and whole ("2.0")."""
         if label is None or not str(label).strip():
             return "", "but every example needs a label"
         if isinstance(label, list | dict | bytes):
@@ -93,7 +82,7 @@ class Labels:
             return "name", None
         number = None if self._kind == "name" else _number(label)
         if number is None:
-            return "name", self._see_name(str(label).strip())
+            return "name", self._add_name(str(label).strip())
         whole = number == int(number) and -(2**63) <= number < 2**63
         if abs(number) > _GREATEST_FLOAT or (self._kind == "integer" and not whole):
             return "", f"which is no {'64-bit integer' if self._kind == 'integer' else '32-bit float'}"
@@ -103,7 +92,7 @@ class Labels:
             return "integer", None
         return "whole" if whole and not source.typed else "float", None
 
-    def _see_name(self, name: str) -> str | None:
+    def _add_name(self, name: str) -> str | None:
         if self._kind in ("integer", "float"):
             return "which is not a finite number"
         if name not in self._counts:
@@ -140,14 +129,16 @@ class Labels:
         """Whether the last label seen is the sum of those before it."""
         return self._last != 0 and math.isclose(self._total, 2 * self._last, rel_tol=1e-3)
 
-    def settle(self) -> None:
-        numbers = [sighting for sort, sighting in self._first.items() if sort != "name"]
+    def finish(self) -> None:
+        """Decides the type of the labels, and the ids of their names."""
+        numbers = [first for form, first in self._first.items() if form != "name"]
         if numbers and "name" in self._first:
-            other = f"{quoted(numbers[0].label)} ({numbers[0].where})"
-            self._refuse(self._first["name"], f"among numbers such as {other}; mend it, or {_AS_NAMES}")
+            (where, name), (other_where, other) = self._first["name"], numbers[0]
+            problem = f"has {quoted(name)}, among numbers such as {quoted(other)} ({other_where})"
+            refuse(where, f"column {self.column!r} {problem}; mend it, or {_AS_NAMES}")
         self._kind = self._kind or ("float" if "float" in self._first else "integer" if numbers else "name")
         if self._kind == "name" and self.names is None:
-            # Numbers go by value, so that 10 follows 9.
+            # Numbers are sorted by value, so that 10 follows 9.
             by_value = all(_number(name) is not None for name in self._counts)
             self._set_names(sorted(sorted(self._counts), key=float) if by_value else sorted(self._counts))
 
@@ -166,5 +157,5 @@ class Labels:
             return f"floats from {self._least:g} to {self._greatest:g}"
         text = f"integers from {int(self._least)} to {int(self._greatest)}"
         if written := self._first.get("whole"):
-            text += f", written as {quoted(written.label)}; --label-type float makes them floats"
+            text += f", written as {quoted(written[1])}; --label-type float makes them floats"
         return text

@@ -1,14 +1,15 @@
 """The picture of `inspect --plot`."""
 
 from collections.abc import Sequence
+from itertools import cycle
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
+from .._reading.common import counted
 from .strategies import Lengths, Outcome
-from .words import counted
 
 _TOKENS, _PADDING, _FAINT = "#2b6cb0", "#f0b46c", "#555555"
 _SEQUENCES = (_TOKENS, "#2f9e77", "#9c5bb5", "#c8553d")
@@ -16,24 +17,19 @@ _MOST_BINS = 80
 
 
 def _printable(text: str) -> str:
-    """Control characters would spoil an SVG, and undecodable bytes in a file's name any format."""
+    """Escapes control characters, which SVG forbids, and undecodable bytes from a file's name."""
     text = "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
     return text if len(text) <= 60 else text[:59] + "…"
 
 
 def _draw_lengths(axes: Axes, lengths: Lengths) -> None:
     longest = max(int(each.max()) for each in lengths.values())
-    step = longest // _MOST_BINS + 1  # Whole tokens, or bins would differ in the lengths that they hold.
+    step = longest // _MOST_BINS + 1  # A whole number, so that each bin covers equally many lengths.
     edges = np.arange(0, longest + step + 1, step) - 0.5
-    shapes = []
-    for number, each in enumerate(lengths.values()):
-        counts, color = (
-            np.bincount(each // step, minlength=len(edges) - 1),
-            _SEQUENCES[number % len(_SEQUENCES)],
-        )
-        shapes.append(
-            axes.stairs(counts, edges, fill=True, color=color, alpha=1 if len(lengths) == 1 else 0.6)
-        )
+    alpha = 1 if len(lengths) == 1 else 0.6
+    for each, color in zip(lengths.values(), cycle(_SEQUENCES)):
+        counts = np.bincount(each // step, minlength=len(edges) - 1)
+        axes.stairs(counts, edges, fill=True, color=color, alpha=alpha)
     axes.margins(y=0.12)
     marks = {f"longest {longest:,}": float(longest)}
     if len(lengths) == 1:
@@ -41,7 +37,7 @@ def _draw_lengths(axes: Axes, lengths: Lengths) -> None:
         marks[f"mean {mean:,.1f}"] = mean
     else:
         legend = axes.legend(
-            shapes, map(_printable, lengths), frameon=False, loc="center right", borderaxespad=1.5
+            axes.patches, map(_printable, lengths), frameon=False, loc="center right", borderaxespad=1.5
         )
         for text in legend.get_texts():
             text.set(parse_math=False, usetex=False)

@@ -4,25 +4,24 @@ import argparse
 import codecs
 import io
 import shlex
+import tempfile
 from pathlib import Path
-from typing import NoReturn, get_args
+from typing import get_args
 
 import numpy as np
 
 from .. import _core
 from .._columns import LABEL_COLUMNS
 from .._corpus import Corpus
-from .._files import read_label_names, save
-from .._reading.common import listed, refuse
+from .._files import load, read_label_names, save
+from .._reading import open_sources
+from .._reading.common import counted, listed, refuse
 from .._reading.delimited import Quotes, TextOptions
-from .._reading.sources import open_sources
 from . import from_text
+from .common import in_bytes, refuse_flags, refuse_padded
 from .from_tokens import read_tokenized
 from .labels import Labels, LabelType
-from .padding import refuse_padded
-from .spill import spill_beside
 from .tokenizing import Encoder, Second
-from .words import counted, in_bytes
 
 SUMMARY = "Tokenizes text and labels, or converts tokenized data, into a corpus folder."
 
@@ -98,19 +97,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--columns", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
 
 
-def _misuse(problem: str) -> NoReturn:
-    raise argparse.ArgumentError(None, problem)
-
-
 def _check_flags(arguments: argparse.Namespace) -> None:
     given = {name for name, value in vars(arguments).items() if value is not None}
     needs = _NEEDS | ({"label": "text"} if "tokenizer" in given else {})
     for name, needed in needs.items():
         if name in given and needed not in given:
-            _misuse(f"--{name} needs --{needed}".replace("_", "-"))
+            refuse_flags(f"--{name} needs --{needed}".replace("_", "-"))
     for one, other in _CLASHES:
         if {one, other} <= given:
-            _misuse(f"--{one} cannot go with --{other}")
+            refuse_flags(f"--{one} cannot go with --{other}")
 
 
 def _label_type_of(folder: Path) -> LabelType:
@@ -147,34 +142,33 @@ def _write_tokenized(arguments: argparse.Namespace, labels: Labels | None) -> li
 
 
 def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
-    second = next((each for each in Second if getattr(arguments, each.value) is not None), None)
-    texts = [
-        name for name in (arguments.text, second and getattr(arguments, second.value)) if name is not None
-    ]
+    second = next((each for each in get_args(Second) if getattr(arguments, each) is not None), None)
+    texts = [name for name in (arguments.text, second and getattr(arguments, second)) if name is not None]
     columns = texts + ([arguments.label] if labels else [])
     options = TextOptions(
         arguments.encoding, arguments.separator, arguments.quotes, not arguments.no_header, arguments.label
     )
-    with spill_beside(arguments.output) as spill:
+    # The system's temporary folder may be too small. On NFS, cleaning up fails while a file is mapped.
+    parent = arguments.output.resolve().parent
+    parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".snugbatch-", dir=parent, ignore_cleanup_errors=True) as scratch:
         encoder = Encoder(arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "")
         sources = [source for path in arguments.files for source in open_sources(path, columns, options)]
-        if labels:
-            labels.adopt(sources)
         tally = from_text.check(sources, texts or ["text"], labels)
-        from_text.tokenize(sources, len(texts) or 1, encoder, labels, tally.examples, spill)
-        corpus = spill.finish(labels.names if labels else None)
+        from_text.tokenize(sources, len(texts) or 1, encoder, labels, tally.examples, Path(scratch))
+        corpus = load(scratch)._name_labels(labels.names if labels else None)
         lines = _save(corpus, arguments.output, labels, tally.empty_rows)
 
     if tally.empty_texts:
         kept = counted(tally.empty_texts, "example")
         lines.append(f"Kept {kept} with an empty text; the first is at {tally.first_empty_text}.")
-    if not encoder.adds_tokens and second is Second.PAIR:
+    if not encoder.adds_tokens and second == "pair":
         lines.append("This tokenizer puts no token between the texts of a pair.")
     elif not encoder.adds_tokens and arguments.end_of_text is None and not labels:
         lines.append(f"This tokenizer marks no end of text, but --end-of-text can{encoder.special_tokens()}.")
-    if second is Second.TARGET:
+    if second == "target":
         lines.append("Load it with objective=snugbatch.Seq2Seq().")
-    if second is Second.COMPLETION:
+    if second == "completion":
         lines.append('Load it with objective=snugbatch.CausalLM(prompt_length="prompt_length").')
     return lines
 
@@ -182,7 +176,7 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[st
 def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) -> list[str]:
     if len(corpus) == 0:
         refuse(folder, "nothing was written, since the input has no example")
-    written = folder.resolve()  # Now, since the folder that is replaced may be the working one.
+    written = folder.resolve()  # Before saving, which may replace the working directory.
     save(corpus, written)
     size = in_bytes(sum(file.stat().st_size for file in written.iterdir()))
     lines = [f"Wrote {counted(len(corpus), 'example')} to {folder} ({size})."]
@@ -202,7 +196,7 @@ def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) 
 
 def run(arguments: argparse.Namespace) -> None:
     _check_flags(arguments)
-    _core.check_destination(arguments.output)  # Now, not after the long work.
+    _core.check_destination(arguments.output)  # Fail now, not after tokenizing.
     labels = _labels(arguments)
     sorts_names = labels is not None and labels.names is None
     if arguments.tokenizer is None:

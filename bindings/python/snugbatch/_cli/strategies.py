@@ -17,14 +17,14 @@ from .._report import Report
 
 Options = dict[str, Any]
 Lengths = dict[str, NDArray[np.int64]]
-"""Of each sequence."""
+"""The examples' lengths, by the name of the sequence."""
 
 DEFAULT_BATCH_SIZE = 32
 DEFAULT_NUM_BUCKETS = 8
 _COMMON_TO_ALL = ("max_length", "overlong", "pad_to_multiple_of")
 
-# Batch-mates are counted on a sample of a larger corpus. It is smaller where only whole batches, and not a
-# plan of lengths, tell who meets whom.
+# Batch-mates are examples in the same batch. In a large corpus they are counted on a sample. The sample is
+# smaller for packed rows or several sequences, since their batches must be collated, not just planned.
 _MOST_EXAMPLES_PLANNED = 1_000_000
 _MOST_EXAMPLES_COLLATED = 250_000
 _LEAST_EXAMPLES_COLLATED = 1_000
@@ -38,9 +38,9 @@ class Outcome:
     options: Options
     report: Report
     repeated_batch_mates: float | None
-    """The share of batch-mates that meet again in the next epoch. None without mates, or when splitting."""
+    """The fraction of batch-mates that meet again next epoch. None without mates, or when splitting."""
     repeated_batch_mates_sample: int | None
-    """The number of examples on which that was measured, if not on all."""
+    """The number of examples on which the fraction was measured, if not on all."""
 
     @property
     def title(self) -> str:
@@ -60,7 +60,7 @@ def strategies(lengths: Lengths, given: Options) -> Iterator[tuple[str, Options]
     cut = [np.minimum(each, given.get("max_length", each.max())) for each in lengths.values()]
     widest = sum(-(-max(int(each.max()), 1) // multiple) * multiple for each in cut)
 
-    # What was not given follows from what was: as many rows as always fit, or about as many tokens a step.
+    # By default, batch_size is the rows that always fit max_tokens, and max_tokens holds an average batch.
     batch_size = given.get("batch_size") or given.get("max_tokens", 0) // widest or DEFAULT_BATCH_SIZE
     usual = batch_size * sum(float(each.mean()) for each in cut)
     row = given.get("max_length", max(_power_of_two(widest) // multiple * multiple, widest))
@@ -88,7 +88,7 @@ def _mates(sizes: NDArray[np.int64]) -> int:
 
 
 def _repeated(first: NDArray[np.int64], second: NDArray[np.int64]) -> float | None:
-    """From each example's batch in two epochs, or -1 where it has none."""
+    """The arrays hold each example's batch number in two epochs, or -1 if it is in no batch."""
     mates = _mates(np.bincount(first[first >= 0]))
     both = (first >= 0) & (second >= 0)
     meetings = np.unique((first[both] << 32) | second[both], return_counts=True)[1]
@@ -103,10 +103,10 @@ def _planned(lengths: NDArray[np.int64], options: Options, epoch: int) -> NDArra
 
 
 def _collated(loader: Loader, examples: int) -> NDArray[np.int64]:
-    """Runs through the next epoch."""
+    """Each example's batch number, found by running through the loader's next epoch."""
     batch_of = np.full(examples + 1, -1)
     for number, batch in enumerate(loader):
-        batch_of[batch.example_ids.numpy()] = number  # Fillers are -1, and land in the spare entry.
+        batch_of[batch.example_ids.numpy()] = number  # Filler rows are -1, which is the extra last entry.
     return batch_of[:-1]
 
 
@@ -115,7 +115,7 @@ def _drawn(size: int, count: int) -> NDArray[np.int64]:
 
 
 def measure(corpus: Corpus, lengths: Lengths, name: str, options: Options) -> Outcome:
-    """`corpus` has only its sequences."""
+    """`corpus` must have no columns but its sequences."""
     size = len(corpus)
     report = Loader(corpus, world_size=1, **options).report()
     if options.get("overlong") == "split":  # A batch does not say which part of an example it has.

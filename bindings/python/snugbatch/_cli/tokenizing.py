@@ -1,9 +1,8 @@
 """From texts to ids, with the tokenizers library."""
 
 from collections.abc import Sequence
-from enum import Enum
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from tokenizers import Tokenizer
@@ -11,16 +10,10 @@ from tokenizers import Tokenizer
 from .._reading.common import refuse
 
 Rows = list[list[int]]
+Second = Literal["pair", "target", "completion"]
+"""The flag that names an example's second text."""
 
 _REMEDY = "in transformers, AutoTokenizer.from_pretrained(name).save_pretrained(folder) writes one"
-
-
-class Second(Enum):
-    """What an example's second text is, by the flag that names it."""
-
-    PAIR = "pair"
-    TARGET = "target"
-    COMPLETION = "completion"
 
 
 def open_tokenizer(name: str) -> Tokenizer:
@@ -36,7 +29,7 @@ def open_tokenizer(name: str) -> Tokenizer:
     except Exception as error:  # The library raises nothing narrower.
         what = "no such path, and the hub gave no" if content is None else "this is not a"
         refuse(flag, f"{what} tokenizer.json ({error}); {_REMEDY}")
-    # A file keeps whatever its last user had set, and these would lose tokens or store padding.
+    # The file may have been saved with padding or truncation on, which a corpus must not have.
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
@@ -53,10 +46,10 @@ class Encoder:
             refuse("--end-of-text", f"{name} has no token {end_of_text!r}{self.special_tokens()}")
 
         # Tokenizing nothing shows what the tokenizer adds by itself.
-        added = self._encode([("", "") if second is Second.PAIR else ""])[0]
+        added = self._encode([("", "") if second == "pair" else ""])[0]
         self.adds_tokens = len(added.ids) > 0
-        # GPT-2 numbers the two texts too, but its model would take those numbers for tokens.
-        self._with_types = second is Second.PAIR and any(added.type_ids)
+        # GPT-2's tokenizer also gives type ids, but its model would embed them as tokens.
+        self._with_types = second == "pair" and any(added.type_ids)
         greatest = max([*self._tokenizer.get_vocab().values(), *added.ids], default=0)
         self.id_type = np.dtype(np.uint16 if greatest < 1 << 16 else np.uint32)
 
@@ -83,7 +76,7 @@ class Encoder:
     def columns(self, texts: Sequence[Sequence[str]]) -> tuple[dict[str, Rows], dict[str, list[int]]]:
         """The ragged columns and the per-example ones."""
         firsts = [example[0] for example in texts]
-        if self._second is Second.PAIR:
+        if self._second == "pair":
             encodings = self._encode([(first, second) for first, second in texts])
             ragged = {"input_ids": self._ids(encodings)}
             if self._with_types:
@@ -92,21 +85,21 @@ class Encoder:
                     types + types[-1:] * (len(ids) - len(types)) for types, ids in rows
                 ]
             return ragged, {}
-        if self._second is Second.COMPLETION:
-            # As one text, so that the model sees the tokens that this text has anywhere else.
+        if self._second == "completion":
+            # Tokenized as one text, since the two parts could get other tokens if tokenized apart.
             joined = [prompt + self._after_prompt + completion for prompt, completion in texts]
             encodings = self._encode(joined, offsets=True)
             ends = (len(prompt) + len(self._after_prompt) for prompt in firsts)
             lengths = [_prompt_length(encoding, end) for encoding, end in zip(encodings, ends, strict=True)]
             return {"input_ids": self._ids(encodings)}, {"prompt_length": lengths}
         ragged = {"input_ids": self._ids(self._encode(firsts))}
-        if self._second is Second.TARGET:
+        if self._second == "target":
             ragged["labels"] = self._ids(self._encode([target for _, target in texts]))
         return ragged, {}
 
 
 def _prompt_length(encoding: Any, characters: int) -> int:  # noqa: ANN401
-    """The tokens before the first that has a character of the completion, or else the whole text's."""
+    """Counts the tokens before the first token that covers any of the completion's characters."""
     length = 0
     for index, ((_, end), sequence) in enumerate(zip(encoding.offsets, encoding.sequence_ids, strict=True)):
         if sequence is not None:  # Not added by the tokenizer.

@@ -1,1 +1,78 @@
 """Readers of files that the core does not map: text, JSON Lines, Parquet and `save_to_disk` folders."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import pyarrow as pa
+
+from .._arrow import label_names_of
+from .._corpus import Corpus
+from .arrow_files import open_shards, read_shards
+from .common import Part, Row, Source, format_of, listed, refuse
+from .delimited import TextOptions, open_delimited
+from .json_lines import open_json_lines, read_json_lines
+from .lines import read_lines
+
+TABLE_FORMATS = ("json_lines", "parquet", "saved_dataset")
+"""The formats of tokenized data that are read through Arrow."""
+
+
+def _plain_rows(path: Path, encoding: str) -> Iterator[Row]:
+    for number, line in enumerate(read_lines(path, encoding), 1):
+        yield number, (line.removesuffix("\n"),) if line.strip() else None
+
+
+def open_sources(path: Path, columns: Sequence[str], options: TextOptions) -> list[Source]:
+    """A source of text for each file in `path`. With no columns, each line is a text."""
+    kind = format_of(path)
+    if kind == "other" and path.is_dir():
+        problem = "this folder has no Parquet shards, and save_to_disk did not write it"
+        refuse(path, f"{problem}; name the files to read")
+    if not columns:
+        if kind != "other" or options.separator or options.quotes:
+            refuse(path, "it has columns; say which to tokenize with --text")
+        return [Source(path, lambda: _plain_rows(path, options.encoding))]
+    if kind == "json_lines":
+        return [open_json_lines(path, columns, options.encoding)]
+    if kind in ("parquet", "saved_dataset"):
+        return open_shards(path, columns)
+    return [open_delimited(path, columns, options)]
+
+
+def read_parts(path: Path, columns: Sequence[str] | None, encoding: str | None = None) -> list[Part]:
+    if isinstance(columns, str):
+        raise TypeError(f"snugbatch: columns is {columns!r} but must be a list of names")
+    if format_of(path) == "json_lines":
+        return [read_json_lines(path, columns, encoding)]
+    return read_shards(path, columns)
+
+
+def _kept_names(table: pa.Table) -> list[str]:
+    return sorted(field.name for field in table.schema if not pa.types.is_string(field.type))
+
+
+def _joined(parts: Sequence[Part]) -> pa.Table:
+    first_path, first, *_ = parts[0]
+    schema = first.schema
+    for path, table, *_ in parts[1:]:
+        if (own := _kept_names(table)) != (expected := _kept_names(first)):
+            refuse(path, f"it has the columns {listed(own)}, but {first_path} has {listed(expected)}")
+        if label_names_of(table.schema, own) != label_names_of(first.schema, own):
+            refuse(path, f"its labels have other names than those of {first_path}")
+        try:
+            schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
+        except pa.ArrowException as error:
+            refuse(path, f"its columns have other types than those of {first_path}: {error}")
+    return pa.concat_tables([part.table for part in parts], promote_options="permissive")
+
+
+def corpus_of(parts: Sequence[Part], columns: Sequence[str] | None) -> Corpus:
+    table = _joined(parts)
+    try:
+        return Corpus(table, columns=columns)
+    except ValueError as error:
+        if len(parts) > 1:
+            for part in parts:  # Raises an error that names the shard, and the row within it.
+                corpus_of([part], columns)
+        where = parts[0].path if len(parts) == 1 else f"{parts[0].path} and the shards after it"
+        refuse(where, str(error).removeprefix("snugbatch: "))

@@ -1,6 +1,5 @@
 """Parquet files and shards, and the folders of `datasets.Dataset.save_to_disk`."""
 
-import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,8 +12,8 @@ import pyarrow.parquet as pq
 
 from .._arrow import class_names_of, holds_numbers
 from .._columns import LABEL_COLUMNS, is_sequence
-from .common import Format, Part, Row, Source, find_column, format_of, is_parquet_shard, listed, refuse
-from .lines import require_file
+from .common import Part, Row, Source, find_column, format_of, is_parquet_shard, listed, refuse
+from .lines import read_json, require_file
 
 _BATCH_ROWS = 256
 _SPLIT = re.compile(
@@ -27,7 +26,7 @@ class _Shard:
     path: Path
     is_parquet: bool
     shown: Sequence[str] | None = None
-    """The columns that the dataset's format had chosen."""
+    """The columns that `Dataset.set_format` had chosen, if any."""
 
     @contextmanager
     def _opened(self) -> Iterator[Any]:
@@ -50,7 +49,7 @@ class _Shard:
     def table(self, columns: list[str]) -> pa.Table:
         with self._opened() as reader:
             table = (reader.read(columns) if self.is_parquet else reader.read_all()).select(columns)
-            table.validate(full=True)  # A mapped file's offsets are otherwise taken on trust.
+            table.validate(full=True)  # Arrow does not otherwise check a mapped file's offsets.
             return table
 
     def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
@@ -61,11 +60,8 @@ class _Shard:
                 yield chosen
 
 
-def _read_json(file: Path, key: str) -> dict[str, Any]:
-    try:
-        content = json.loads(file.read_bytes())
-    except ValueError as error:
-        refuse(file, f"this is not JSON: {error}")
+def _read_state(file: Path, key: str) -> dict[str, Any]:
+    content = read_json(file)
     if not isinstance(content, dict) or not isinstance(content.get(key), list):
         refuse(file, f"there is no list {key!r} in it, so save_to_disk did not write it")
     return content
@@ -73,9 +69,9 @@ def _read_json(file: Path, key: str) -> dict[str, Any]:
 
 def _dataset_shards(folder: Path) -> list[_Shard]:
     if (splits_file := folder / "dataset_dict.json").exists():
-        splits = ", ".join(str(folder / str(split)) for split in _read_json(splits_file, "splits")["splits"])
+        splits = ", ".join(str(folder / str(split)) for split in _read_state(splits_file, "splits")["splits"])
         refuse(folder, f"this is a DatasetDict; choose one of its splits: {splits}")
-    state = _read_json(folder / "state.json", "_data_files")
+    state = _read_state(folder / "state.json", "_data_files")
     names = [entry.get("filename") if isinstance(entry, dict) else None for entry in state["_data_files"]]
     if not names or not all(isinstance(name, str) for name in names):
         refuse(folder / "state.json", "'_data_files' must name each shard, and at least one")
@@ -102,9 +98,9 @@ def _parquet_shards(folder: Path) -> list[_Shard]:
 
 
 def _shards(path: Path) -> list[_Shard]:
-    if format_of(path) is Format.SAVED_DATASET:
-        return _dataset_shards(path)
-    return _parquet_shards(path) if path.is_dir() else [_Shard(path, True)]
+    if not path.is_dir():
+        return [_Shard(path, True)]
+    return _dataset_shards(path) if format_of(path) == "saved_dataset" else _parquet_shards(path)
 
 
 def _open(shard: _Shard, columns: Sequence[str]) -> Source:
@@ -140,7 +136,7 @@ def _needed(shard: _Shard, columns: Sequence[str] | None) -> list[str]:
 
 
 def read_shards(path: Path, columns: Sequence[str] | None) -> list[Part]:
-    """Each shard, in order, with the columns asked for or else those that a corpus would keep."""
+    """Each shard, in order, with the columns asked for or else the columns that a corpus would keep."""
     return [
         Part(shard.path, shard.table(_needed(shard, columns)), shard.schema().names)
         for shard in _shards(path)

@@ -1,38 +1,24 @@
-"""What all readers share: formats, column names and the form of errors."""
+"""What all readers share: formats, column names and the wording of errors."""
 
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple, NoReturn
+from typing import Literal, NamedTuple, NoReturn
 
 import pyarrow as pa
 
+Format = Literal["delimited", "json_lines", "parquet", "saved_dataset", "other"]
+
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
-
-
-class Format(Enum):
-    DELIMITED = auto()
-    JSON_LINES = auto()
-    PARQUET = auto()
-    SAVED_DATASET = auto()
-    OTHER = auto()
-
-
-_BY_SUFFIX = {
-    ".csv": Format.DELIMITED,
-    ".tsv": Format.DELIMITED,
-    ".tab": Format.DELIMITED,
-    ".json": Format.JSON_LINES,
-    ".jsonl": Format.JSON_LINES,
-    ".ndjson": Format.JSON_LINES,
-    ".parquet": Format.PARQUET,
-    ".pq": Format.PARQUET,
+_BY_SUFFIX: dict[str, Format] = {
+    **dict.fromkeys((".csv", ".tsv", ".tab"), "delimited"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json_lines"),
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
 
 Row = tuple[int, Sequence[object] | None]
-"""Its number in the file, and the values that were asked for, or None if the whole row is empty."""
+"""A row's number in the file, and the values asked for. The values are None if the whole row is empty."""
 
 
 @dataclass(frozen=True)
@@ -42,9 +28,9 @@ class Source:
     path: Path
     rows: Callable[[], Iterator[Row]]
     typed: bool = False
-    """Whether the file has a schema, and rows in place of lines."""
+    """Whether the file has a schema. Messages then count rows, not lines."""
     class_names: Sequence[str] | None = None
-    """Those of the last chosen column, if it is a `datasets.ClassLabel`."""
+    """The class names of the last chosen column, if it is a `datasets.ClassLabel`."""
 
     def where(self, number: int) -> str:
         return f"{self.path}, row {number} counting from 0" if self.typed else at_line(self.path, number)
@@ -79,28 +65,32 @@ def listed(values: Sequence[object]) -> str:
     return ", ".join(map(quoted, values[:20])) + more
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def suffix_of(path: Path) -> str:
-    """In lower case, and before that of a compression."""
+    """The suffix that names the format: ".tsv" for both "a.tsv" and "a.TSV.gz"."""
     return (Path(path.stem) if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def format_of(path: Path) -> Format:
     if not path.is_dir():
-        return _BY_SUFFIX.get(suffix_of(path), Format.OTHER)
+        return _BY_SUFFIX.get(suffix_of(path), "other")
     if any(path.glob("*.offsets.npy")):
-        return Format.OTHER
+        return "other"
     if (path / "state.json").exists() or (path / "dataset_dict.json").exists():
-        return Format.SAVED_DATASET
-    return Format.PARQUET if any(map(is_parquet_shard, path.iterdir())) else Format.OTHER
+        return "saved_dataset"
+    return "parquet" if any(map(is_parquet_shard, path.iterdir())) else "other"
 
 
 def is_parquet_shard(path: Path) -> bool:
-    # Spark and macOS put companions beside the shards.
-    return _BY_SUFFIX.get(path.suffix.lower()) is Format.PARQUET and not path.name.startswith((".", "_"))
+    # Spark and macOS put hidden files of their own beside the shards.
+    return _BY_SUFFIX.get(path.suffix.lower()) == "parquet" and not path.name.startswith((".", "_"))
 
 
 def folded(name: str) -> str:
-    """Without the differences of letter case and spacing that a person would read past."""
+    """Normalizes letter case and spacing, so that " My  Label" becomes "my label"."""
     return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
 
 

@@ -1,4 +1,4 @@
-"""TSV and CSV. A file does not say how it was written, so it is first read through to find out."""
+"""TSV and CSV. A file does not state its separator or its quoting, so a first pass works them out."""
 
 import csv
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .common import Row, Source, at_line, find_column, listed, matching, quoted, refuse, suffix_of
+from .common import Row, Source, at_line, counted, find_column, listed, matching, quoted, refuse, suffix_of
 from .lines import read_lines
 
 Quotes = Literal["csv", "literal"]
@@ -22,7 +22,7 @@ _QUOTES_REMEDY = "--quotes csv if quotes enclose fields, or --quotes literal if 
 
 @dataclass(frozen=True)
 class TextOptions:
-    """What the user said of a file. None is found out from the file."""
+    """What the user said about a file. An option that is None is worked out from the file."""
 
     encoding: str = "utf-8"
     separator: str | None = None
@@ -36,14 +36,14 @@ class _Record(NamedTuple):
     line: int
     fields: list[str]
     text: str
-    """As it stands in the file."""
+    """The record's lines, unparsed."""
 
     def is_empty(self) -> bool:
         return not "".join(self.fields).strip()
 
 
-class _MisfitError(ValueError):
-    """A line that does not fit the way in which the file is read."""
+class _BadLineError(ValueError):
+    """A line that does not fit the dialect."""
 
     def __init__(self, path: Path, line: int, problem: str) -> None:
         super().__init__(f"snugbatch: {at_line(path, line)}: {problem}")
@@ -51,8 +51,8 @@ class _MisfitError(ValueError):
 
 
 @dataclass(frozen=True)
-class _Reading:
-    """One way to read a file."""
+class _Dialect:
+    """A file, and one choice of separator and quoting to read it with."""
 
     path: Path
     encoding: str
@@ -82,11 +82,11 @@ class _Reading:
                 number += len(taken)
                 taken.clear()
         except csv.Error as error:
-            unclosed = "expected" in str(error)  # The other errors are of size, and in Python 3.10 of NUL.
+            unclosed = "expected" in str(error)  # Otherwise a field is too long, or has a NUL in 3.10.
             problem = "a quote opens a field, and does not close at its end" if unclosed else str(error)
             if self.quotes == "csv":
                 problem += "; mend the line, or give --quotes literal if quotes are part of the text"
-            raise _MisfitError(self.path, number, problem) from None
+            raise _BadLineError(self.path, number, problem) from None
 
     def names(self, first: _Record) -> list[str]:
         return first.fields if self.header else [str(i + 1) for i in range(len(first.fields))]
@@ -110,11 +110,11 @@ class _Reading:
             count = len(record.fields)
             if count < width or "".join(record.fields[width:]).strip():
                 problem = f"{self._miscount(record, first.line, width)}; {_FIELDS_REMEDY}"
-                raise _MisfitError(self.path, record.line, problem)
+                raise _BadLineError(self.path, record.line, problem)
             if self.header and record.fields == first.fields and width > 1:
-                raise _MisfitError(self.path, record.line, "the header comes again; delete this line")
+                raise _BadLineError(self.path, record.line, "the header comes again; delete this line")
 
-            # Empty fields that trail on every line, the header too, hide nothing. A later line can undo that.
+            # Trailing empty fields are harmless only if every line has them, so track the shortest line.
             longer = count > width and self._may_be_shifted(record.fields, width, labels)
             if longer and (doubtful is None or count > len(doubtful.fields)):
                 doubtful = record
@@ -126,11 +126,11 @@ class _Reading:
                     f"{miscount}, so a {self.separator!r} in a text may have shifted its columns; put that "
                     "text in quotes, or give every line, the header too, the same number of fields"
                 )
-                raise _MisfitError(self.path, doubtful.line, problem)
+                raise _BadLineError(self.path, doubtful.line, problem)
             yield record
 
     def _may_be_shifted(self, fields: list[str], width: int, labels: list[int]) -> bool:
-        """Whether the spare fields could as well be its last columns, pushed on by a separator in a text."""
+        """Whether the extra fields could be real columns, which a separator in a text moved right."""
         last = max(i for i, field in enumerate(fields) if field.strip())
         if self.separator != "\t":
             return not (last in labels and last == width - 1)
@@ -138,35 +138,31 @@ class _Reading:
         return last not in labels and any(i not in labels for i in range(last))
 
     def _miscount(self, record: _Record, other_line: int, other_count: int) -> str:
-        count = len(record.fields)
-        text = quoted(record.text.rstrip("\n"))
-        return (
-            f"{text} has {count} field{'s' * (count != 1)} separated by {self.separator!r}, "
-            f"but line {other_line} has {other_count}"
-        )
+        text, fields = quoted(record.text.rstrip("\n")), counted(len(record.fields), "field")
+        return f"{text} has {fields} separated by {self.separator!r}, but line {other_line} has {other_count}"
 
 
 @dataclass
 class _Survey:
-    """What a whole pass found. Each line is the first of its kind."""
+    """What a pass over the whole file found. A number is the first line where a thing was seen."""
 
-    misfit: _MisfitError | None = None
+    bad_line: _BadLineError | None = None
     enclosed: int | None = None
     """Has a field in quotes."""
     escaped: int | None = None
     """Is quoted as only a program would: with doubled quotes, or in the header."""
     bare: int | None = None
-    """Has a quote in a field that is not in quotes, which no such program writes."""
+    """Has a quote in a field that is not in quotes, which a CSV writer would never produce."""
     joined: int | None = None
     """Has a field that runs on into the next line."""
     always_enclosed: bool = True
-    """Whether every row has quotes, which stands in for a quoted header where there is none."""
+    """Whether every row has quotes. In a file with no header, this shows that quotes enclose fields."""
 
 
-def _survey(reading: _Reading) -> _Survey:
+def _survey(dialect: _Dialect) -> _Survey:
     found = _Survey()
     try:
-        for record in reading.checked_records():
+        for record in dialect.checked_records():
             if '"' not in record.text:
                 found.always_enclosed &= record.is_empty()
                 continue
@@ -180,31 +176,31 @@ def _survey(reading: _Reading) -> _Survey:
                     found.joined = found.joined or record.line
             if record.text.count('"') > "".join(record.fields).count('"'):
                 found.enclosed = found.enclosed or record.line
-    except _MisfitError as misfit:
-        found.misfit = misfit
+    except _BadLineError as bad_line:
+        found.bad_line = bad_line
     return found
 
 
-def _choose_quotes(reading: _Reading, header_is_quoted: int | None) -> Quotes:
-    """CSV is always quoted. TSV is as often written with no quoting, where a stray quote would join rows."""
-    is_tsv = reading.separator == "\t"
-    as_csv = _survey(reading)
+def _choose_quotes(dialect: _Dialect, header_is_quoted: int | None) -> Quotes:
+    """CSV is always quoted. TSV often is not, and then a stray quote must not be allowed to join rows."""
+    is_tsv = dialect.separator == "\t"
+    as_csv = _survey(dialect)
     escaped = header_is_quoted or as_csv.escaped
-    if as_csv.misfit and not is_tsv:
-        raise as_csv.misfit
-    if not as_csv.misfit and not as_csv.joined and not (is_tsv and as_csv.enclosed):
+    if as_csv.bad_line and not is_tsv:
+        raise as_csv.bad_line
+    if not as_csv.bad_line and not as_csv.joined and not (is_tsv and as_csv.enclosed):
         return "csv"
-    if misfit := _survey(replace(reading, quotes="literal")).misfit:
-        if as_csv.misfit:
-            raise max(as_csv.misfit, misfit, key=lambda each: each.line)
+    if bad_line := _survey(replace(dialect, quotes="literal")).bad_line:
+        if as_csv.bad_line:
+            raise max(as_csv.bad_line, bad_line, key=lambda each: each.line)
         if not (as_csv.joined and as_csv.bare):
             return "csv"
 
     # Does the file show how it was written?
-    stray = as_csv.misfit.line if as_csv.misfit else as_csv.bare
-    if is_tsv and stray and not escaped and not misfit:
+    stray = as_csv.bad_line.line if as_csv.bad_line else as_csv.bare
+    if is_tsv and stray and not escaped and not bad_line:
         return "literal"
-    if not stray and not as_csv.joined and (escaped or (as_csv.always_enclosed and not reading.header)):
+    if not stray and not as_csv.joined and (escaped or (as_csv.always_enclosed and not dialect.header)):
         return "csv"
     if as_csv.joined:
         line, doubt = as_csv.joined, "a quote here either joins the next line to this row, or is text"
@@ -212,7 +208,7 @@ def _choose_quotes(reading: _Reading, header_is_quoted: int | None) -> Quotes:
         line, doubt = stray, f"a quote here is text, but on line {escaped} quotes enclose a field"
     else:
         line, doubt = as_csv.enclosed or 1, "the quotes here either enclose a field, or are text"
-    raise _MisfitError(reading.path, line, f"{doubt}; give {_QUOTES_REMEDY}")
+    raise _BadLineError(dialect.path, line, f"{doubt}; give {_QUOTES_REMEDY}")
 
 
 def _split(line: str, separator: str, quotes: Quotes | None) -> list[str]:
@@ -223,17 +219,15 @@ def _split(line: str, separator: str, quotes: Quotes | None) -> list[str]:
 
 
 def _choose_separator(path: Path, top: dict[int, str], columns: Sequence[str], options: TextOptions) -> str:
-    """The one that makes a header with the wanted columns."""
+    """The separator that splits the header into the wanted columns."""
     usual = "," if suffix_of(path) == ".csv" else "\t"
     candidates = options.separator or usual + _SEPARATORS.replace(usual, "")
     number, first = next(iter(top.items()))
     if not options.header:
         other = next((each for each in candidates if each in first), candidates[0])
         if other != candidates[0]:
-            problem = (
-                f"there is no {usual!r} in it, but a {other!r}; say which separates fields with --separator"
-            )
-            refuse(at_line(path, number), problem)
+            remedy = "say which separates fields with --separator"
+            raise _BadLineError(path, number, f"there is no {usual!r} in it, but a {other!r}; {remedy}")
         return other
 
     def separator_of(line: str) -> str | None:
@@ -243,14 +237,12 @@ def _choose_separator(path: Path, top: dict[int, str], columns: Sequence[str], o
     if separator := separator_of(first):
         return separator
     if later := next((each for each, line in top.items() if separator_of(line)), None):
-        refuse(
-            at_line(path, number),
-            f"this is not the header, which is on line {later}; delete what is above it",
-        )
+        problem = f"this is not the header, which is on line {later}; delete what is above it"
+        raise _BadLineError(path, number, problem)
     names = max((_split(first, each, options.quotes) for each in candidates), key=len)
     missing = next(name for name in columns if not matching(name, names))
     remedy = "with --no-header columns go by number, and --separator names what lies between them"
-    raise _MisfitError(path, number, f"there is no column {missing!r}, only {listed(names)}; {remedy}")
+    raise _BadLineError(path, number, f"there is no column {missing!r}, only {listed(names)}; {remedy}")
 
 
 def open_delimited(path: Path, columns: Sequence[str], options: TextOptions) -> Source:
@@ -266,15 +258,15 @@ def open_delimited(path: Path, columns: Sequence[str], options: TextOptions) -> 
     spaced = (
         options.header and separator in ",;|" and 0 < line.count(separator) == line.count(separator + " ")
     )
-    reading = _Reading(path, options.encoding, options.header, separator, spaced=spaced, label=options.label)
+    dialect = _Dialect(path, options.encoding, options.header, separator, spaced=spaced, label=options.label)
     header_is_quoted = number if options.header and line.startswith('"') else None
-    reading = replace(reading, quotes=options.quotes or _choose_quotes(reading, header_is_quoted))
+    dialect = replace(dialect, quotes=options.quotes or _choose_quotes(dialect, header_is_quoted))
 
-    first = next(record for record in reading.records() if not record.is_empty())
-    indices = [find_column(name, reading.names(first), at_line(path, first.line)) for name in columns]
+    first = next(record for record in dialect.records() if not record.is_empty())
+    indices = [find_column(name, dialect.names(first), at_line(path, first.line)) for name in columns]
 
     def rows() -> Iterator[Row]:
-        for record in reading.checked_records():
+        for record in dialect.checked_records():
             yield record.line, None if record.is_empty() else [record.fields[index] for index in indices]
 
     return Source(path, rows)

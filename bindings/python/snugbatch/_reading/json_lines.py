@@ -1,4 +1,4 @@
-"""JSON Lines. Python parses each line, since Arrow's parser names no line, and stops at untidy metadata."""
+"""JSON Lines. Not parsed by Arrow, which names no line in errors and fails on unused keys of mixed type."""
 
 import json
 from bisect import bisect_left
@@ -8,20 +8,20 @@ from typing import Any
 
 import pyarrow as pa
 
+from .._arrow import LEAVE_OUT
 from .common import Part, Row, Source, at_line, find_column, quoted, refuse
-from .lines import read_lines
+from .lines import in_chunks, read_lines
 
 _Record = dict[str, Any]
 _CHUNK_CHARACTERS = 1 << 20
-_LEAVE_OUT = "columns=[...] leaves a column out"
 _ARRAY_REMEDY = "; JSON Lines has an object on each line, which `jq -c '.[]'` makes of an array"
 
 
 def _records(path: Path, encoding: str | None) -> Iterator[tuple[int, int, _Record | None]]:
-    """Each line's number, length and object, or None if it is blank."""
+    """Each line's number, length and object. The object is None for a blank line."""
     for number, line in enumerate(read_lines(path, encoding), 1):
         if not line.strip():
-            yield number, 0, None
+            yield number, len(line), None
             continue
         try:
             record = json.loads(line)
@@ -49,19 +49,6 @@ def open_json_lines(path: Path, columns: Sequence[str], encoding: str) -> Source
     return Source(path, rows)
 
 
-def _chunks(path: Path, encoding: str | None) -> Iterator[tuple[dict[int, _Record], int]]:
-    """Records by line, and the lines read so far. The last chunk may be empty."""
-    chunk, size, number = {}, 0, 0
-    for number, length, record in _records(path, encoding):
-        if record is not None:
-            chunk[number] = record
-            size += length
-        if size >= _CHUNK_CHARACTERS:
-            yield chunk, number
-            chunk, size = {}, 0
-    yield chunk, number
-
-
 def _first_leaf(value: object) -> object:
     if not isinstance(value, list):
         return value
@@ -69,7 +56,7 @@ def _first_leaf(value: object) -> object:
 
 
 class _Column:
-    """Gathers one key's values. The first of them says whether it is text, which is then not kept."""
+    """Gathers one key's values. If the first value is text, no value is kept."""
 
     def __init__(self, path: Path, name: str, absent_from: int | None) -> None:
         self._path, self._name = path, name
@@ -90,12 +77,12 @@ class _Column:
         if converted is None:
             bad = bisect_left(range(len(values)), True, key=lambda i: self._convert(values[: i + 1]) is None)
             problem = f"has {quoted(values[bad])}, where it needs 64-bit numbers in the form of earlier lines"
-            refuse(at_line(self._path, numbers[bad]), f"column {self._name!r} {problem}; {_LEAVE_OUT}")
+            refuse(at_line(self._path, numbers[bad]), f"column {self._name!r} {problem}; {LEAVE_OUT}")
         self._chunks.append(converted[0])
         self._type = converted[1]
 
     def _convert(self, values: list[object]) -> tuple[pa.Array, pa.DataType] | None:
-        """The values, and a type that holds both them and the earlier ones."""
+        """The values, and a type that holds both these and the earlier values."""
         try:
             array = pa.array(values)
             schemas = [pa.schema({"": kind}) for kind in (self._type, array.type)]
@@ -107,7 +94,7 @@ class _Column:
         if self._is_text:
             return pa.nulls(rows, pa.string())
         if self._first_null is not None:
-            problem = f"column {self._name!r} is null or missing; {_LEAVE_OUT}"
+            problem = f"column {self._name!r} is null or missing; {LEAVE_OUT}"
             refuse(at_line(self._path, self._first_null), problem)
         return pa.chunked_array([each.cast(self._type, safe=False) for each in self._chunks], self._type)
 
@@ -117,10 +104,11 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
     found: dict[str, _Column] = {}
     keys: dict[str, None] = {}
     first_line, rows, lines = None, 0, 0
-    for chunk, lines_so_far in _chunks(path, encoding):
-        lines = lines_so_far
+    for parsed in in_chunks(_records(path, encoding), lambda line: line[1], _CHUNK_CHARACTERS):
+        lines += len(parsed)
+        chunk = {number: record for number, _, record in parsed if record is not None}
         if not chunk:
-            break
+            continue
         keys |= dict.fromkeys(name for record in chunk.values() for name in record)
         for name in keys:
             if name not in found and (columns is None or name in columns):

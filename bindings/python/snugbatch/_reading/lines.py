@@ -1,12 +1,16 @@
-"""From bytes to lines of text."""
+"""Reads a file as lines of text or as JSON, and groups what was read into chunks."""
 
 import io
-from collections.abc import Iterator
+import json
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import pyarrow as pa
 
-from .common import COMPRESSIONS, Row, Source, at_line, refuse
+from .common import COMPRESSIONS, at_line, refuse
+
+_Item = TypeVar("_Item")
 
 _BYTE_ORDER_MARK = "\ufeff"
 
@@ -17,7 +21,7 @@ def require_file(path: Path) -> None:
 
 
 def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
-    """Each line, with any line end as a newline. `encoding` is None for a caller that offers only UTF-8."""
+    """Yields lines, with every line end as a newline. `encoding` is None if the user cannot choose one."""
     require_file(path)
     count = 0
     compression = COMPRESSIONS.get(path.suffix.lower())
@@ -27,7 +31,7 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             with io.TextIOWrapper(stream, encoding or "utf-8") as text:
                 for line in text:
                     count += 1
-                    yield line.removeprefix(_BYTE_ORDER_MARK)  # On any line, since files get joined.
+                    yield line.removeprefix(_BYTE_ORDER_MARK)  # Joined files have a mark on later lines too.
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # The decoder runs a block ahead of the lines.
                 before = error.object[: error.start].decode(error.encoding, "replace")
@@ -38,9 +42,23 @@ def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
             refuse(path, f"this cannot be read as {compression or 'text'}: {error}")
 
 
-def open_plain_lines(path: Path, encoding: str) -> Source:
-    def rows() -> Iterator[Row]:
-        for number, line in enumerate(read_lines(path, encoding), 1):
-            yield number, (line.removesuffix("\n"),) if line.strip() else None
+def read_json(file: Path) -> object:
+    try:
+        return json.loads(file.read_bytes())
+    except ValueError as error:
+        refuse(file, f"this is not JSON: {error}")
 
-    return Source(path, rows)
+
+def in_chunks(
+    items: Iterable[_Item], size_of: Callable[[_Item], int], full_size: int, most_items: int | None = None
+) -> Iterator[list[_Item]]:
+    """Ends a chunk once its items' sizes add up to `full_size`, or once it has `most_items`."""
+    chunk, size = [], 0
+    for item in items:
+        chunk.append(item)
+        size += size_of(item)
+        if size >= full_size or len(chunk) == most_items:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
