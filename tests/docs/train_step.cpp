@@ -1,10 +1,7 @@
-// The functions that the manual leaves to its reader. The snippets are linked, but not run.
+// The function that the README leaves to its reader. That program needs a GPU, so it is linked but not run.
 namespace at {
 class Tensor;
 }  // namespace at
 
-// NOLINTBEGIN(misc-use-internal-linkage): each snippet declares the one that it calls.
+// NOLINTNEXTLINE(misc-use-internal-linkage): the README's program declares it.
 void train_step(const at::Tensor& /*ids*/, const at::Tensor& /*mask*/, const at::Tensor& /*labels*/) {}
-void train_step(const at::Tensor& /*ids*/, const at::Tensor& /*mask*/, const at::Tensor& /*labels*/,
-                const at::Tensor& /*divisor*/) {}
-// NOLINTEND(misc-use-internal-linkage)
