@@ -5,7 +5,7 @@ project(snugbatch VERSION 0.1.0 LANGUAGES CXX
 include(GNUInstallDirs)
 include(cmake/Settings.cmake)
 include(cmake/Warnings.cmake)
-if(NOT SKBUILD)  # A wheel reaches Torch through Python.
+if(SNUGBATCH_TORCH AND NOT SKBUILD)  # A wheel reaches Torch through Python.
   include(cmake/Torch.cmake)
 endif()
 include(cmake/Cuda.cmake)
@@ -18,8 +18,15 @@ if(SNUGBATCH_WITH_CUDA)
   list(REMOVE_ITEM core_sources ${PROJECT_SOURCE_DIR}/kernels/cuda/absent.cpp)
   list(APPEND core_sources ${cuda_sources})
 endif()
+# Each objective's header is included for it, so that registering one takes a single line.
+file(GLOB objectives CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/kernels kernels/objectives/*.hpp)
+list(REMOVE_ITEM objectives objectives/registry.hpp)
+list(TRANSFORM objectives REPLACE ".+" "#include \"\\0\"\n")
+string(JOIN "" objectives ${objectives})
+file(CONFIGURE OUTPUT generated/objective_headers.inc CONTENT "${objectives}" @ONLY)
+set(SNUGBATCH_CORE_INCLUDES ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_BINARY_DIR}/generated)
 add_library(snugbatch_core STATIC ${core_sources})
-target_include_directories(snugbatch_core PRIVATE kernels)
+target_include_directories(snugbatch_core PRIVATE ${SNUGBATCH_CORE_INCLUDES})
 target_link_libraries(snugbatch_core PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 # Fused multiply-adds round differently, and batches must be the same bits on every machine.
 target_compile_options(snugbatch_core PRIVATE
@@ -37,7 +44,7 @@ target_link_libraries(snugbatch_files PUBLIC snugbatch_core)
 set(parts core files)
 
 # The LibTorch face, which is what programs link.
-if(NOT SKBUILD)
+if(SNUGBATCH_TORCH AND NOT SKBUILD)
   file(GLOB torch_sources CONFIGURE_DEPENDS bindings/torch/*.cpp)
   add_library(snugbatch_torch STATIC ${torch_sources})
   add_library(snugbatch::torch ALIAS snugbatch_torch)
@@ -62,12 +69,18 @@ if(SKBUILD)
   return()
 endif()
 
-if(SNUGBATCH_INSTALL)
-  include(cmake/Install.cmake)
-endif()
-
 if(SNUGBATCH_BUILD_TESTS)
   enable_testing()
+  include(cmake/GoogleTestLibrary.cmake)
+  add_subdirectory(tests/core)
+endif()
+
+if(NOT SNUGBATCH_TORCH)
+  return()
+endif()
+
+if(SNUGBATCH_INSTALL)
+  include(cmake/Install.cmake)
 endif()
 
 if(SNUGBATCH_BUILD_EXAMPLES)
@@ -78,7 +91,6 @@ if(SNUGBATCH_BUILD_EXAMPLES)
 endif()
 
 if(SNUGBATCH_BUILD_TESTS)
-  include(cmake/GoogleTestLibrary.cmake)
   add_subdirectory(tests)
   if(SNUGBATCH_TEST_PYTHON)
     include(cmake/PythonEnvironment.cmake)

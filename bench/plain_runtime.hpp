@@ -43,6 +43,14 @@ class PlainRuntime final : public detail::Runtime {
   bool cuda_;
 };
 
+inline std::shared_ptr<detail::Runtime> plain_runtime(detail::Device device) {
+  return std::make_shared<PlainRuntime>(device.cuda);
+}
+
+inline detail::CorpusData upload(const detail::CorpusData& corpus) {
+  return detail::copy_corpus(corpus, {.cuda = true}, plain_runtime);
+}
+
 template <class T>
 detail::RawArray borrow(std::vector<T>& values, detail::DType dtype) {
   return {.dtype = dtype,

@@ -10,6 +10,7 @@ function(snugbatch_setting name type default help)
 endfunction()
 
 snugbatch_setting(SNUGBATCH_CUDA STRING AUTO "Build the CUDA backend: ON, OFF, or AUTO if it can be built")
+snugbatch_setting(SNUGBATCH_TORCH BOOL ON "Build what needs Torch. OFF leaves only the core and its own tests")
 snugbatch_setting(SNUGBATCH_TORCH_ROOT PATH "" "The folder with Torch's lib/, in place of a search")
 snugbatch_setting(SNUGBATCH_FETCH_TORCH BOOL ${PROJECT_IS_TOP_LEVEL} "Download Torch if none is found")
 snugbatch_setting(SNUGBATCH_DOWNLOAD_DIR PATH ${PROJECT_BINARY_DIR}/downloads "Where a fetched Torch is kept")

@@ -16,29 +16,24 @@ namespace {
 
 using detail::Buffer;
 
-detail::CorpusData make_corpus(const Lengths& lengths, PlainRuntime& gpu) {
-  return detail::upload_corpus(random_corpus(lengths), gpu);
-}
-
 // Makes the first launch of an epoch, whose rows are the shortest if they are grouped.
 std::int64_t collate(const Lengths& lengths, PlanOptions plan, const CollateOptions& options) {
   PlainRuntime gpu(true);
   plan.shuffle = false;
-  detail::Batcher batcher(make_corpus(lengths, gpu), plan, options, {}, {gpu, gpu});
-  batcher.begin_pass(gpu);
+  detail::Batcher batcher(upload(random_corpus(lengths)), plan, options, gpu.device(), {}, plain_runtime);
+  batcher.begin_pass();
   batcher.collate(gpu);
   const detail::BatchOfRun batch = batcher.take();
   std::int64_t cells = 0;
-  for (const detail::Block& block : batch.run->blocks) cells += block.cells;
+  for (const detail::Matrix& matrix : batch.run->matrices) cells += matrix.cells;
   return cells;
 }
 
 std::int64_t plan_epochs(const Lengths& lengths, const PlanOptions& plan, std::int64_t epochs) {
-  PlainRuntime gpu(true);
-  detail::Batcher batcher(make_corpus(lengths, gpu), plan, {}, {}, {gpu, gpu});
+  detail::Batcher batcher(upload(random_corpus(lengths)), plan, {}, {.cuda = true}, {}, plain_runtime);
   for (std::int64_t epoch = 0; epoch < epochs; ++epoch) {
     batcher.set_epoch(epoch);
-    batcher.begin_pass(gpu);
+    batcher.begin_pass();
   }
   return std::ssize(lengths);
 }

@@ -59,14 +59,15 @@ Job dealing_job(const Lengths& lengths, const PlanOptions& options) {
   require(planned->epoch.report().examples == std::ssize(lengths), "the epoch's totals");
   return {[planned] {
     HostRuntime runtime;
-    const detail::Blueprint& blueprint = planned->blueprint;
+    const detail::Planner& planner = planned->planner;
     // Planned anew, so that the table is no warmer in the cache than a loader finds it.
-    const detail::EpochPlan plan = detail::cpu_backend().plan_epoch(blueprint, 0, /*by_cost=*/true, runtime);
+    const detail::EpochPlan plan = detail::cpu_backend().draw_plan(runtime, planner, 0, /*by_cost=*/true, {});
     return wall_seconds(c10::kCPU, [&] {
       const detail::Schedule schedule(
-          blueprint, {blueprint, plan.table}, std::nullopt,
-          static_cast<detail::u32>(blueprint.options.world_size), 1, plan.key,
-          [&](const auto& rows) { return detail::cpu_backend().parts(blueprint, plan, rows, runtime); });
+          planner, {planner.setup, planner.layout, plan.table}, std::nullopt,
+          static_cast<detail::u32>(planner.setup.options.world_size), 1, plan.key, [&](const auto& rows) {
+            return detail::cpu_backend().measure_parts(runtime, planner, plan, rows);
+          });
       require(schedule.size() == planned->epoch.size(), "the number of rounds");
     });
   }};

@@ -3,8 +3,8 @@
 namespace snugbatch::bench {
 
 std::vector<CollateKernel> causal_kernels() {
-  return {kernel<Goal::causal>(), kernel<Goal::causal, 4, 3>(), kernel<Goal::causal, 4, 5>(),
-          kernel<Goal::causal, 2, 8>()};
+  using detail::Causal;
+  return {kernel<Causal>(), kernel<Causal, 4, 3>(), kernel<Causal, 4, 5>(), kernel<Causal, 2, 8>()};
 }
 
 }  // namespace snugbatch::bench

@@ -35,10 +35,10 @@ std::vector<Input> inputs() {
           {"Padded, seq2seq documents", kDocuments, Layout::padded, Seq2Seq{kCls}, kBytes / 13}};
 }
 
-std::vector<CollateKernel> kernels_for(detail::Goal goal) {
-  if (goal == detail::Goal::causal) return causal_kernels();
-  if (goal == detail::Goal::masked) return masked_kernels();
-  return goal == detail::Goal::seq2seq ? seq2seq_kernels() : plain_kernels();
+std::vector<CollateKernel> kernels_for(const Objective& objective) {
+  if (std::holds_alternative<CausalLM>(objective)) return causal_kernels();
+  if (std::holds_alternative<MaskedLM>(objective)) return masked_kernels();
+  return std::holds_alternative<Seq2Seq>(objective) ? seq2seq_kernels() : no_objective_kernels();
 }
 
 // The library's first, and then others that differ from it in one constant.
@@ -61,14 +61,19 @@ struct Launch {
 
 // The epoch's first runs, each with memory of its own.
 std::vector<Launch> first_launches(const Planned& planned, std::size_t count, detail::Runtime& runtime) {
-  std::vector<Launch> launches(count, {planned.recipe.task, nullptr});
+  std::vector<Launch> launches(count);
+  const detail::Collator& collator = planned.collator;
   detail::StepLabels step;
   u32 position = 0;
   for (Launch& launch : launches) {
     if (position == planned.epoch.size()) throw std::logic_error("the epoch is too short to time");
-    detail::RunBuilder builder(planned.recipe.spec);
+    detail::RunBuilder builder(collator.spec(), planned.epoch.plan().arrangement);
     while (position < planned.epoch.size() && planned.epoch.add_to(builder, position, step)) ++position;
-    launch.run = std::move(builder).collate(launch.task, runtime);
+    launch.task = {collator.sources, builder.arrangement(), collator.contents->outputs};
+    const auto allocate = [&](std::size_t bytes, std::string_view purpose) {
+      return runtime.allocate(bytes, purpose);
+    };
+    launch.run = std::move(builder).finish(launch.task.outputs, allocate, {});
   }
   return launches;
 }
@@ -93,7 +98,7 @@ void sweep_input(Sweep& sweep, const Input& input) {
   PlainRuntime gpu(true);
   const CollateOptions collate{.objective = input.objective};
   const Planned on_host(random_corpus(draw_lengths(input.lengths, examples), sequences), plan, collate, host);
-  const Planned on_gpu(detail::upload_corpus(on_host.corpus, gpu), plan, collate, gpu);
+  const Planned on_gpu(upload(*on_host.collator.corpus), plan, collate, gpu);
   const std::vector<Launch> launches = first_launches(on_gpu, static_cast<std::size_t>(launch_count), gpu);
 
   std::size_t bytes = 0;
@@ -105,9 +110,9 @@ void sweep_input(Sweep& sweep, const Input& input) {
     std::memset(slab.data, kUnwritten, slab.bytes);
     contest.expected.push_back({launches[0].run->slabs.at(i), slab});
   }
-  detail::cpu_backend().collate(right.task, host);
+  detail::cpu_backend().collate(host, on_host.collator, right.task);
 
-  const std::vector<CollateKernel> kernels = kernels_for(on_gpu.recipe.task.goal);
+  const std::vector<CollateKernel> kernels = kernels_for(input.objective);
   for (const auto& [name, sizing] : sizings()) {
     for (const CollateKernel& kernel : kernels) {
       const bool baseline = kernel.baseline && !sizing.whole_waves;
@@ -115,7 +120,8 @@ void sweep_input(Sweep& sweep, const Input& input) {
       if (sweep.checking() && !baseline && name != sizings().front().first && &kernel != kernels.data())
         continue;
       const auto launch = [&, sizing](int i) {
-        kernel.launch(gpu, launches[static_cast<std::size_t>(i) % launches.size()].task, sizing);
+        kernel.launch(gpu, launches[static_cast<std::size_t>(i) % launches.size()].task,
+                      on_gpu.collator.objective, sizing);
       };
       contest.alternatives.push_back({name, kernel.name, launch, baseline});
     }

@@ -17,10 +17,12 @@ using detail::u32;
 struct Cut {
   template <class Exec>
   Cut(Exec exec, const Planned& planned)
-      : lengths(detail::gather_lengths(exec, planned.blueprint, planned.epoch.plan().order)),
-        starts(detail::allocate<u32>(exec, planned.blueprint.rows)),
-        counts(detail::allocate<u32>(exec, planned.blueprint.tiles.size())),
-        view{planned.blueprint.tiles.data(), static_cast<u32>(counts.size()), starts.data(), counts.data()} {}
+      : lengths(detail::gather_lengths(exec, planned.planner.setup, planned.epoch.plan().pieces,
+                                       planned.epoch.plan().arrangement.order)),
+        starts(detail::allocate<u32>(exec, planned.planner.setup.rows)),
+        counts(detail::allocate<u32>(exec, std::ssize(planned.planner.setup.tiles))),
+        view{planned.planner.setup.tiles.data(), static_cast<u32>(counts.size()), starts.data(),
+             counts.data()} {}
 
   detail::SlotLengths lengths;
   detail::Array<u32> starts;
@@ -44,7 +46,7 @@ void sweep_input(Sweep& sweep, const std::string& name, const Distribution& dist
   PlainRuntime gpu(true);
   const Planned on_host(detail::make_corpus_of_lengths(borrow(lengths, detail::DType::int32), host), plan, {},
                         host);
-  const Planned on_gpu(detail::upload_corpus(on_host.corpus, gpu), plan, {}, gpu);
+  const Planned on_gpu(upload(*on_host.collator.corpus), plan, {}, gpu);
 
   detail::CpuExec cpu(host);
   const Cut right(cpu, on_host);

@@ -6,20 +6,21 @@
 
 namespace snugbatch::bench {
 
-using detail::Goal;
 using detail::u32;
 
-template <Goal kGoal, u32 kWarps = detail::kCollateWarps,
-          u32 kResident = detail::resident_collate_blocks(kGoal), u32 kAtOnce = detail::kMaskedAtOnce>
+template <class Objective, u32 kWarps = detail::kCollateWarps,
+          u32 kResident = detail::WarpMemory<Objective>::kResidentBlocks, u32 kAtOnce = detail::kDrawsAtOnce>
 CollateKernel kernel() {
   const auto launch = [](detail::Runtime& gpu, const detail::CollateTask& task,
-                         const detail::Sizing& sizing) {
-    detail::launch_collate<kGoal, kWarps, kResident, kAtOnce>(detail::CudaExec(gpu), task, sizing);
+                         const detail::AnyObjective& objective, const detail::Sizing& sizing) {
+    detail::launch_collate<Objective, kWarps, kResident, kAtOnce>(detail::CudaExec(gpu), task,
+                                                                  std::get<Objective>(objective), sizing);
   };
-  const std::string cells = kGoal == Goal::masked ? detail::text(", ", kAtOnce, " at once") : "";
+  constexpr bool kMasked = std::is_same_v<Objective, detail::Masked>;
+  const std::string cells = kMasked ? detail::text(", ", kAtOnce, " at once") : "";
   return {detail::text(kResident, " blocks of ", kWarps, " warps", cells), launch,
-          kWarps == detail::kCollateWarps && kResident == detail::resident_collate_blocks(kGoal) &&
-              (kGoal != Goal::masked || kAtOnce == 1)};
+          kWarps == detail::kCollateWarps && kResident == detail::WarpMemory<Objective>::kResidentBlocks &&
+              (!kMasked || kAtOnce == 1)};
 }
 
 }  // namespace snugbatch::bench

@@ -3,7 +3,8 @@
 namespace snugbatch::bench {
 
 std::vector<CollateKernel> seq2seq_kernels() {
-  return {kernel<Goal::seq2seq>(), kernel<Goal::seq2seq, 4, 5>()};
+  using detail::EncoderDecoder;
+  return {kernel<EncoderDecoder>(), kernel<EncoderDecoder, 4, 5>()};
 }
 
 }  // namespace snugbatch::bench

@@ -5,16 +5,23 @@
 #include <array>
 
 #include "python/bindings.hpp"
-#include "snugbatch/detail/segment_mask.hpp"
+#include "snugbatch/detail/stages.hpp"
 
 namespace snugbatch::python {
 namespace {
 
-const detail::BatchCounts& counts(const Source& source) {
-  return source.batch.run->batches[source.batch.index];
+const detail::BatchSpec& spec(const Source& source) { return *source.batch.run->spec; }
+
+nb::object lengths(const Source& source, const detail::SequenceSpec& sequence) {
+  return source.maker->tensor(source.batch, sequence.lengths_output);
 }
 
-const detail::BatchSpec& spec(const Source& source) { return *source.batch.run->spec; }
+nb::dict all_lengths(const Source& source) {
+  nb::dict all;
+  for (const detail::SequenceSpec& each : spec(source).sequences)
+    all[each.name.c_str()] = lengths(source, each);
+  return all;
+}
 
 nb::object segment_mask(nb::handle bounds, std::int64_t rows, std::int64_t width, bool causal,
                         std::uint8_t dtype, nb::handle place) {
@@ -32,12 +39,10 @@ nb::object segment_mask(nb::handle bounds, std::int64_t rows, std::int64_t width
 BatchMaker::BatchMaker(nb::handle place, const detail::BatchSpec& spec, bool causal)
     : tensors_(place), batch_class_(nb::module_::import_("snugbatch._batch").attr("Batch")) {
   for (const std::size_t output : spec.named_outputs) names_.push_back(nb::cast(spec.outputs[output].name));
-  if (spec.layout == Layout::padded) return;
+  if (!spec.shares_rows) return;
   for (std::size_t i = 0; i < spec.sequences.size(); ++i) {
-    const std::string& ids = spec.sequences[i].name;
-    const std::string prefix = ids.substr(0, ids.rfind("input_ids"));
     for (const char* name : {"max_length_q", "max_length_k"})
-      longest_.push_back({nb::cast(prefix + name), i});
+      longest_.push_back({nb::cast(spec.sequences[i].prefix + name), i});
   }
   // With a cache, transformers' decoders let the examples of a row see each other.
   if (causal) constants_["use_cache"] = false;
@@ -55,7 +60,7 @@ nb::object BatchMaker::make(detail::BatchOfRun source) const {
   const std::vector<std::size_t>& outputs = source.run->spec->named_outputs;
   for (std::size_t i = 0; i < outputs.size(); ++i) batch[names_[i]] = tensor(source, outputs[i]);
   for (const Longest& longest : longest_)
-    batch[longest.name] = source.run->block(source.index, longest.sequence).longest_segment;
+    batch[longest.name] = source.run->matrix(source.index, longest.sequence).longest_segment;
   for (const auto& [name, value] : constants_) batch[name] = value;
   rebind(batch, std::move(source));
   return batch;
@@ -69,15 +74,14 @@ void bind_batch(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def_prop_ro("example_ids",
                    [](const Source& s) { return s.maker->tensor(s.batch, spec(s).example_ids_output); })
-      .def_prop_ro(
-          "lengths",
-          [](const Source& s) { return s.maker->tensor(s.batch, spec(s).sequences.front().lengths_output); })
+      .def_prop_ro("lengths", [](const Source& s) { return lengths(s, spec(s).sequences.front()); })
+      .def_prop_ro("all_lengths", all_lengths)
       .def_prop_ro("num_examples",
-                   [](const Source& s) { return s.batch.run->block(s.batch.index, 0).examples; })
-      .def_prop_ro("num_tokens", [](const Source& s) { return counts(s).tokens; })
-      .def_prop_ro("num_labels", [](const Source& s) { return counts(s).labels; })
-      .def_prop_ro("labels_in_step", [](const Source& s) { return counts(s).labels_in_step; })
-      .def_prop_ro("ends_step", [](const Source& s) { return counts(s).ends_step; });
+                   [](const Source& s) { return s.batch.run->matrix(s.batch.index, 0).examples; })
+      .def_prop_ro("num_tokens", [](const Source& s) { return s.batch.counts().tokens; })
+      .def_prop_ro("num_labels", [](const Source& s) { return s.batch.counts().labels; })
+      .def_prop_ro("labels_in_step", [](const Source& s) { return s.batch.counts().labels_in_step; })
+      .def_prop_ro("ends_step", [](const Source& s) { return s.batch.counts().ends_step; });
   module.def("segment_mask", segment_mask);
 }
 

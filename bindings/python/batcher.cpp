@@ -1,10 +1,10 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <functional>
 #include <mutex>
 #include <sstream>
 #include <stdexcept>
@@ -17,120 +17,89 @@
 namespace snugbatch::python {
 namespace {
 
-using detail::Runtime;
 using std::int64_t;
-using Stretches = std::vector<std::tuple<int64_t, int64_t, int64_t>>;
-using Fingerprint = std::map<std::string, std::string>;
-using StateTuple = std::tuple<int64_t, int64_t, int64_t, Stretches, Fingerprint>;
+using Core = detail::Batcher;
 
 // Python threads may share a loader by mistake, so each call takes a lock.
 class Batcher {
  public:
-  Batcher(const detail::CorpusData& corpus, const nb::dict& keywords, nb::object home, nb::object target)
-      : home_(std::move(home)), target_(std::move(target)) {
+  Batcher(const detail::CorpusData& corpus, const nb::dict& keywords, nb::object target)
+      : target_(std::move(target)) {
     const PlanOptions plan = plan_options(keywords);
     const CollateOptions collate = collate_options(keywords);
     const std::optional<int64_t> bytes = stream_bytes(keywords);
     causal_ = std::holds_alternative<CausalLM>(collate.objective);
-    PythonRuntime at_target(target_);
-    work_at(home_, [&](Runtime& at_home) {
-      core_ = std::make_unique<detail::Batcher>(corpus, plan, collate, bytes,
-                                                detail::Runtimes{at_home, at_target});
+    work_at(target_, [&](detail::Runtime& runtime) {
+      core_.emplace(corpus, plan, collate, runtime.device(), bytes, make_runtime);
     });
   }
 
-  [[nodiscard]] int64_t size() const { return core_->size(); }
-
-  int64_t next_pass_size() {
+  // Calls a member of the core without the GIL, since it may wait for a GPU or for the gathering thread.
+  template <auto kMember, class... Arguments>
+  auto call(Arguments... arguments) {
     const auto lock = hold();
-    return work_at(home_, [&](Runtime& home) { return core_->next_pass_size(home); });
+    const nb::gil_scoped_release unlocked;
+    return std::invoke(kMember, *core_, arguments...);
   }
 
-  int64_t epoch() {
+  // For the members that a signal handler may call.
+  template <auto kMember>
+  auto read() {
     const auto lock = hold_to_read();
-    return core_->epoch();
+    return std::invoke(kMember, *core_);
   }
 
-  void set_epoch(int64_t epoch) {
-    const auto lock = hold();
-    const nb::gil_scoped_release unlocked;  // It may wait for the gathering thread.
-    core_->set_epoch(epoch);
+  nb::tuple state() {
+    const LoaderState state = read<&Core::state>();
+    return nb::make_tuple(state.version, state.plan_version, state.epoch, detail::flatten_progress(state),
+                          state.fingerprint);
   }
 
-  Report report() {
-    const auto lock = hold();
-    return work_at(home_, [&](Runtime& home) { return core_->report(home); });
-  }
-
-  StateTuple state() {
-    const auto lock = hold_to_read();
-    const LoaderState state = core_->state();
-    Stretches progress;
-    for (const LoaderState::Stretch& stretch : state.progress)
-      progress.emplace_back(stretch.world_size, stretch.accumulation, stretch.batches);
-    return {state.version, state.plan_version, state.epoch, progress, state.fingerprint};
-  }
-
-  void load(const StateTuple& saved) {
-    const auto& [version, plan_version, epoch, progress, fingerprint] = saved;
-    LoaderState state{version, plan_version, epoch, {}, fingerprint};
-    for (const auto& [world_size, accumulation, batches] : progress)
-      state.progress.push_back({world_size, accumulation, batches});
-    const auto lock = hold();
-    work_at(home_, [&](Runtime& home) { core_->load(state, home); });
-  }
-
-  // Returns the pass's number.
-  int64_t begin_pass() {
-    const auto lock = hold();
-    work_at(home_, [&](Runtime& home) { core_->begin_pass(home); });
-    return ++pass_;
-  }
-
-  bool in_pass() {
-    const auto lock = hold();
-    return core_->in_pass();
+  void load(int64_t version, int64_t plan_version, int64_t epoch, const std::vector<int64_t>& progress,
+            std::map<std::string, std::string> fingerprint) {
+    call<&Core::load>(
+        LoaderState{version, plan_version, epoch, detail::parse_progress(progress), std::move(fingerprint)});
   }
 
   // The next batch, and whether the pass has another.
   nb::tuple next(int64_t pass, std::uintptr_t stream) {
     const auto lock = hold();
-    require_pass(pass);
+    if (pass != core_->pass() || !core_->in_pass()) {
+      throw std::runtime_error(
+          "snugbatch: this pass was ended by another pass over the loader, or by set_epoch or "
+          "load_state_dict; a loop within a loop needs a loader of its own");
+    }
     if (core_->must_collate(pointer_from(stream)))
-      work_at(target_, [&](Runtime& target) { core_->collate(target); });
+      work_at(target_, [&](detail::Runtime& target) { core_->collate(target); });
     const nb::object batch = make(core_->peek());
     core_->take();
     return nb::make_tuple(batch, core_->in_pass());
   }
 
   nb::list make_buffers() {
-    const auto lock = hold();
     nb::list buffers;
-    for (auto& run : work_at(target_, [&](Runtime& target) { return core_->make_buffers(target); }))
-      buffers.append(make({std::move(run), 0}));
+    for (const detail::BatchOfRun& buffer : call<&Core::make_buffers>()) buffers.append(make(buffer));
     return buffers;
   }
 
-  bool take_end() {
-    const auto lock = hold();
-    return core_->take_end();
-  }
-
-  std::size_t next_into(const nb::list& buffers) {
+  std::optional<std::size_t> next_into(const nb::list& buffers) {
     std::vector<std::shared_ptr<const detail::Run>> held;
     std::vector<const detail::Run*> runs;
     for (const nb::handle buffer : buffers) runs.push_back(held.emplace_back(writable_run(buffer)).get());
-    const auto lock = hold();
-    require_pass(pass_);
-    work_at(target_, [&](Runtime& target) { core_->collate_into(runs, target); });
-    detail::BatchOfRun taken = core_->take();
-    const std::size_t bucket = taken.run->batches.front().bucket;
-    maker_->rebind(buffers[bucket], std::move(taken));
-    return bucket;
+    const std::optional<detail::BatchOfRun> taken = call<&Core::next_into>(std::span(runs));
+    if (!taken) return std::nullopt;
+    maker_->rebind(buffers[taken->counts().bucket], *taken);
+    return taken->counts().bucket;
+  }
+
+  nb::tuple list_examples() {
+    const auto [order, offsets, widths] = call<&Core::list_examples>();
+    return nb::make_tuple(TensorMaker(target_).wrap(order, detail::DType::int64, std::array{offsets.back()}),
+                          offsets);
   }
 
  private:
-  // The holder may need the GIL, so we never wait with it.
+  // The thread that has the lock may need the GIL, so this never waits while it holds the GIL.
   std::unique_lock<std::recursive_mutex> hold_to_read() {
     std::unique_lock lock(mutex_, std::try_to_lock);
     if (!lock) {
@@ -154,15 +123,6 @@ class Batcher {
     return {std::move(lock), decltype(Hold::busy)(&busy_)};
   }
 
-  void require_pass(int64_t pass) const {
-    if (pass != pass_ || !core_->in_pass()) {
-      throw std::runtime_error(
-          "snugbatch: this pass was ended by another pass over the loader, or by set_epoch or "
-          "load_state_dict; "
-          "a loop within a loop needs a loader of its own");
-    }
-  }
-
   nb::object make(detail::BatchOfRun source) {
     if (maker_ == nullptr) maker_ = std::make_shared<BatchMaker>(target_, *source.run->spec, causal_);
     return maker_->make(std::move(source));
@@ -180,59 +140,48 @@ class Batcher {
     return run;
   }
 
-  nb::object home_;
   nb::object target_;
   bool causal_ = false;
   std::shared_ptr<BatchMaker> maker_;
   std::recursive_mutex mutex_;
   bool busy_ = false;
-  int64_t pass_ = 0;
-  std::unique_ptr<detail::Batcher> core_;
+  std::optional<Core> core_;
 };
 
-nb::tuple plan_rows(nb::handle lengths, const nb::dict& keywords, int64_t epoch, nb::handle place) {
-  const detail::RawArray raw = raw_array(lengths);
-  const PlanOptions options = plan_options(keywords);
-  const detail::PlannedRows planned =
-      work_at(place, [&](Runtime& runtime) { return detail::plan_rows(raw, options, epoch, runtime); });
-  const nb::object order =
-      TensorMaker(place).wrap(planned.order, detail::DType::int64, std::array{planned.offsets.back()});
-  return nb::make_tuple(order, planned.offsets, planned.report);
+// Python's Report has the same fields in the same order.
+nb::tuple report(Batcher& batcher) {
+  const Report r = batcher.call<&Core::report>();
+  return nb::make_tuple(r.examples, r.batches, r.tokens, r.cells, r.efficiency, r.shapes, r.dropped_examples,
+                        r.dropped_tokens, r.truncated_tokens, r.unlabelled_examples);
+}
+
+template <class... Fields>
+std::string describe_report(Fields... fields) {
+  return (std::ostringstream() << Report{fields...}).str();
 }
 
 }  // namespace
 
 void bind_batcher(nb::module_& module) {
-  nb::class_<Report>(module, "Report")
-      .def(nb::init<>())
-      .def_rw("examples", &Report::examples)
-      .def_rw("batches", &Report::batches)
-      .def_rw("tokens", &Report::tokens)
-      .def_rw("cells", &Report::cells)
-      .def_rw("efficiency", &Report::efficiency)
-      .def_rw("shapes", &Report::shapes)
-      .def_rw("dropped_examples", &Report::dropped_examples)
-      .def_rw("dropped_tokens", &Report::dropped_tokens)
-      .def_rw("truncated_tokens", &Report::truncated_tokens)
-      .def_rw("unlabelled_examples", &Report::unlabelled_examples)
-      .def("__str__", [](const Report& report) { return (std::ostringstream() << report).str(); });
-
   nb::class_<Batcher>(module, "Batcher")
-      .def(nb::init<const detail::CorpusData&, const nb::dict&, nb::object, nb::object>())
-      .def("size", &Batcher::size)
-      .def("next_pass_size", &Batcher::next_pass_size)
-      .def("epoch", &Batcher::epoch)
-      .def("set_epoch", &Batcher::set_epoch)
-      .def("report", &Batcher::report)
+      .def(nb::init<const detail::CorpusData&, const nb::dict&, nb::object>())
+      .def("size", [](Batcher& batcher) { return batcher.read<&Core::size>(); })
+      .def("next_pass_size", [](Batcher& batcher) { return batcher.call<&Core::next_pass_size>(); })
+      .def("epoch", [](Batcher& batcher) { return batcher.read<&Core::epoch>(); })
+      .def("set_epoch", [](Batcher& batcher, int64_t epoch) { batcher.call<&Core::set_epoch>(epoch); })
+      .def("report", report)
       .def("state", &Batcher::state)
       .def("load", &Batcher::load)
-      .def("begin_pass", &Batcher::begin_pass)
-      .def("in_pass", &Batcher::in_pass)
+      .def("begin_pass", [](Batcher& batcher) { return batcher.call<&Core::begin_pass>(); })
+      .def("in_pass", [](Batcher& batcher) { return batcher.read<&Core::in_pass>(); })
       .def("next", &Batcher::next)
       .def("make_buffers", &Batcher::make_buffers)
-      .def("take_end", &Batcher::take_end)
-      .def("next_into", &Batcher::next_into);
-  module.def("plan_rows", plan_rows);
+      .def("next_into", &Batcher::next_into)
+      .def("list_examples", &Batcher::list_examples)
+      .def("skip_pass", [](Batcher& batcher) { batcher.call<&Core::skip_pass>(); });
+  using I = int64_t;
+  module.def("describe_report", describe_report<I, I, I, I, double, I, I, I, I, I>);
+  module.def("check_state_version", detail::check_state_version);
 }
 
 }  // namespace snugbatch::python

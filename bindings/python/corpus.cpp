@@ -41,34 +41,23 @@ CorpusData load(const Path& path, std::optional<std::int64_t> end_of_text_id,
   });
 }
 
-CorpusData concat(const std::vector<const CorpusData*>& corpora, nb::handle place) {
-  return work_at(place, [&](Runtime& runtime) { return concat_corpora(corpora, runtime); });
+CorpusData of_lengths(nb::handle lengths, nb::handle place) {
+  const detail::RawArray raw = raw_array(lengths);
+  return work_at(place, [&](Runtime& runtime) { return make_corpus_of_lengths(raw, runtime); });
 }
 
-CorpusData upload(const CorpusData& corpus, nb::handle gpu) {
-  return work_at(gpu, [&](Runtime& runtime) { return upload_corpus(corpus, runtime); });
+CorpusData concat(const std::vector<const CorpusData*>& corpora) {
+  return concat_corpora(corpora, make_runtime);
 }
 
-CorpusData download(const CorpusData& corpus, nb::handle gpu, nb::handle host) {
-  PythonRuntime target(host);
-  return work_at(gpu, [&](Runtime& runtime) { return download_corpus(corpus, runtime, target); });
+CorpusData copy_to(const CorpusData& corpus, bool cuda, int index) {
+  return copy_corpus(corpus, {cuda, index}, make_runtime);
 }
 
-CorpusData merged(const CorpusData& corpus, nb::handle host) {
-  if (!corpus.sharded()) return corpus;
-  return work_at(host, [&](Runtime& runtime) { return merge_shards(corpus, runtime); });
-}
-
-nb::object lengths(const CorpusData& corpus, std::string_view name, nb::handle place) {
+nb::object lengths(const CorpusData& corpus, std::string_view name) {
+  const nb::object place = place_of(corpus.device);
   const auto result = work_at(place, [&](Runtime& runtime) { return column_lengths(corpus, name, runtime); });
   return TensorMaker(place).wrap(result, DType::int64, std::array{corpus.size});
-}
-
-std::vector<std::string> names(const CorpusData& corpus) {
-  std::vector<std::string> result;
-  result.reserve(corpus.columns.size());
-  for (const ColumnData& column : corpus.columns) result.push_back(column.name);
-  return result;
 }
 
 // Copies of (name, dtype, trailing shape, values, offsets or None), of a merged corpus on the host.
@@ -89,26 +78,27 @@ nb::list export_columns(const CorpusData& corpus) {
 }  // namespace
 
 void bind_corpus(nb::module_& module) {
+  constexpr nb::call_guard<nb::gil_scoped_release> kUnlocked;
   nb::class_<CorpusData>(module, "Corpus")
       .def_ro("size", &CorpusData::size)
       .def("nbytes", &CorpusData::bytes)
-      .def("names", names)
+      .def("names", &CorpusData::names)
+      .def("place", [](const CorpusData& corpus) { return place_of(corpus.device); })
       .def("select", detail::select_columns)
       .def("rename", detail::rename_columns)
       .def("lengths", lengths)
       .def("value_range", &CorpusData::value_range)
       .def("narrowed_nbytes", &CorpusData::narrowed_bytes)
       .def_rw("label_names", &CorpusData::label_names)
-      .def("upload", upload)
-      .def("download", download)
-      .def("merged", merged)
+      .def("to", copy_to, kUnlocked)
       .def("export_columns", export_columns)
-      .def("save", detail::write_folder, nb::call_guard<nb::gil_scoped_release>());
+      .def("save", detail::write_folder, kUnlocked);
   module.attr("LABEL_NAMES_FILE") = detail::kLabelNamesFile;
   module.def("check_destination", detail::check_destination);
   module.def("ingest", ingest);
   module.def("load", load, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
-  module.def("concat", concat);
+  module.def("of_lengths", of_lengths);
+  module.def("concat", concat, kUnlocked);
 }
 
 }  // namespace snugbatch::python

@@ -64,6 +64,19 @@ void PythonRuntime::share_with_stream(const Buffer& buffer) {
   place_.attr("share_with_stream")(storage_of(buffer));
 }
 
+nb::object place_of(detail::Device device) {
+  return nb::module_::import_("snugbatch._place").attr("place_at")(device.cuda, device.index);
+}
+
+std::shared_ptr<detail::Runtime> make_runtime(detail::Device device) {
+  const nb::gil_scoped_acquire locked;
+  const auto drop = [](const PythonRuntime* runtime) {
+    const nb::gil_scoped_acquire also_locked;
+    delete runtime;
+  };
+  return {new PythonRuntime(place_of(device)), drop};
+}
+
 detail::RawArray raw_array(nb::handle array) {
   const auto dtype = static_cast<detail::DType>(nb::cast<std::uint8_t>(array.attr("dtype")));
   auto shape = nb::cast<std::vector<std::int64_t>>(array.attr("shape"));

@@ -18,9 +18,7 @@ class PythonRuntime final : public detail::Runtime {
   // `place` is a `snugbatch._place.Place`.
   explicit PythonRuntime(nb::handle place);
   PythonRuntime(const PythonRuntime&) = delete;
-  PythonRuntime(PythonRuntime&&) = delete;
   PythonRuntime& operator=(const PythonRuntime&) = delete;
-  PythonRuntime& operator=(PythonRuntime&&) = delete;
   ~PythonRuntime() override;
 
   [[nodiscard]] detail::Device device() const override { return device_; }
@@ -37,6 +35,12 @@ class PythonRuntime final : public detail::Runtime {
   int threads_;
   nb::object guard_;
 };
+
+// The `snugbatch._place.Place` of a device.
+nb::object place_of(detail::Device device);
+
+// Needs no GIL, to be called or to be dropped.
+std::shared_ptr<detail::Runtime> make_runtime(detail::Device device);
 
 // Calls `work` with a runtime for `place`, and without the GIL.
 template <class Work>

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "snugbatch/detail/batcher.hpp"
+#include "snugbatch/detail/stages.hpp"
 #include "snugbatch/loader.hpp"
 
 namespace snugbatch::detail {
@@ -15,7 +16,7 @@ struct Access {
   static BatchOfRun source(const Batch& batch);
   static void rebind(Batch& batch, BatchOfRun source);  // To a run in the same memory.
 
-  static void begin_pass(Loader& loader);
+  static Batcher& batcher(Loader& loader);
   static std::optional<Batch> next(Loader& loader) { return loader.next(); }
 };
 

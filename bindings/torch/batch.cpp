@@ -4,7 +4,6 @@
 #include <stdexcept>
 #include <string>
 
-#include "snugbatch/detail/segment_mask.hpp"
 #include "torch/access.hpp"
 #include "torch/runtime.hpp"
 
@@ -66,10 +65,10 @@ at::Tensor Batch::lengths(std::string_view sequence) const {
 
 std::int64_t Batch::max_length_q(std::string_view sequence) const {
   const Run& run = filled(run_);
-  return run.block(index_, run.spec->sequence_named(sequence)).longest_segment;
+  return run.matrix(index_, run.spec->sequence_named(sequence)).longest_segment;
 }
 
-std::int64_t Batch::num_examples() const { return filled(run_).block(index_, 0).examples; }
+std::int64_t Batch::num_examples() const { return filled(run_).matrix(index_, 0).examples; }
 
 std::int64_t Batch::num_tokens() const { return filled(run_).batches[index_].tokens; }
 
@@ -82,16 +81,16 @@ bool Batch::ends_step() const { return filled(run_).batches[index_].ends_step; }
 at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype, std::string_view sequence) {
   const detail::BatchOfRun source = detail::Access::source(batch);
   const Run& run = filled(source.run);
-  if (run.spec->layout == Layout::padded) {
+  if (!run.spec->shares_rows) {
     throw std::invalid_argument(
         "snugbatch: segment_mask is for flat and packed batches; a padded one has its attention_mask");
   }
   const std::size_t index = run.spec->sequence_named(sequence);
-  const detail::Block& block = run.block(source.index, index);
+  const detail::Matrix& matrix = run.matrix(source.index, index);
   const std::size_t output = run.spec->sequences[index].bounds_output;
   const at::Tensor bounds = make_tensor(run, source.index, output);
-  const detail::Segments segments{bounds.const_data_ptr(), block.bounds, block.cells / block.width,
-                                  block.width};
+  const detail::SegmentBounds segments{bounds.const_data_ptr(), matrix.bounds, matrix.cells / matrix.width,
+                                       matrix.width};
   const detail::DType type = detail::dtype_of(dtype, "segment_mask");
   detail::TorchRuntime runtime(detail::usable_device(bounds.device()));
   runtime.share_with_stream(run.slabs[run.regions[output].slab]);

@@ -105,23 +105,7 @@ Corpus::Corpus(const std::vector<Column>& columns)
     : data_(std::make_shared<const detail::CorpusData>(Access::ingest(columns))) {}
 
 Corpus Corpus::to(at::Device device) const {
-  const detail::Device target = detail::usable_device(device);
-  if (target == data_->device) {
-    if (!data_->sharded()) return *this;
-    TorchRuntime host(target);
-    return Access::corpus(detail::merge_shards(*data_, host));
-  }
-  detail::CorpusData copy = *data_;
-  if (copy.device.cuda) {
-    TorchRuntime gpu(copy.device);
-    TorchRuntime host({});
-    copy = detail::download_corpus(copy, gpu, host);
-  }
-  if (target.cuda) {
-    TorchRuntime gpu(target);
-    copy = detail::upload_corpus(copy, gpu);
-  }
-  return Access::corpus(std::move(copy));
+  return Access::corpus(detail::copy_corpus(*data_, detail::usable_device(device), detail::make_runtime));
 }
 
 Corpus Corpus::select(const std::vector<std::string>& names) const {
@@ -136,12 +120,7 @@ std::int64_t Corpus::size() const { return data_->size; }
 
 at::Device Corpus::device() const { return detail::to_torch(data_->device); }
 
-std::vector<std::string> Corpus::columns() const {
-  std::vector<std::string> names;
-  names.reserve(data_->columns.size());
-  for (const detail::ColumnData& column : data_->columns) names.push_back(column.name);
-  return names;
-}
+std::vector<std::string> Corpus::columns() const { return data_->names(); }
 
 std::int64_t Corpus::nbytes() const { return data_->bytes(); }
 
@@ -155,18 +134,10 @@ std::pair<std::int64_t, std::int64_t> Corpus::value_range(const std::string& col
 }
 
 Corpus concat(const std::vector<Corpus>& corpora) {
-  if (corpora.empty()) throw std::invalid_argument("snugbatch: concat needs at least one corpus");
   std::vector<const detail::CorpusData*> parts;
-  for (const Corpus& corpus : corpora) {
-    if (corpus.device() != corpora.front().device()) {
-      throw std::invalid_argument(c10::str("snugbatch: concat needs one device, but corpus 0 is on ",
-                                           corpora.front().device(), " and corpus ", parts.size(), " on ",
-                                           corpus.device()));
-    }
-    parts.push_back(&Access::data(corpus));
-  }
-  TorchRuntime runtime(parts.front()->device);
-  return Access::corpus(detail::concat_corpora(parts, runtime));
+  parts.reserve(corpora.size());
+  for (const Corpus& corpus : corpora) parts.push_back(&Access::data(corpus));
+  return Access::corpus(detail::concat_corpora(parts, detail::make_runtime));
 }
 
 }  // namespace snugbatch

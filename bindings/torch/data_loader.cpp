@@ -29,7 +29,7 @@ std::optional<std::size_t> Dataset::size() const { return static_cast<std::size_
 
 void Dataset::reset() {
   state_->trainer = std::this_thread::get_id();
-  detail::Access::begin_pass(state_->loader);
+  detail::Access::batcher(state_->loader).begin_pass();
 }
 
 void Dataset::save(torch::serialize::OutputArchive& archive) const { archive << state_->loader.state_dict(); }

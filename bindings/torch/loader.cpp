@@ -6,49 +6,37 @@
 namespace snugbatch {
 
 using detail::Access;
-using detail::TorchRuntime;
 
 struct Loader::State {
-  detail::Device home;  // The corpus's.
-  detail::Device target;
   detail::Batcher batcher;
-  detail::SlabCache slabs;
-
-  State(const detail::CorpusData& corpus, const PlanOptions& plan, const CollateOptions& collate,
-        std::optional<std::int64_t> stream_bytes, const detail::Runtimes& runtimes)
-      : home(corpus.device),
-        target(runtimes.target.device()),
-        batcher(corpus, plan, collate, stream_bytes, runtimes) {}
+  detail::SlabCache slabs{};
 };
 
 Loader::Loader(const Corpus& corpus, const PlanOptions& plan, const CollateOptions& collate,
-               const StreamOptions& stream) {
-  const detail::CorpusData& data = Access::data(corpus);
-  TorchRuntime target(stream.device ? detail::usable_device(*stream.device) : data.device);
-  TorchRuntime home(data.device);
-  state_ = std::make_unique<State>(data, plan, collate, stream.stream_bytes, detail::Runtimes{home, target});
-}
+               const StreamOptions& stream)
+    : state_(new State{{Access::data(corpus), plan, collate,
+                        detail::usable_device(stream.device.value_or(corpus.device())), stream.stream_bytes,
+                        detail::make_runtime}}) {}
 
 Loader::Loader(Loader&& other) noexcept = default;
 Loader& Loader::operator=(Loader&& other) noexcept = default;
 Loader::~Loader() = default;
 
-void Access::begin_pass(Loader& loader) {
-  TorchRuntime home(loader.state_->home);
-  loader.state_->batcher.begin_pass(home);
-}
+detail::Batcher& Access::batcher(Loader& loader) { return loader.state_->batcher; }
+
+void detail::use_plain_collator(Loader& loader) { Access::batcher(loader).use_plain_collator(); }
 
 Loader::Iterator Loader::begin() {
-  Access::begin_pass(*this);
+  state_->batcher.begin_pass();
   return Iterator(*this);
 }
 
 std::optional<Batch> Loader::next() {
   detail::Batcher& batcher = state_->batcher;
   if (!batcher.in_pass()) return std::nullopt;
-  if (batcher.must_collate(detail::current_stream(state_->target))) {
+  if (batcher.must_collate(detail::current_stream(batcher.target()))) {
     state_->slabs.start_batch();
-    TorchRuntime target(state_->target, &state_->slabs);
+    detail::TorchRuntime target(batcher.target(), &state_->slabs);
     batcher.collate(target);
   }
   Batch batch = Access::batch(batcher.peek());
@@ -58,27 +46,19 @@ std::optional<Batch> Loader::next() {
 }
 
 std::vector<Batch> Loader::make_buffers() {
-  TorchRuntime target(state_->target);
   std::vector<Batch> buffers;
-  for (auto& run : state_->batcher.make_buffers(target))
-    buffers.push_back(Access::batch({std::move(run), 0}));
+  for (const detail::BatchOfRun& buffer : state_->batcher.make_buffers())
+    buffers.push_back(Access::batch(buffer));
   return buffers;
 }
 
 std::optional<std::size_t> Loader::next_into(std::span<Batch> buffers) {
-  detail::Batcher& batcher = state_->batcher;
-  if (batcher.take_end()) return std::nullopt;
-  if (!batcher.in_pass()) Access::begin_pass(*this);
-  if (!batcher.in_pass()) return std::nullopt;
-
   c10::SmallVector<const detail::Run*, 16> runs;
   for (const Batch& buffer : buffers) runs.push_back(Access::source(buffer).run.get());
-  TorchRuntime target(state_->target);
-  batcher.collate_into(runs, target);
-  detail::BatchOfRun taken = batcher.take();
-  const std::size_t bucket = taken.run->batches.front().bucket;
-  Access::rebind(buffers[bucket], std::move(taken));
-  return bucket;
+  const std::optional<detail::BatchOfRun> taken = state_->batcher.next_into(runs);
+  if (!taken) return std::nullopt;
+  Access::rebind(buffers[taken->counts().bucket], *taken);
+  return taken->counts().bucket;
 }
 
 std::int64_t Loader::size() const { return state_->batcher.size(); }
@@ -87,16 +67,10 @@ std::int64_t Loader::epoch() const { return state_->batcher.epoch(); }
 
 void Loader::set_epoch(std::int64_t epoch) { state_->batcher.set_epoch(epoch); }
 
-Report Loader::report() {
-  TorchRuntime home(state_->home);
-  return state_->batcher.report(home);
-}
+Report Loader::report() { return state_->batcher.report(); }
 
 LoaderState Loader::state_dict() const { return state_->batcher.state(); }
 
-void Loader::load_state_dict(const LoaderState& state) {
-  TorchRuntime home(state_->home);
-  state_->batcher.load(state, home);
-}
+void Loader::load_state_dict(const LoaderState& state) { state_->batcher.load(state); }
 
 }  // namespace snugbatch

@@ -48,6 +48,8 @@ class TorchRuntime final : public Runtime {
   SlabCache* cache_;
 };
 
+inline std::shared_ptr<Runtime> make_runtime(Device device) { return std::make_shared<TorchRuntime>(device); }
+
 // Throws unless we can run there. A CUDA device without an index is the current one.
 Device usable_device(at::Device device);
 at::Device to_torch(Device device);

@@ -18,10 +18,13 @@ at::Tensor Plan::example_ids(std::int64_t batch) const {
 
 Plan plan_epoch(const at::Tensor& lengths, const PlanOptions& options, std::int64_t epoch) {
   detail::TorchRuntime runtime(detail::usable_device(lengths.defined() ? lengths.device() : at::kCPU));
-  detail::PlannedRows planned =
-      detail::plan_rows(detail::raw_array(lengths, runtime.device(), "lengths"), options, epoch, runtime);
-  return {detail::wrap(planned.order, detail::DType::int64, {planned.offsets.back()}),
-          std::move(planned.offsets), std::move(planned.widths), planned.report};
+  const detail::CorpusData corpus =
+      make_corpus_of_lengths(raw_array(lengths, runtime.device(), "lengths"), runtime);
+  detail::Batcher batcher(corpus, options, {}, corpus.device, {}, detail::make_runtime);
+  batcher.set_epoch(epoch);
+  auto [order, offsets, widths] = batcher.list_examples();
+  return {wrap(order, detail::DType::int64, {offsets.back()}), std::move(offsets), std::move(widths),
+          batcher.report()};
 }
 
 Batch pad_examples(const Corpus& corpus, const at::Tensor& example_ids, const CollateOptions& options,

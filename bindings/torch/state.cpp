@@ -6,11 +6,12 @@
 
 #include <stdexcept>
 
+#include "snugbatch/detail/batcher.hpp"
+
 namespace snugbatch {
 namespace {
 
 constexpr const char* kKey = "snugbatch";
-constexpr std::size_t kStretchFields = 3;
 
 c10::IValue read_entry(torch::serialize::InputArchive& archive, const std::string& key) {
   c10::IValue value;
@@ -21,19 +22,10 @@ c10::IValue read_entry(torch::serialize::InputArchive& archive, const std::strin
 
 LoaderState read_state(torch::serialize::InputArchive& archive) {
   LoaderState state;
-  if (const std::int64_t version = read_entry(archive, "version").toInt(); version != state.version) {
-    throw std::invalid_argument(c10::str("snugbatch: the saved state has version ", version,
-                                         ", but this release reads version ", state.version));
-  }
+  detail::check_state_version(read_entry(archive, "version").toInt());
   state.plan_version = read_entry(archive, "plan_version").toInt();
   state.epoch = read_entry(archive, "epoch").toInt();
-  const std::vector<std::int64_t> progress = read_entry(archive, "progress").toIntVector();
-  if (progress.size() % kStretchFields != 0) {
-    throw std::invalid_argument(
-        c10::str("snugbatch: the saved state's progress has ", progress.size(), " numbers, not triples"));
-  }
-  for (std::size_t i = 0; i < progress.size(); i += kStretchFields)
-    state.progress.push_back({progress[i], progress[i + 1], progress[i + 2]});
+  state.progress = detail::parse_progress(read_entry(archive, "progress").toIntVector());
   for (const auto& entry : read_entry(archive, "fingerprint").toGenericDict()) {
     state.fingerprint[entry.key().toStringRef()] = entry.value().toStringRef();
   }
@@ -44,10 +36,6 @@ LoaderState read_state(torch::serialize::InputArchive& archive) {
 
 torch::serialize::OutputArchive& operator<<(torch::serialize::OutputArchive& archive,
                                             const LoaderState& state) {
-  std::vector<std::int64_t> progress;
-  for (const LoaderState::Stretch& stretch : state.progress) {
-    progress.insert(progress.end(), {stretch.world_size, stretch.accumulation, stretch.batches});
-  }
   c10::Dict<std::string, std::string> fingerprint;
   for (const auto& [name, value] : state.fingerprint) fingerprint.insert(name, value);
 
@@ -55,7 +43,7 @@ torch::serialize::OutputArchive& operator<<(torch::serialize::OutputArchive& arc
   own.write("version", c10::IValue(state.version));
   own.write("plan_version", c10::IValue(state.plan_version));
   own.write("epoch", c10::IValue(state.epoch));
-  own.write("progress", c10::IValue(progress));
+  own.write("progress", c10::IValue(detail::flatten_progress(state)));
   own.write("fingerprint", c10::IValue(fingerprint));
   archive.write(kKey, own);
   return archive;

@@ -96,8 +96,8 @@ class Loader {
   /// With `fixed_shapes`: a batch of fillers for each bucket that holds an example, narrowest first.
   [[nodiscard]] std::vector<Batch> make_buffers();
 
-  /// Takes the next batch, as a pass does, but writes it over the buffer of its bucket and returns that one's
-  /// index. No tensor is allocated or moved, so a CUDA graph that reads the buffer can be replayed:
+  /// Takes the next batch, as a pass does, but writes it over the buffer of its bucket and returns that
+  /// buffer's index. No tensor is allocated or moved, so a CUDA graph that reads the buffer can be replayed:
   ///
   ///     while (const auto bucket = loader.next_into(buffers)) graphs[*bucket].replay();
   ///
@@ -112,5 +112,10 @@ class Loader {
 
   std::unique_ptr<State> state_;
 };
+
+namespace detail {
+/// For tests and benchmarks: see `Batcher::use_plain_collator`.
+void use_plain_collator(Loader& loader);
+}  // namespace detail
 
 }  // namespace snugbatch

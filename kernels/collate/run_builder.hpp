@@ -1,7 +1,8 @@
-// Gathers consecutive batches into a run, allocates it and collates it in one launch.
+// Gathers consecutive batches into a run, which one launch collates, and finds memory for it.
 #pragma once
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <span>
 
@@ -11,28 +12,33 @@ namespace snugbatch::detail {
 
 class RunBuilder {
  public:
+  using Allocate = std::function<Buffer(std::size_t bytes, std::string_view purpose)>;
+
   RunBuilder() = default;
-  explicit RunBuilder(std::shared_ptr<const BatchSpec> spec);
+  // `arrangement` has no matrices yet.
+  RunBuilder(std::shared_ptr<const BatchSpec> spec, const Arrangement& arrangement);
 
-  // Takes a batch's blocks, one for each sequence. False if the run is too full; the first batch always fits.
-  bool add(std::span<const Block> blocks, const BatchCounts& counts);
+  // Takes a batch's matrices, one for each sequence. False if the run is too full. The first batch always
+  // fits.
+  bool add(std::span<const Matrix> matrices, const BatchCounts& counts);
 
-  [[nodiscard]] const Run& run() const { return run_; }
-  [[nodiscard]] std::span<Block> blocks() { return run_.blocks; }
+  [[nodiscard]] Arrangement& arrangement() { return arrangement_; }
 
-  // `task` has all but the blocks and the outputs' memory. That is allocated, or taken from `buffer`, a run
-  // of the same shapes.
-  std::shared_ptr<const Run> collate(CollateTask& task, Runtime& runtime, const Run* buffer = nullptr) &&;
+  // Points `outputs` at new memory. If there are `buffers`, one for each bucket, it takes the bucket's
+  // instead.
+  std::shared_ptr<const Run> finish(Outputs& outputs, const Allocate& allocate,
+                                    std::span<const Run* const> buffers) &&;
 
  private:
   // Entries by extent, for each sequence.
-  using Totals = std::array<std::array<u32, 3>, kMaxSequences>;
+  using Entries = std::array<std::array<u32, 3>, kMaxSequences>;
 
-  [[nodiscard]] i64 bytes(const Totals& totals) const;
-  void allocate(Runtime& runtime);
+  [[nodiscard]] i64 bytes(const Entries& entries) const;
+  void allocate_slabs(const Allocate& allocate);
 
   Run run_;
-  Totals totals_{};
+  Arrangement arrangement_;
+  Entries entries_{};
 };
 
 }  // namespace snugbatch::detail

@@ -1,6 +1,10 @@
 #pragma once
 
+#include "common/errors.hpp"
+#include "common/fill.hpp"
+#include "common/limits.hpp"
 #include "common/values.hpp"
+#include "snugbatch/detail/stages.hpp"
 
 namespace snugbatch::detail {
 
@@ -31,5 +35,25 @@ struct WriteSegmentMask {
     }
   }
 };
+
+template <class Exec>
+Buffer write_segment_mask(Exec& exec, const SegmentBounds& segments, bool causal, DType dtype) {
+  if (is_integer(dtype)) refuse("segment_mask needs a floating or boolean dtype, not ", name_of(dtype));
+  const i64 cells = segments.rows * segments.width;
+  require_within("the number of cells", cells, 1, kMaxCells);
+  require_within("the size of cu_seq_lens", segments.bound_count, 2, kMaxExamples);
+  Buffer mask = exec.allocate(bytes_of(cells * segments.width, dtype), "a segment mask");
+  const bool additive = dtype != DType::boolean;
+  const WriteSegmentMask write{.bounds = static_cast<const u32*>(segments.bounds),
+                               .bound_count = static_cast<u32>(segments.bound_count),
+                               .width = static_cast<u32>(segments.width),
+                               .causal = causal,
+                               .out = mask.data,
+                               .dtype = dtype,
+                               .seen = additive ? 0 : 1,
+                               .hidden = additive ? lowest_bits(dtype) : 0};
+  exec.for_each(cells * write.groups_in_row(), write);
+  return mask;
+}
 
 }  // namespace snugbatch::detail

@@ -1,20 +1,5 @@
-// Every algorithm is written once, as a template over an executor: CpuExec or CudaExec. Both offer
-//
-//   allocate(bytes, purpose)                 memory on the device
-//   for_each(n, f)                           f(i) for each i below n, in any order
-//   for_each_in_ranges(starts, ranges, n, f) f.item(f.range(i), k) for the k-th item of each range i
-//   tally_ranges(ranges, typical_size, f)    f.store(i, range, the Tally of the range's items)
-//   summarise(n, f)                          the Summary of f(i), on the host; waits
-//   sort_pairs(keys, values, n, bits)        stable, by the low `bits` bits of the keys
-//   scan(array)                              exclusive prefix sums, in place
-//   copy(to, from, bytes)                    between the host and the device, either way; waits
-//   start_copy(to, from, bytes)              likewise for pinned memory, without waiting
-//   fetch(buffer)                            a large array, on the host; waits
-//   wait()                                   until all of the above have finished
-//   is_capturing()                           whether work goes into a CUDA graph instead of running
-//   stage(name)                              marks a stage for profilers, while the result lives
-//
-// and the helpers here are built on those.
+// Every algorithm is written once, as a template over an *executor*: CpuExec or CudaExec. This file lists
+// what an executor offers, and has helpers that are built on that.
 #pragma once
 
 #include <cstddef>
@@ -26,13 +11,11 @@
 #include <vector>
 
 #include "common/limits.hpp"
-#include "common/lookup.hpp"
-#include "common/portable.hpp"
 #include "snugbatch/detail/runtime.hpp"
 
 namespace snugbatch::detail {
 
-// Ends a stage when it goes.
+// Its destructor ends the stage.
 using Stage = std::unique_ptr<const char, void (*)(const char*)>;
 
 // Typed memory on an executor's device. Copies share it.
@@ -42,6 +25,23 @@ struct Array {
 
   [[nodiscard]] T* data() const { return static_cast<T*>(buffer.data); }
   [[nodiscard]] i64 size() const { return static_cast<i64>(buffer.bytes / sizeof(T)); }
+  [[nodiscard]] Array first(i64 count) const {
+    return {{buffer.owner, data(), static_cast<std::size_t>(count) * sizeof(T)}};
+  }
+};
+
+// Owns arrays, so that the structs that kernels take can hold plain pointers.
+struct Storage {
+  std::vector<Buffer> buffers{};
+
+  template <class T>
+  T* keep(const Array<T>& array) {
+    return static_cast<T*>(buffers.emplace_back(array.buffer).data);
+  }
+
+  void share_with_stream(Runtime& runtime) const {
+    for (const Buffer& buffer : buffers) runtime.share_with_stream(buffer);
+  }
 };
 
 struct Summary {
@@ -59,16 +59,37 @@ struct Summary {
   }
 };
 
-// Adds counts of cells, stopping at a value that no budget allows.
-SNUG_HD u32 add_cells(u32 a, u32 b) { return lesser(a + b, static_cast<u32>(kMaxCells + 1)); }
+// Adds counts of cells. The sum stops at a value that no budget allows, so that it cannot overflow.
+SNUG_HD u32 add_capped(u32 a, u32 b) { return lesser(a + b, static_cast<u32>(kMaxCells + 1)); }
 
 struct Tally {
   u32 greatest = 0;
   u32 sum = 0;
 
   [[nodiscard]] SNUG_HD Tally with(Tally other) const {
-    return {greater(greatest, other.greatest), add_cells(sum, other.sum)};
+    return {greater(greatest, other.greatest), add_capped(sum, other.sum)};
   }
+};
+
+// `f` stands for a functor with SNUG_HD members. Work may be queued, except where a comment says "waits".
+template <class Exec>
+concept Executor = requires(Exec exec, Array<u32> array, u32* data, i64 n, u32 items, int f, int bits) {
+  exec.allocate(sizeof(n), "purpose");             // Memory on the device.
+  exec.reuse({array.buffer});                      // Offers buffers that `allocate` may hand out again.
+  exec.for_each(n, f);                             // f(i) for each i below n, in any order.
+  exec.for_each_in_ranges(data, items, items, f);  // f.item(f.range(i), k) for item k of each range i.
+  exec.tally_ranges(n, n, f);                      // f.store(i, f.range(i), the Tally of the range's items).
+  exec.summarise(n, f);                            // The Summary of all f(i), on the host. Waits.
+  exec.look_up(data, n, n)[items];                 // A view of an array, for many reads at random.
+  exec.sort_pairs(array, array, bits);     // A stable sort by the keys' low bits. May replace both arrays.
+  exec.scan(array);                        // Exclusive prefix sums, in place.
+  exec.copy(data, data, sizeof(n));        // Between the host and the device, either way. Waits.
+  exec.start_copy(data, data, sizeof(n));  // The same with pinned memory, without waiting.
+  exec.fetch(array.buffer);                // A large array, on the host. Waits.
+  exec.wait();                             // Waits for all queued work.
+  exec.is_capturing();                     // Whether work goes into a CUDA graph instead of running.
+  exec.guard_reads(nullptr);  // Makes failed reads of a corpus's files throw, in later calls of for_each.
+  exec.stage("name");         // Marks a stage for profilers, while the result lives.
 };
 
 template <class T, class Exec>
@@ -97,7 +118,7 @@ T download_one(Exec& exec, const T* value) {
 
 inline constexpr i64 kNotFound = std::numeric_limits<i64>::max();
 
-// The least result of `search`, which gives kNotFound where it has nothing to say.
+// The least of all `search(i)` that are not kNotFound.
 template <class Exec, class Search>
 std::optional<i64> find_least(Exec& exec, i64 count, const Search& search) {
   const i64 least = exec.summarise(count, search).least;
@@ -116,6 +137,7 @@ Array<u32> count_up(Exec& exec, i64 size) {
   return array;
 }
 
+template <class Lookup>
 struct Gather {
   Lookup from;
   const u32* order;
@@ -128,7 +150,7 @@ template <class Exec>
 void reorder(Exec& exec, Array<u32>& array, const Array<u32>& order) {
   if (array.size() == 0) return;
   Array<u32> result = allocate<u32>(exec, order.size());
-  exec.for_each(order.size(), Gather{{array.data()}, order.data(), result.data()});
+  exec.for_each(order.size(), Gather<const u32*>{array.data(), order.data(), result.data()});
   array = std::move(result);
 }
 

@@ -41,7 +41,7 @@ SNUG_HD T round_up(T value, T multiple) {
   return divide_up(value, multiple) * multiple;
 }
 
-// Takes `fraction` as a share of 2^32 and returns that share of `range`.
+// Returns `range` × `fraction` / 2^32.
 SNUG_HD u32 scale(u32 fraction, u32 range) { return static_cast<u32>((u64{fraction} * range) >> 32); }
 
 SNUG_HD u64 scale64(u64 fraction, u64 range) { return static_cast<u64>((u128{fraction} * range) >> 64); }
@@ -83,13 +83,14 @@ SNUG_HD u32 start_of(const Entry& entry) {
 
 SNUG_HD u32 start_of(u32 start) { return start; }
 
-// The last of `count` entries that starts at or before `value`; the first if none does. Starts never fall.
+// The last of `count` entries that starts at or before `value`, or the first if none does. Starts count from
+// `origin`, modulo 2^32, and never fall.
 template <class Entry>
-SNUG_HD u32 last_starting_by(const Entry* entries, u32 count, u32 value) {
+SNUG_HD u32 last_starting_by(const Entry* entries, u32 count, u32 value, u32 origin = 0) {
   u32 found = 0;
   while (count > 1) {
     const u32 half = count / 2;
-    found += start_of(entries[found + half]) <= value ? half : 0;
+    found += start_of(entries[found + half]) - origin <= value ? half : 0;
     count -= half;
   }
   return found;

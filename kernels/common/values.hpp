@@ -1,6 +1,8 @@
 // Arrays whose element type is known only at run time.
 #pragma once
 
+#include <algorithm>
+
 #include "common/portable.hpp"
 #include "snugbatch/detail/dtype.hpp"
 
@@ -35,12 +37,16 @@ SNUG_HD auto with_element_type(DType dtype, Visit&& visit) {
   }
 }
 
+inline std::size_t bytes_of(i64 count, DType dtype) {
+  return static_cast<std::size_t>(count) * size_of(dtype);
+}
+
 // Reads any dtype as int64.
 struct Values {
   const void* data = nullptr;
   DType dtype = DType::int64;
 
-  [[nodiscard]] SNUG_HD bool present() const { return data != nullptr; }
+  [[nodiscard]] Values from(i64 index) const { return {as<u8>() + bytes_of(index, dtype), dtype}; }
 
   template <class T>
   [[nodiscard]] SNUG_HD const T* as() const {
@@ -57,6 +63,15 @@ SNUG_HD void store_value(void* data, DType dtype, i64 index, i64 value) {
   with_element_type(dtype, [&](auto zero) {
     using T = decltype(zero);
     static_cast<T*>(data)[index] = static_cast<T>(value);
+  });
+}
+
+inline void convert_on_host(Values from, i64 count, void* to, DType dtype) {
+  with_element_type(from.dtype, [&]<class From>(From /*zero*/) {
+    with_element_type(dtype, [&]<class To>(To /*zero*/) {
+      std::transform(from.as<From>(), from.as<From>() + count, static_cast<To*>(to),
+                     [](From value) { return static_cast<To>(value); });
+    });
   });
 }
 

@@ -55,6 +55,17 @@ inline std::vector<const ColumnData*> matching_columns(const std::vector<const C
   return parts;
 }
 
+inline std::string common_label_names(const std::vector<const CorpusData*>& corpora) {
+  const auto shown = [](const std::string& names) { return names.empty() ? "none" : names.substr(0, 200); };
+  for (std::size_t i = 1; i < corpora.size(); ++i) {
+    if (corpora[i]->label_names == corpora[0]->label_names) continue;
+    refuse(
+        "concat needs the same label_names, or equal labels would mean different things, but corpus 0 has ",
+        shown(corpora[0]->label_names), " and corpus ", i, " has ", shown(corpora[i]->label_names));
+  }
+  return corpora[0]->label_names;
+}
+
 template <class Exec>
 CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corpora) {
   CorpusData whole{.device = exec.runtime().device(), .shard_starts = {}, .cache = corpora.front()->cache};
@@ -89,6 +100,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
     }
     whole.columns.push_back(std::move(column));
   }
+  whole.label_names = common_label_names(corpora);
   return whole;
 }
 

@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <set>
 
-#include "backend.hpp"
 #include "common/errors.hpp"
+#include "common/limits.hpp"
 #include "corpus/checks.hpp"
-#include "corpus/uploader.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -22,11 +21,12 @@ void check_names(const CorpusData& corpus) {
 
 CorpusData with_changed_columns(CorpusData corpus) {
   check_names(corpus);
-  if (corpus.find("label") == nullptr && corpus.find("labels") == nullptr) corpus.label_names.clear();
+  if (std::ranges::count(corpus.columns, "labels", name_in_batch) == 0) corpus.label_names.clear();
   return corpus;
 }
 
-// With one narrow shard in each column, which has no memory yet.
+}  // namespace
+
 CorpusData outline_of_copy(CorpusData corpus) {
   corpus.shard_starts = {0};
   for (ColumnData& column : corpus.columns) {
@@ -36,35 +36,18 @@ CorpusData outline_of_copy(CorpusData corpus) {
   return corpus;
 }
 
-// Copies each buffer once, so that columns that shared their offsets still do. Shards become one.
-template <class Copy>
-CorpusData copy_corpus(const CorpusData& from, Runtime& target, const Copy& copy) {
-  CorpusData corpus = outline_of_copy(from);
-  corpus.device = target.device();
-  const std::string purpose = text("a column of the corpus, which takes ", corpus.bytes(), " bytes in all");
-
-  std::map<const void*, Buffer> offsets;
-  for (std::size_t i = 0; i < corpus.columns.size(); ++i) {
-    ColumnData& column = corpus.columns[i];
-    Shard& whole = column.shards.front();
-    whole.values = target.allocate(bytes_of(whole.count, whole.dtype), purpose);
-    for (const Shard& shard : from.columns[i].shards) {
-      copy(Values{shard.values.data, shard.dtype}, shard.count,
-           static_cast<u8*>(whole.values.data) + bytes_of(shard.first, whole.dtype), whole.dtype);
-    }
-    if (!column.ragged) continue;
-    const auto [entry, fresh] = offsets.try_emplace(column.offsets.data);
-    if (fresh) {
-      entry->second = target.allocate(bytes_of(from.size + 1, DType::int64), purpose);
-      copy(Values{column.offsets.data, DType::int64}, from.size + 1, static_cast<u8*>(entry->second.data),
-           DType::int64);
-    }
-    column.offsets = entry->second;
-  }
-  return corpus;
+i64 ColumnData::entry_size() const {
+  i64 product = 1;
+  for (const i64 size : trailing_shape)
+    product = std::min(product * std::min(size, kMaxCells + 1), kMaxCells + 1);
+  return product;
 }
 
-}  // namespace
+std::vector<std::string> CorpusData::names() const {
+  std::vector<std::string> names(columns.size());
+  std::ranges::transform(columns, names.begin(), &ColumnData::name);
+  return names;
+}
 
 const ColumnData* CorpusData::find(std::string_view name) const {
   const auto found = std::ranges::find(columns, name, &ColumnData::name);
@@ -105,56 +88,6 @@ void CorpusData::share_with_stream(Runtime& runtime) const {
   }
 }
 
-CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
-                       const std::shared_ptr<const ScanCache>& cache) {
-  return backend_for(runtime).ingest(columns, cache, runtime);
-}
-
-CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
-  const i64 size = integer_vector_size(lengths, "lengths");
-  require_within("the number of lengths", size, 0, kMaxExamples);
-  const Buffer offsets = backend_for(runtime).offsets(lengths, runtime);
-  CorpusData corpus{.device = runtime.device(), .size = size};
-  corpus.columns.push_back({.name = std::string(kIds), .ragged = true, .offsets = offsets});
-  corpus.columns.back().shards.emplace_back();
-  return corpus;
-}
-
-CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu) {
-  Uploader uploader(gpu, static_cast<std::size_t>(on_host.narrowed_bytes()));
-  CorpusData corpus = copy_corpus(on_host, gpu, [&](Values values, i64 count, u8* to, DType dtype) {
-    uploader.add(values, count, to, dtype);
-  });
-  uploader.wait();
-  return corpus;
-}
-
-CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host) {
-  // What is on a GPU is narrow already.
-  return copy_corpus(on_gpu, host, [&](Values values, i64 count, u8* to, DType dtype) {
-    backend_for(gpu).copy(to, values.data, bytes_of(count, dtype), gpu);
-  });
-}
-
-CorpusData merge_shards(const CorpusData& corpus, Runtime& runtime) {
-  return copy_corpus(corpus, runtime, [&](Values values, i64 count, u8* to, DType dtype) {
-    backend_for(runtime).convert(values, count, to, dtype, runtime);
-  });
-}
-
-CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, Runtime& runtime) {
-  CorpusData joined = backend_for(runtime).concat(corpora, runtime);
-  joined.label_names = corpora.front()->label_names;
-  for (std::size_t i = 1; i < corpora.size(); ++i) {
-    if (corpora[i]->label_names == joined.label_names) continue;
-    const auto shown = [](const std::string& names) { return names.empty() ? "none" : names.substr(0, 200); };
-    refuse(
-        "concat needs the same label_names, or equal labels would mean different things, but corpus 0 has ",
-        shown(joined.label_names), " and corpus ", i, " has ", shown(corpora[i]->label_names));
-  }
-  return runtime.device().cuda ? merge_shards(joined, runtime) : joined;
-}
-
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names) {
   if (names.empty()) refuse("select needs at least one column");
   CorpusData selected = corpus;
@@ -169,13 +102,6 @@ CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, 
     renamed.columns[static_cast<std::size_t>(&corpus.at(from, "rename") - corpus.columns.data())].name = to;
   }
   return with_changed_columns(std::move(renamed));
-}
-
-Buffer column_lengths(const CorpusData& corpus, std::string_view name, Runtime& runtime) {
-  const ColumnData& column = corpus.at(name, "lengths");
-  if (!column.ragged) refuse("column '", name, "' has no lengths, because it is not ragged");
-  runtime.share_with_stream(column.offsets);
-  return backend_for(runtime).lengths(column, corpus.size, runtime);
 }
 
 }  // namespace snugbatch::detail

@@ -81,8 +81,7 @@ void convert_values(Exec& exec, Values from, i64 count, void* to, DType dtype) {
 template <class Exec>
 i64 download_value(Exec& exec, Values values, i64 index) {
   const Array<i64> wide = allocate<i64>(exec, 1);
-  const Values at{values.as<u8>() + (static_cast<std::size_t>(index) * size_of(values.dtype)), values.dtype};
-  convert_values(exec, at, 1, wide.data(), DType::int64);
+  convert_values(exec, values.from(index), 1, wide.data(), DType::int64);
   return download_one(exec, wide.data());
 }
 
@@ -194,7 +193,6 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
   const i64 count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
   ColumnData column{.name = raw.name,
                     .ragged = raw.bounds.has_value(),
-
                     .trailing_shape = {shape.begin() + 1, shape.end()},
                     .count = count};
   Shard& shard = column.shards.emplace_back(Shard{raw.values.memory, raw.values.dtype, 0, count});
@@ -229,10 +227,27 @@ CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns,
   return corpus;
 }
 
+// A corpus whose `input_ids` have lengths but no values, which is enough to plan from.
+template <class Exec>
+CorpusData ingest_lengths(Exec& exec, const RawArray& lengths) {
+  CorpusData corpus{.device = exec.runtime().device(), .size = integer_vector_size(lengths, "lengths")};
+  require_within("the number of lengths", corpus.size, 0, kMaxExamples);
+  corpus.columns.push_back(
+      {std::string(kIds), /*ragged=*/true, {Shard{}}, offsets_from_lengths(exec, lengths, "lengths")});
+  return corpus;
+}
+
+template <class Exec>
+Buffer list_lengths(Exec& exec, const ColumnData& column, i64 examples) {
+  const Array<i64> lengths = allocate<i64>(exec, examples, "lengths");
+  exec.for_each(examples, WriteLength{offsets_of(column), lengths.data()});
+  return lengths.buffer;
+}
+
 // For two ragged columns that do not share their offsets.
 template <class Exec>
-[[noreturn]] void refuse_different_lengths(Exec& exec, i64 examples, const ColumnData& column,
-                                           const ColumnData& sequence) {
+void refuse_different_lengths(Exec& exec, i64 examples, const ColumnData& column,
+                              const ColumnData& sequence) {
   const i64 example =
       exec.summarise(examples, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
   refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",

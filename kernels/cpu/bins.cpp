@@ -11,7 +11,7 @@ constexpr u32 kLargestBlock = 256;
 
 constexpr u32 kPrefetchDistance = 16;
 
-// How far `settle` can move a pair.
+// How far `finish` can move a pair.
 constexpr u32 kReach = 7;
 
 template <class T>
@@ -71,8 +71,8 @@ void BinSorter::sort(std::span<const Bins> sets, u32 bin, u32 count, u32* out) {
   if (count == 0) return;
   run_vectorised([&] {
     sort_by_digit(sets, bin, count);
-    for (const auto& [first, size] : crowds_) sort_crowd(first, size);
-    settle(count, out);
+    for (const auto& [first, size] : ties_) sort_ties(first, size);
+    finish(count, out);
   });
 }
 
@@ -92,13 +92,13 @@ void BinSorter::sort_by_digit(std::span<const Bins> sets, u32 bin, u32 count) {
   u32* const places = at_least(places_, std::max(digits, count));
   std::fill_n(places, digits, 0);
   for_each_pair([=](Bins::Pair /*pair*/, u64 digit) { ++places[digit]; });
-  crowds_.clear();
+  ties_.clear();
   u32 sum = 0;
 #pragma GCC unroll 4
   for (u32* place = places; place < places + digits; ++place) {
     const u32 own = std::exchange(*place, sum);
     if (own > kReach + 1) [[unlikely]]
-      crowds_.push_back({sum, own});
+      ties_.push_back({sum, own});
     sum += own;
   }
 
@@ -112,7 +112,7 @@ void BinSorter::sort_by_digit(std::span<const Bins> sets, u32 bin, u32 count) {
 }
 
 // Indices rise in the order of adding, so they break ties.
-void BinSorter::sort_crowd(u32 first, u32 count) {
+void BinSorter::sort_ties(u32 first, u32 count) {
   i32* const keys = keys_.data() + kReach + first;
   u32* const indices = indices_.data() + first;
   std::vector<std::pair<i32, u32>> pairs(count);
@@ -122,7 +122,7 @@ void BinSorter::sort_crowd(u32 first, u32 count) {
 }
 
 // A pair moves past each neighbour that is on the wrong side of it. Counting those takes no branch.
-void BinSorter::settle(u32 count, u32* out) {
+void BinSorter::finish(u32 count, u32* out) {
   i32* const keys = keys_.data() + kReach;
   std::fill_n(keys - kReach, kReach, std::numeric_limits<i32>::min());
   std::fill_n(keys + count, kReach, std::numeric_limits<i32>::max());

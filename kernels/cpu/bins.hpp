@@ -64,21 +64,21 @@ class BinSorter {
   void sort(std::span<const Bins> sets, u32 bin, u32 count, u32* out);
 
  private:
-  // The pairs of a digit that has too many to settle.
-  struct Crowd {
+  // Pairs with the same digit, if they are too many for `finish`.
+  struct Tie {
     u32 first;
     u32 count;
   };
 
   // Inline, or they could not become part of `run_vectorised`.
   inline void sort_by_digit(std::span<const Bins> sets, u32 bin, u32 count);
-  inline void settle(u32 count, u32* out);
-  void sort_crowd(u32 first, u32 count);
+  inline void finish(u32 count, u32* out);
+  void sort_ties(u32 first, u32 count);
 
   std::vector<u32> places_;
   std::vector<i32> keys_;  // Signed, which vectors compare faster. A bin's keys all have the same sign.
   std::vector<u32> indices_;
-  std::vector<Crowd> crowds_;
+  std::vector<Tie> ties_;
 };
 
 }  // namespace snugbatch::detail

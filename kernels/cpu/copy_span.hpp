@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "corpus/span.hpp"
+#include "pieces/piece.hpp"
 
 namespace snugbatch::detail {
 
@@ -12,7 +12,7 @@ void widen_exactly(const From* __restrict from, To* __restrict to) {
   for (i32 i = 0; i < kCount; ++i) to[i] = static_cast<To>(from[i]);
 }
 
-// A short row would be all scalar epilogue to a plain loop. Here the last stretch overlaps the one before
+// A short row would be all scalar epilogue to a plain loop. Here the last step overlaps the one before
 // instead.
 template <class From, class To>
 void widen(const From* __restrict from, i32 count, To* __restrict to) {

@@ -8,7 +8,7 @@ namespace {
 
 class GrowingBatch {
  public:
-  GrowingBatch(const CutRule& rule, u32 begin) : rule_(&rule), begin_(begin), end_(begin) {}
+  GrowingBatch(const GreedyRule& rule, u32 begin) : rule_(&rule), begin_(begin), end_(begin) {}
 
   [[nodiscard]] u32 end() const { return end_; }
 
@@ -35,14 +35,14 @@ class GrowingBatch {
     return true;
   }
 
-  const CutRule* rule_;
+  const GreedyRule* rule_;
   u32 begin_;
   u32 end_;
   std::array<u32, kMaxSequences> channels_{};
 };
 
 // Returns how many batches it made.
-u32 cut_tile(const CutRule& rule, const Tile& tile, u32* starts) {
+u32 cut_tile(const GreedyRule& rule, const Tile& tile, u32* starts) {
   u32 batches = 0;
   for (u32 begin = tile.begin; begin < tile.end;) {
     const u32 limit = begin + std::min(tile.most_rows, tile.end - begin);
@@ -59,7 +59,7 @@ u32 cut_tile(const CutRule& rule, const Tile& tile, u32* starts) {
 
 }  // namespace
 
-void cut_tiles(CpuExec& exec, const CutRule& rule, const TileCuts& cuts) {
+void cut_tiles(CpuExec& exec, const GreedyRule& rule, const TileCuts& cuts) {
   in_slices(cuts.tile_count, exec.threads_for(rule.lengths.stride), [&](i64 /*slice*/, i64 begin, i64 end) {
     for (i64 i = begin; i < end; ++i)
       cuts.counts[i] = cut_tile(rule, cuts.tiles[i], cuts.starts + cuts.tiles[i].begin);

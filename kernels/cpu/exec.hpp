@@ -5,11 +5,12 @@
 #include <string_view>
 
 #include "collate/task.hpp"
-#include "common/executor.hpp"
-#include "cpu/threads.hpp"
-#include "cpu/values.hpp"
+#include "common/threads.hpp"
+#include "corpus/read_guard.hpp"
+#include "cpu/lookup.hpp"
 #include "cpu/vectorised.hpp"
-#include "plan/cut_rule.hpp"
+#include "objectives/registry.hpp"
+#include "plan/greedy_rule.hpp"
 
 namespace snugbatch::detail {
 
@@ -19,6 +20,13 @@ class CpuExec {
 
   [[nodiscard]] Runtime& runtime() const { return *runtime_; }
   Buffer allocate(std::size_t bytes, std::string_view purpose);
+  void reuse(std::vector<Buffer> buffers) { spare_ = std::move(buffers); }
+  static CpuLookup look_up(const u32* values, i64 size, i64 reads) { return {values, size, reads}; }
+
+  void guard_reads(const CorpusData* corpus) { guarded_ = corpus; }
+  void guarded(GuardedRead read) const {
+    guarded_ == nullptr ? read.call(read.object) : read_or_throw(*guarded_, read);
+  }
 
   [[nodiscard]] static Stage stage(const char* /*name*/) { return {nullptr, nullptr}; }
 
@@ -78,7 +86,7 @@ class CpuExec {
     });
   }
 
-  void sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits);
+  void sort_pairs(Array<u32>& keys, Array<u32>& values, int bits);
 
   template <class T>
   static void scan(const Array<T>& array) {
@@ -100,29 +108,29 @@ class CpuExec {
   template <class F, class Body>
   void loop(i64 count, i64 work, const F& functor, const Body& body) const {
     in_slices(count, threads_for(work), [&](i64 /*slice*/, i64 begin, i64 end) {
-      run_vectorised([&] {
-        const F f = functor;
-        for (i64 i = begin, stop = end; i < stop; ++i) body(f, i);
+      guarded([&] {
+        run_vectorised([&] {
+          const F f = functor;
+          for (i64 i = begin, stop = end; i < stop; ++i) body(f, i);
+        });
       });
     });
   }
 
   Runtime* runtime_;
+  std::vector<Buffer> spare_;
+  const CorpusData* guarded_ = nullptr;
 };
 
-struct Blueprint;
+struct PlanSetup;
 struct DealSegment;
 
-// The hot steps, each with a traversal of its own.
-Array<u32> sort_pieces(CpuExec& exec, const Blueprint& blueprint, const KeyRule& rule, u64 key);
+// The hot steps, each with a loop of its own. ADL prefers these to the shared templates.
+Array<u32> sort_pieces(CpuExec& exec, const PlanSetup& setup, const KeyRule& rule, u64 key);
 void deal_segments(CpuExec& exec, u32 rows, const DealSegment& deal);
-void cut_tiles(CpuExec& exec, const CutRule& rule, const TileCuts& cuts);
-void collate_blocks(CpuExec& exec, const CollateTask& task);
-
-inline Summary value_range(CpuExec& exec, Values values, i64 count) {
-  return exec.summarise_slices(count,
-                               [&](i64 begin, i64 end) { return summarise_on_host(values, begin, end); });
-}
+void cut_tiles(CpuExec& exec, const GreedyRule& rule, const TileCuts& cuts);
+void collate_tuned(CpuExec& exec, const CollateTask& task, const AnyObjective& objective);
+Summary value_range(CpuExec& exec, Values values, i64 count);
 
 inline void convert_values(CpuExec& /*exec*/, Values from, i64 count, void* to, DType dtype) {
   convert_on_host(from, count, to, dtype);

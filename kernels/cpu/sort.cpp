@@ -30,7 +30,7 @@ void partition(const u32* keys, const u32* values, i64 begin, i64 end, int shift
   }
 }
 
-// Sorts a part back and forth between its pairs and its stretch of the two arrays, where it ends up.
+// Sorts a part back and forth between its pairs and its range of the two arrays, where it ends up.
 class PartSorter {
  public:
   explicit PartSorter(int bits) : bits_(bits), passes_(divide_up(bits, kMostDigitBits)) {}
@@ -84,7 +84,9 @@ class PartSorter {
 
 }  // namespace
 
-void CpuExec::sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits) {
+void CpuExec::sort_pairs(Array<u32>& keys, Array<u32>& values, int bits) {
+  spare_.clear();  // This takes so much scratch that keeping them too would raise the peak.
+  const i64 count = keys.size();
   const int wanted = static_cast<int>(std::bit_width(static_cast<u64>(count / kPairsInPart)));
   // Ten bits at the top leave two passes of eleven.
   const int top_bits = std::min(bits, wanted < 5 ? wanted : std::clamp(wanted, 10, kMostDigitBits));

@@ -1,18 +1,13 @@
-#include "cpu/values.hpp"
-
-#include <algorithm>
-
-#include "cpu/vectorised.hpp"
+#include "cpu/exec.hpp"
 
 namespace snugbatch::detail {
-
 namespace {
 
 // Short enough for the sums of 16-bit values to fit 32 bits, which doubles the values in a vector.
-constexpr i64 kStretch = 256;
+constexpr i64 kAtOnce = 256;
 
 template <class T>
-Summary summarise_stretch(const T* values, i64 first, i32 count) {
+Summary summarise_few(const T* values, i64 first, i32 count) {
   using Sum = std::conditional_t<sizeof(T) <= 2, std::conditional_t<std::is_signed_v<T>, i32, u32>, u64>;
   T least = values[first];
   T greatest = least;
@@ -31,25 +26,17 @@ Summary summarise_stretch(const T* values, i64 first, i32 count) {
 
 }  // namespace
 
-Summary summarise_on_host(Values values, i64 begin, i64 end) {
-  Summary summary;
-  run_vectorised([&] {
-    with_element_type(values.dtype, [&]<class T>(T /*zero*/) {
-      for (i64 first = begin; first < end; first += kStretch) {
-        summary = summary.with(
-            summarise_stretch(values.as<T>(), first, static_cast<i32>(lesser(end - first, kStretch))));
-      }
+Summary value_range(CpuExec& exec, Values values, i64 count) {
+  return exec.summarise_slices(count, [&](i64 begin, i64 end) {
+    Summary summary;
+    run_vectorised([&] {
+      with_element_type(values.dtype, [&]<class T>(T /*zero*/) {
+        for (i64 first = begin; first < end; first += kAtOnce)
+          summary = summary.with(
+              summarise_few(values.as<T>(), first, static_cast<i32>(lesser(end - first, kAtOnce))));
+      });
     });
-  });
-  return summary;
-}
-
-void convert_on_host(Values from, i64 count, void* to, DType dtype) {
-  with_element_type(from.dtype, [&]<class From>(From /*zero*/) {
-    with_element_type(dtype, [&]<class To>(To /*zero*/) {
-      std::transform(from.as<From>(), from.as<From>() + count, static_cast<To*>(to),
-                     [](From value) { return static_cast<To>(value); });
-    });
+    return summary;
   });
 }
 

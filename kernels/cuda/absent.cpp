@@ -2,8 +2,8 @@
 #include <stdexcept>
 #include <string>
 
-#include "backend.hpp"
-#include "stream/ferry.hpp"
+#include "backend/backend.hpp"
+#include "stream/transfer.hpp"
 
 namespace snugbatch::detail {
 
@@ -25,7 +25,7 @@ void require_device(Device device) {
   if (device.cuda) cuda_backend();
 }
 
-std::unique_ptr<Ferry> make_ferry(std::size_t /*berths*/, std::size_t /*bytes*/, Runtime& gpu) {
+std::unique_ptr<Transfer> make_transfer(std::size_t /*buffers*/, std::size_t /*bytes*/, Runtime& gpu) {
   require_device(gpu.device());
   return nullptr;
 }

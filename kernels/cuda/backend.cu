@@ -1,10 +1,10 @@
-#include "backend_of.hpp"
+#include "backend/backend_of.hpp"
 #include "cuda/verbs.cuh"
 
 namespace snugbatch::detail {
 
 const Backend& cuda_backend() {
-  static const BackendOf<CudaExec> backend;
+  static const Backend backend = backend_of<CudaExec>();
   return backend;
 }
 

@@ -2,6 +2,6 @@
 
 namespace snugbatch::detail {
 
-void cut_tiles(CudaExec& exec, const CutRule& rule, const TileCuts& cuts) { launch_cut(exec, rule, cuts); }
+void cut_tiles(CudaExec& exec, const GreedyRule& rule, const TileCuts& cuts) { launch_cut(exec, rule, cuts); }
 
 }  // namespace snugbatch::detail

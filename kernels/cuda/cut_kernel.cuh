@@ -17,13 +17,13 @@ struct Candidates {
 
 // With few channels the kernel is compiled for their exact number.
 template <u32 kChannels>
-__device__ __forceinline__ bool is_used(const CutRule& rule, u32 channel) {
+__device__ __forceinline__ bool is_used(const GreedyRule& rule, u32 channel) {
   return kChannels <= 2 || channel < rule.channels();
 }
 
 // `read(channel, lane)` gives a value.
 template <u32 kChannels, class Read>
-__device__ __forceinline__ Candidates<kChannels> read_candidates(const CutRule& rule, u32 count,
+__device__ __forceinline__ Candidates<kChannels> read_candidates(const GreedyRule& rule, u32 count,
                                                                  const Read& read) {
   Candidates<kChannels> candidates{count};
 #pragma unroll
@@ -37,7 +37,7 @@ __device__ __forceinline__ Candidates<kChannels> read_candidates(const CutRule& 
 // Combines each lane's values with all earlier lanes'. Several sets take hardly longer than one, since their
 // shuffles do not wait for each other.
 template <u32... kChannels>
-__device__ __forceinline__ void accumulate(const CutRule& rule, Candidates<kChannels>&... sets) {
+__device__ __forceinline__ void accumulate(const GreedyRule& rule, Candidates<kChannels>&... sets) {
 #pragma unroll
   for (u32 distance = 1; distance < kWarpSize; distance *= 2) {
     const auto step = [&]<u32 kOwn>(Candidates<kOwn>& set) {
@@ -56,7 +56,7 @@ __device__ __forceinline__ void accumulate(const CutRule& rule, Candidates<kChan
 template <u32 kChannels, bool kStaged>
 class TileReader {
  public:
-  __device__ TileReader(const CutRule& rule, const Tile& tile)
+  __device__ TileReader(const GreedyRule& rule, const Tile& tile)
       : rule_(rule), end_chunk_(tile.end / kChunkSlots) {}
 
   // From `first`, as far as `limit` and no further than its chunk.
@@ -114,7 +114,7 @@ class TileReader {
     __syncwarp();
   }
 
-  const CutRule& rule_;
+  const GreedyRule& rule_;
   u32 end_chunk_;
   u32 window_begin_ = 0;
   u32 window_end_ = 0;
@@ -124,7 +124,7 @@ class TileReader {
 template <u32 kChannels>
 class GrowingBatch {
  public:
-  __device__ GrowingBatch(const CutRule& rule, u32 begin) : rule_(rule), begin_(begin), end_(begin) {}
+  __device__ GrowingBatch(const GreedyRule& rule, u32 begin) : rule_(rule), begin_(begin), end_(begin) {}
 
   [[nodiscard]] __device__ u32 end() const { return end_; }
 
@@ -159,7 +159,7 @@ class GrowingBatch {
   }
 
  private:
-  const CutRule& rule_;
+  const GreedyRule& rule_;
   u32 begin_;
   u32 end_;
   u32 channels_[kChannels] = {};
@@ -174,7 +174,7 @@ class GrowingBatch {
 //          counts, and a block of one warp lets the tiles spread over every multiprocessor.
 template <u32 kChannels, bool kStaged, bool kLookAhead>
 __global__ void __launch_bounds__(kWarpSize)
-    cut_tiles_kernel(const __grid_constant__ CutRule rule, TileCuts cuts) {
+    cut_tiles_kernel(const __grid_constant__ GreedyRule rule, TileCuts cuts) {
   const Tile tile = cuts.tiles[blockIdx.x];
   TileReader<kChannels, kStaged> reader(rule, tile);
   u32 batches = 0;
@@ -211,7 +211,7 @@ __global__ void __launch_bounds__(kWarpSize)
 }
 
 template <bool kStaged = kCutStages, bool kLookAhead = kCutLooksAhead>
-void launch_cut(const CudaExec& exec, const CutRule& rule, const TileCuts& cuts) {
+void launch_cut(const CudaExec& exec, const GreedyRule& rule, const TileCuts& cuts) {
   auto* kernel = cut_tiles_kernel<kMaxSequences, kStaged, kLookAhead>;
   if (rule.channels() == 1) kernel = cut_tiles_kernel<1, kStaged, kLookAhead>;
   if (rule.channels() == 2) kernel = cut_tiles_kernel<2, kStaged, kLookAhead>;

@@ -71,7 +71,8 @@ u32 CudaExec::resident_blocks(const void* kernel, u32 threads, u32 most_each) co
   return static_cast<u32>(multiprocessors) * lesser(static_cast<u32>(greater(each, 1)), most_each);
 }
 
-void CudaExec::sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits) const {
+void CudaExec::sort_pairs(Array<u32>& keys, Array<u32>& values, int bits) const {
+  const i64 count = keys.size();
   const Array<u32> other_keys = detail::allocate<u32>(*this, count);
   const Array<u32> other_values = detail::allocate<u32>(*this, count);
   cub::DoubleBuffer<u32> key_buffers(keys.data(), other_keys.data());

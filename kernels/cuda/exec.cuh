@@ -6,9 +6,9 @@
 #include <string_view>
 
 #include "collate/task.hpp"
-#include "common/executor.hpp"
 #include "cuda/division.hpp"
-#include "plan/cut_rule.hpp"
+#include "objectives/registry.hpp"
+#include "plan/greedy_rule.hpp"
 
 namespace snugbatch::detail {
 
@@ -27,6 +27,11 @@ class CudaExec {
     return runtime_->allocate(bytes, purpose);
   }
 
+  // A GPU's allocator reuses memory itself, its caches serve reads at random, and it reads no files.
+  static void reuse(std::vector<Buffer>&& buffers) { buffers.clear(); }
+  static const u32* look_up(const u32* values, i64 /*size*/, i64 /*reads*/) { return values; }
+  static void guard_reads(const CorpusData* /*corpus*/) {}
+
   [[nodiscard]] static Stage stage(const char* name);
 
   // These four are defined in verbs.cuh.
@@ -39,7 +44,7 @@ class CudaExec {
   template <class F>
   Summary summarise(i64 count, const F& f) const;
 
-  void sort_pairs(Array<u32>& keys, Array<u32>& values, i64 count, int bits) const;
+  void sort_pairs(Array<u32>& keys, Array<u32>& values, int bits) const;
   void scan(const Array<u32>& array) const;
   void scan(const Array<i64>& array) const;
 
@@ -77,7 +82,7 @@ class CudaExec {
 };
 
 // The hot steps, each with a kernel of its own.
-void cut_tiles(CudaExec& exec, const CutRule& rule, const TileCuts& cuts);
-void collate_blocks(CudaExec& exec, const CollateTask& task);
+void cut_tiles(CudaExec& exec, const GreedyRule& rule, const TileCuts& cuts);
+void collate_tuned(CudaExec& exec, const CollateTask& task, const AnyObjective& any);
 
 }  // namespace snugbatch::detail

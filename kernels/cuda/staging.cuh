@@ -25,19 +25,19 @@ class Staging {
     return reinterpret_cast<const T*>(vectors_ + 1);
   }
 
-  // `margin`, 0 or 1, takes in the cells on either side of the stretch. Every lane must make the call.
-  __device__ void load(Values column, const Stretch& stretch, i32 margin) {
-    const Span& span = stretch.segment.span;
-    const Range wanted{stretch.cells.begin - margin, stretch.cells.end + margin};
-    const Range tail = stretch.cells_at(span.head, span.length).within(wanted);
-    Range cells = stretch.cells_at(0, span.head).within(wanted);
-    i64 origin = span.begin - stretch.segment.first_cell;
+  // The column has `tokens` values. `margin`, 0 or 1, takes in the cells on either side of the strip. Every
+  // lane must make the call.
+  __device__ void load(Values column, i64 tokens, const Strip& strip, i32 margin) {
+    const Span& span = strip.segment.span;
+    const Range wanted{strip.cells.begin - margin, strip.cells.end + margin};
+    const Range tail = strip.cells_at(span.head, span.length).within(wanted);
+    Range cells = strip.cells_at(0, span.head).within(wanted);
+    i64 origin = span.begin - strip.segment.first_cell;
     // Twice if truncation left a gap in some span.
 #pragma unroll 1
     for (u32 left = __any_sync(kWholeWarp, !tail.empty()) != 0 ? 2 : 1; left > 0; --left) {
-      with_bits_type(column.dtype, [&](auto zero) {
-        this->copy(column.as<decltype(zero)>(), origin, cells, stretch.known_tokens);
-      });
+      with_bits_type(column.dtype,
+                     [&](auto zero) { this->copy(column.as<decltype(zero)>(), origin, cells, tokens); });
       cells = tail;
       origin += span.gap;
     }
@@ -45,8 +45,8 @@ class Staging {
   }
 
  private:
-  // The vectors that the warp loads are numbered in one row. This is one lane's share of them.
-  struct alignas(16) Share {
+  // The vectors that the warp loads are numbered in one row. These are one lane's.
+  struct alignas(16) LaneVectors {
     i64 vector_offset;  // Added to a vector's number, gives its place in the column.
     i32 cell_offset;    // The cell at which vector 0 would begin.
     std::int16_t begin;
@@ -58,10 +58,10 @@ class Staging {
 
   // Cell c of this lane's `cells` gets token `origin + c`.
   template <class T>
-  __device__ void copy(const T* column, i64 origin, Range cells, i64 known_tokens) {
+  __device__ void copy(const T* column, i64 origin, Range cells, i64 tokens) {
     constexpr i32 kSize = kVectorBytes / sizeof(T);
-    // The column may end within the last known vector, so a lane that needs part of that loads it singly.
-    const auto wide_end = static_cast<i32>(lesser<i64>(cells.end, (known_tokens & -i64{kSize}) - origin));
+    // The column may end within its last vector, so a lane that needs part of that loads it singly.
+    const auto wide_end = static_cast<i32>(lesser<i64>(cells.end, (tokens & -i64{kSize}) - origin));
     copy_wide(column, origin, {cells.begin, wide_end});
 #pragma unroll 1
     for (i32 cell = greater(cells.begin, wide_end); cell < cells.end; ++cell)
@@ -78,10 +78,10 @@ class Staging {
         cells.empty() ? 0 : divide_up(static_cast<u32>(cells.end - first_cell), kSectorSize) * kSectorVectors;
     const u32 first = sum_of_earlier_lanes(count);
     const u32 total = __shfl_sync(kWholeWarp, first + count, kWarpSize - 1);
-    shares_.build({static_cast<i32>(first), static_cast<i32>(first + count)},
-                  {static_cast<i64>(token / kSectorSize * kSectorVectors) - first,
-                   first_cell - static_cast<i32>(first * kSize), static_cast<std::int16_t>(cells.begin),
-                   static_cast<std::int16_t>(cells.end)});
+    lanes_.build({static_cast<i32>(first), static_cast<i32>(first + count)},
+                 {static_cast<i64>(token / kSectorSize * kSectorVectors) - first,
+                  first_cell - static_cast<i32>(first * kSize), static_cast<std::int16_t>(cells.begin),
+                  static_cast<std::int16_t>(cells.end)});
 
 #pragma unroll 1
     for (u32 number = lane_id(); number < total; number += kLoadsInFlight * kWarpSize)
@@ -92,12 +92,12 @@ class Staging {
   template <u32 kLoads, class T>
   __device__ void copy_vectors(const T* column, u32 number, u32 total) {
     constexpr i32 kSize = kVectorBytes / sizeof(T);
-    const Share share = shares_[number];
-    const i32 first_cell = share.cell_offset + (static_cast<i32>(number) * kSize);
-    const Range kept = Range{share.begin - first_cell, share.end - first_cell}.within({0, kSize});
+    const LaneVectors own = lanes_[number];
+    const i32 first_cell = own.cell_offset + (static_cast<i32>(number) * kSize);
+    const Range kept = Range{own.begin - first_cell, own.end - first_cell}.within({0, kSize});
     // Half of a span's first or last sector may be of no use, or beyond the column. The other half never is.
     const u32 source = kept.empty() ? number ^ 1 : number;
-    const uint4 loaded = __ldg(reinterpret_cast<const uint4*>(column) + (share.vector_offset + source));
+    const uint4 loaded = __ldg(reinterpret_cast<const uint4*>(column) + (own.vector_offset + source));
     if constexpr (kLoads > 1) {
       if (number + kWarpSize < total) copy_vectors<kLoads - 1>(column, number + kWarpSize, total);
     }
@@ -124,7 +124,7 @@ class Staging {
   }
 
   uint4 vectors_[(kStagedBytes / kVectorBytes) + 2];  // The first and the last are margins.
-  Directory<Share> shares_;
+  Directory<LaneVectors> lanes_;
 };
 
 }  // namespace snugbatch::detail

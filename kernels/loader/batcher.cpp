@@ -5,15 +5,9 @@
 #include <limits>
 #include <utility>
 
-#include "backend.hpp"
-#include "common/errors.hpp"
 #include "corpus/read_guard.hpp"
-#include "loader/epoch.hpp"
-#include "loader/recycler.hpp"
-#include "plan/check_options.hpp"
-#include "plan/fingerprint.hpp"
-#include "stream/read_ahead.hpp"
-#include "stream/streamer.hpp"
+#include "loader/read_ahead.hpp"
+#include "loader/streamer.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -23,9 +17,12 @@ using Stretches = std::vector<LoaderState::Stretch>;
 void check_epoch(i64 epoch) { require_within("epoch", epoch, 0, std::numeric_limits<i64>::max() - 1); }
 
 void check_state(const LoaderState& state) {
-  const LoaderState own;
-  require_within("the state's version", state.version, 1, own.version);
-  require_within("the state's plan_version", state.plan_version, 1, own.plan_version);
+  check_state_version(state.version);
+  // The planner has one version. A second would have to be passed to it, and saved by `state()`.
+  if (const i64 own = LoaderState{}.plan_version; state.plan_version != own) {
+    refuse("the state's plan_version is ", state.plan_version, ", but this release plans as version ", own,
+           "; resume with the release that saved it, or start a new epoch with set_epoch");
+  }
   check_epoch(state.epoch);
   for (const LoaderState::Stretch& stretch : state.progress) {
     require_within("the state's world_size", stretch.world_size, 1, kMaxWorldSize);
@@ -43,9 +40,10 @@ void refuse_capture(std::string_view work, Runtime& runtime) {
 }  // namespace
 
 struct Batcher::State {
-  CorpusData corpus;
-  Recipe recipe;
-  Blueprint blueprint;
+  MakeRuntime runtime_for;
+  Device target;
+  Collator collator;
+  Planner planner;
   Fingerprint fingerprint;
 
   // The next batch.
@@ -53,10 +51,11 @@ struct Batcher::State {
   Stretches earlier;
   u32 position = 0;
 
+  i64 pass = 0;
   bool in_pass = false;
   bool just_loaded = false;
-  bool just_ended = false;  // The planned epoch, which is then the one to report.
-  bool owes_end = false;    // That epoch's last batch went into a buffer, and the caller has yet to be told.
+  bool just_ended = false;  // The planned epoch has ended, and is still the one to report.
+  bool owes_end = false;    // `next_into` gave that epoch's last batch, and has yet to return nothing.
 
   std::unique_ptr<Epoch> planned;
   StepLabels step;
@@ -64,12 +63,13 @@ struct Batcher::State {
 
   BatchOfRun ready;  // Collated ahead, and not handed out yet.
   const void* ready_stream = nullptr;
-  bool ready_in_buffer = false;
-  u32 look_ahead = kMaxBlocks;
+  u32 look_ahead = kMaxMatrices;
 
-  // When streaming to a GPU, and to the CPU. Last, so that their threads stop before what they read goes.
+  // For streaming to a GPU, and to the CPU. They come last, so that their threads stop first.
   std::optional<Streamer> streamer;
   std::optional<ReadAhead> read_ahead;
+
+  [[nodiscard]] const PlanOptions& options() const { return planner.setup.options; }
 
   void leave_pass() {
     if (streamer) streamer->stop();
@@ -91,49 +91,43 @@ struct Batcher::State {
     just_ended = true;
   }
 
-  void offer_arrays(Recycler& recycler) const {
-    // These sort with so much scratch that keeping anything meanwhile would raise the peak too far.
-    if (blueprint.options.sort_window || keeps_input_order(blueprint.options)) return;
-    for (const Array<u32>* array : planned->plan().device_arrays()) recycler.offer(array->buffer);
-    recycler.offer(planned->plan().table.entries.buffer);
-  }
-
-  void plan(i64 number, const Stretches& stretches, Runtime& runtime) {
+  void plan(i64 number, const Stretches& stretches) {
     if (planned != nullptr && planned->number() == number && planned->earlier() == stretches) return;
-    refuse_capture("planning an epoch", runtime);
+    const auto runtime = runtime_for(collator.corpus->device);
+    refuse_capture("planning an epoch", *runtime);
     leave_pass();
-    Recycler recycler(runtime);
-    if (planned != nullptr) offer_arrays(recycler);
+    std::vector<Buffer> spare;
+    if (planned != nullptr) {
+      spare = planned->plan().storage.buffers;
+      spare.push_back(planned->plan().table.entries.buffer);
+    }
     planned.reset();  // First, so that two plans never take memory at once.
     streams.clear();
     step = {};
-    // If planning throws, it has not waited for its kernels.
-    blueprint.share_with_stream(runtime);
-    planned = std::make_unique<Epoch>(blueprint, number, stretches, recycler);
-    planned->aim(recipe.task);
+    planner.setup.storage.share_with_stream(
+        *runtime);  // If planning throws, it has not waited for its kernels.
+    planned = std::make_unique<Epoch>(planner, number, stretches, *runtime, std::move(spare));
   }
 
-  // All of it is complete, so a new stream has nothing to wait for. But it may outlast our hold on the
-  // memory.
+  // A new stream has nothing to wait for, since planning has waited. But its work may outlast the loader.
   void share_with_stream(Runtime& runtime) {
     if (std::ranges::find(streams, runtime.stream()) != streams.end()) return;
-    corpus.share_with_stream(runtime);
-    blueprint.share_with_stream(runtime);
-    planned->plan().share_with_stream(runtime);
+    collator.share_with_stream(runtime);
+    planner.setup.storage.share_with_stream(runtime);
+    planned->plan().storage.share_with_stream(runtime);
     streams.push_back(runtime.stream());
   }
 
-  // Straight from the corpus, at most `most` batches.
+  // Collates at most `most` batches, straight from the corpus.
   BatchOfRun collate_directly(u32 most, std::span<const Run* const> buffers, Runtime& runtime) {
     share_with_stream(runtime);
     if (read_ahead) read_ahead->advance(*planned, position);
-    RunBuilder builder(recipe.spec);
+    RunBuilder builder(collator.spec(), planned->plan().arrangement);
     for (u32 next = position; next < std::min(position + most, planned->size()); ++next) {
       if (!planned->add_to(builder, next, step)) break;
     }
-    const Run* buffer = buffers.empty() ? nullptr : buffers[builder.run().batches.front().bucket];
     try {
-      return {std::move(builder).collate(recipe.task, runtime, buffer), 0};
+      return {collate_run(collator, collator.sources, std::move(builder), runtime, buffers)};
     } catch (const ReadError&) {
       if (most == 1) throw;
       return collate_directly(1, buffers, runtime);  // The batch that failed may be a later one.
@@ -141,41 +135,46 @@ struct Batcher::State {
   }
 };
 
-Batcher::Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate,
-                 std::optional<i64> stream_bytes, const Runtimes& runtimes)
+Batcher::Batcher(const CorpusData& corpus, const PlanOptions& plan, const CollateOptions& collate,
+                 Device target, std::optional<i64> stream_bytes, MakeRuntime runtime_for,
+                 const ObjectiveChoice* objective)
     : state_(std::make_unique<State>()) {
   State& s = *state_;
-  check_options(plan);
-  const bool streamed = stream_bytes || corpus.sharded() || corpus.device != runtimes.target.device();
+  PlanOptions options = resolve_options(plan);
+  const bool streamed = stream_bytes || corpus.sharded() || corpus.device != target;
   if (streamed && corpus.device.cuda) {
     refuse("stream_bytes and another device are for a corpus on the host, but this one is on cuda:",
            corpus.device.index);
   }
-  s.corpus = std::move(corpus);
-  s.recipe = make_recipe(s.corpus, plan, collate, runtimes.corpus);
-  check_options_against(plan, s.corpus.size, s.recipe.task.sequences.count);
-  s.blueprint = backend_for(runtimes.corpus).set_up(s.recipe, plan, streamed, runtimes.corpus);
-  s.fingerprint = make_fingerprint(s.recipe, plan);
-  s.recipe.task.last_position = static_cast<i32>(s.blueprint.longest_position);
+  s.runtime_for = std::move(runtime_for);
+  s.target = target;
+  const auto home = s.runtime_for(corpus.device);
+  s.collator = backend_for(*home).make_collator(
+      *home, corpus, options, collate, objective != nullptr ? *objective : choice_of(collate.objective),
+      shares_rows(options.layout), streamed);
+  s.fingerprint = make_fingerprint(s.collator, options);
+  s.planner = backend_for(*home).make_planner(*home, s.collator, std::move(options));
   if (!streamed) return;
   // The CPU needs no buffers, but refuses what a GPU would, so that a trial there tells the truth.
-  const std::size_t batch_bytes = largest_excerpt(s.recipe, s.blueprint, stream_bytes);
-  if (runtimes.target.device().cuda) {
-    s.streamer.emplace(s.recipe, batch_bytes, stream_bytes, runtimes.target);
+  const std::size_t batch_bytes = largest_excerpt(s.collator, s.planner, stream_bytes);
+  if (target.cuda) {
+    s.streamer.emplace(s.collator, batch_bytes, stream_bytes, *s.runtime_for(target));
   } else {
-    s.recipe.task.streamed = &s.recipe;
-    s.read_ahead.emplace(s.recipe, batch_bytes);
+    s.collator.sources.guarded = s.collator.corpus.get();
+    s.read_ahead.emplace(s.collator, batch_bytes);
   }
 }
 
 Batcher::~Batcher() = default;
 
-i64 Batcher::size() const { return epoch_size(state_->blueprint); }
+Device Batcher::target() const { return state_->target; }
 
-i64 Batcher::next_pass_size(Runtime& corpus) {
+i64 Batcher::size() const { return epoch_size(state_->planner.setup); }
+
+i64 Batcher::next_pass_size() {
   State& s = *state_;
   if (!s.just_loaded) return size();
-  s.plan(s.epoch, s.earlier, corpus);
+  s.plan(s.epoch, s.earlier);
   return s.planned->size() - s.position;
 }
 
@@ -186,34 +185,33 @@ void Batcher::set_epoch(i64 epoch) {
   if (!state_->just_loaded || epoch != state_->epoch) state_->rewind(epoch);
 }
 
-Report Batcher::report(Runtime& corpus) {
+Report Batcher::report() {
   State& s = *state_;
-  if (!s.just_ended) s.plan(s.epoch, s.earlier, corpus);
+  if (!s.just_ended) s.plan(s.epoch, s.earlier);
   return s.planned->report();
 }
 
 LoaderState Batcher::state() const {
   const State& s = *state_;
   LoaderState state{.epoch = s.epoch, .progress = s.earlier, .fingerprint = s.fingerprint};
-  const PlanOptions& options = s.blueprint.options;
-  if (s.position > 0) state.progress.push_back({options.world_size, options.accumulation, s.position});
+  if (s.position > 0)
+    state.progress.push_back({s.options().world_size, s.options().accumulation, s.position});
   return state;
 }
 
-void Batcher::load(const LoaderState& state, Runtime& corpus) {
+void Batcher::load(const LoaderState& state) {
   State& s = *state_;
   check_state(state);
   require_same(state.fingerprint, s.fingerprint);
-  check_progress(s.blueprint, state.progress);
+  check_progress(s.planner.setup, state.progress);
   Stretches earlier = state.progress;
   i64 position = 0;
-  const PlanOptions& options = s.blueprint.options;
-  if (!earlier.empty() && earlier.back().world_size == options.world_size &&
-      earlier.back().accumulation == options.accumulation) {
+  if (!earlier.empty() && earlier.back().world_size == s.options().world_size &&
+      earlier.back().accumulation == s.options().accumulation) {
     position = earlier.back().batches;
     earlier.pop_back();
   }
-  s.plan(state.epoch, earlier, corpus);
+  s.plan(state.epoch, earlier);
   if (position > 0) require_within("the state's number of batches", position, 1, i64{s.planned->size()} - 1);
   s.rewind(state.epoch);
   s.earlier = std::move(earlier);
@@ -221,20 +219,23 @@ void Batcher::load(const LoaderState& state, Runtime& corpus) {
   s.just_loaded = true;
 }
 
-void Batcher::begin_pass(Runtime& corpus) {
+i64 Batcher::begin_pass() {
   State& s = *state_;
-  check_epoch(s.epoch);  // The one after the last cannot end.
+  check_epoch(s.epoch);  // The epoch after the last one could not end.
   if (s.just_loaded) {
     s.leave_pass();
   } else {
     s.rewind(s.epoch);
   }
-  s.plan(s.epoch, s.earlier, corpus);
+  s.plan(s.epoch, s.earlier);
   s.in_pass = true;
   if (s.planned->size() == 0) s.end_epoch();
+  return ++s.pass;
 }
 
 bool Batcher::in_pass() const { return state_->in_pass; }
+
+i64 Batcher::pass() const { return state_->pass; }
 
 bool Batcher::must_collate(const void* stream) const {
   return state_->ready.run == nullptr || state_->ready_stream != stream;
@@ -244,7 +245,7 @@ void Batcher::collate(Runtime& target) {
   State& s = *state_;
   // Batches queued on another stream are simply made again on this one, which needs no event. Looking less
   // far ahead after that keeps it cheap for a caller who switches at every step.
-  s.look_ahead = s.ready.run != nullptr ? 1 : std::min(s.look_ahead * 2, kMaxBlocks);
+  s.look_ahead = s.ready.run != nullptr ? 1 : std::min(s.look_ahead * 2, kMaxMatrices);
   s.ready = {};
   if (s.streamer) {
     refuse_capture("a streamed batch", target);
@@ -254,7 +255,6 @@ void Batcher::collate(Runtime& target) {
     s.ready = s.collate_directly(backend_for(target).is_capturing(target) ? 1 : s.look_ahead, {}, target);
   }
   s.ready_stream = target.stream();
-  s.ready_in_buffer = false;
 }
 
 const BatchOfRun& Batcher::peek() const { return state_->ready; }
@@ -265,47 +265,83 @@ BatchOfRun Batcher::take() {
   BatchOfRun taken = s.ready;
   if (++s.ready.index == taken.run->batches.size()) s.ready = {};
   if (++s.position == s.planned->size()) s.end_epoch();
-  s.owes_end = s.ready_in_buffer && !s.in_pass;
   return taken;
 }
 
-bool Batcher::take_end() { return std::exchange(state_->owes_end, false); }
-
-std::vector<std::shared_ptr<const Run>> Batcher::make_buffers(Runtime& target) {
+std::vector<BatchOfRun> Batcher::make_buffers() {
   const State& s = *state_;
-  if (!s.blueprint.options.fixed_shapes)
+  const PlanSetup& setup = s.planner.setup;
+  if (!setup.options.fixed_shapes)
     refuse("make_buffers needs fixed_shapes, so that each bucket has one shape");
-  std::vector<std::shared_ptr<const Run>> buffers;
-  CollateTask task = s.recipe.task;  // A filler reads nothing, so the task needs no plan.
-  for (const Bucket& bucket : s.blueprint.buckets) {
-    std::array<Block, kMaxSequences> blocks;
-    for (u32 i = 0; i < s.blueprint.sequences; ++i) {
-      blocks[i].sequence = i;
-      ShapeRule(s.blueprint).set_shape(blocks[i], bucket, 0, 0);
+  const auto runtime = s.runtime_for(s.target);
+  std::vector<BatchOfRun> buffers;
+  for (const Bucket& bucket : setup.buckets) {
+    std::vector<Matrix> fillers;
+    for (u32 i = 0; i < setup.sequences; ++i) {
+      Matrix& filler = fillers.emplace_back(Matrix{.sequence = i});
+      std::visit([&](const auto& layout) { layout.shape(filler, setup.budget, bucket, 0, 0); },
+                 s.planner.layout);
     }
-    RunBuilder builder(s.recipe.spec);
-    builder.add(std::span(blocks).first(s.blueprint.sequences), {.bucket = buffers.size()});
-    buffers.push_back(std::move(builder).collate(task, target));
+    RunBuilder builder(s.collator.spec(), empty_arrangement(setup));
+    builder.add(fillers, {.bucket = buffers.size()});
+    buffers.push_back({collate_run(s.collator, s.collator.sources, std::move(builder), *runtime)});
   }
   return buffers;
 }
 
-void Batcher::collate_into(std::span<const Run* const> buffers, Runtime& target) {
+std::optional<BatchOfRun> Batcher::next_into(std::span<const Run* const> buffers) {
   State& s = *state_;
-  bool own = s.blueprint.options.fixed_shapes && buffers.size() == s.blueprint.buckets.size();
+  if (std::exchange(s.owes_end, false)) return std::nullopt;
+  if (!s.in_pass) begin_pass();
+  if (!s.in_pass) return std::nullopt;
+
+  bool own = s.options().fixed_shapes && buffers.size() == s.planner.setup.buckets.size();
   for (std::size_t i = 0; own && i < buffers.size(); ++i) {
     const Run* run = buffers[i];
-    own = run != nullptr && run->spec == s.recipe.spec && run->batches.size() == 1 &&
+    own = run != nullptr && run->spec == s.collator.spec() && run->batches.size() == 1 &&
           run->batches.front().bucket == i;
   }
   if (!own)
     refuse("next_into needs the buffers of this loader's make_buffers, all of them and in their order");
-  refuse_capture("next_into", target);
+  const auto runtime = s.runtime_for(s.target);
+  refuse_capture("next_into", *runtime);
   s.ready = {};
-  s.ready = s.streamer ? s.streamer->collate(*s.planned, s.position, buffers, target)
-                       : s.collate_directly(1, buffers, target);
-  s.ready_stream = target.stream();
-  s.ready_in_buffer = true;
+  s.ready = s.streamer ? s.streamer->collate(*s.planned, s.position, buffers, *runtime)
+                       : s.collate_directly(1, buffers, *runtime);
+  BatchOfRun taken = take();
+  s.owes_end = !s.in_pass;
+  return taken;
 }
+
+ExampleList Batcher::list_examples() {
+  State& s = *state_;
+  const bool ordered = std::visit([](const auto& layout) { return layout.kOrdered; }, s.planner.layout);
+  if (!ordered || s.options().overlong == Overlong::split) {
+    refuse("a plan of lengths lists whole examples, one a row; for the packed layout or overlong = split, ",
+           "use a Loader");
+  }
+  s.rewind(s.epoch);
+  s.plan(s.epoch, {});
+  ExampleList list;
+  std::vector<u32> first_slots;
+  std::vector<u32> offsets{0};
+  for (u32 position = 0; position < s.planned->size(); ++position) {
+    const Matrix matrix = s.planned->matrix(position, 0);
+    first_slots.push_back(matrix.first_slot);
+    offsets.push_back(offsets.back() + matrix.examples);
+    list.widths.push_back(matrix.width);
+  }
+  list.offsets.assign(offsets.begin(), offsets.end());
+  const auto runtime = s.runtime_for(s.collator.corpus->device);
+  list.order = backend_for(*runtime).list_example_ids(*runtime, s.planned->plan(), first_slots, offsets);
+  return list;
+}
+
+void Batcher::skip_pass() {
+  begin_pass();
+  if (state_->in_pass) state_->end_epoch();
+}
+
+void Batcher::use_plain_collator() { state_->collator.plain = true; }
 
 }  // namespace snugbatch::detail

@@ -1,14 +1,15 @@
 // Deals an epoch's batches out to the ranks, in *rounds* of one batch each, and orders the rounds.
 //
-// Cutting ignores the world size, and a round always uses up whole batches, splitting them if there are too
-// few to go round. So what is left after any number of rounds can be dealt again, to any number of ranks.
+// Ten batches do not divide among four ranks, so the last round has two batches, each split into two parts.
+// Cutting ignores the world size, and a round always uses up whole batches. So what is left after any number
+// of rounds can be dealt again, to any number of ranks.
 #pragma once
 
 #include <functional>
 #include <optional>
 #include <vector>
 
-#include "plan/batch_table.hpp"
+#include "layouts/planner.hpp"
 
 namespace snugbatch::detail {
 
@@ -16,54 +17,55 @@ namespace snugbatch::detail {
 u32 count_rounds(u32 batches, u32 world_size, u32 accumulation, bool drop_last);
 
 // What one rank gets in one round: a whole batch, or a part of one.
-struct Turn {
-  const BatchTable& table;
+struct BatchRef {
+  const HostTable& table;
   u32 batch;
 };
 
-// Given the first and the end row of each part.
+// Takes the first and the end row of each part.
 using MeasureParts = std::function<Table(const std::vector<u32>&)>;
 
 class Schedule {
  public:
   // `batches` rises. Without it, all of the epoch's are dealt. Where `deals_by_cost` holds, the table must
   // be sorted by cost.
-  Schedule(const Blueprint& blueprint, const BatchTable& table, std::optional<std::vector<u32>> batches,
+  Schedule(const Planner& planner, const HostTable& table, std::optional<std::vector<u32>> batches,
            u32 world_size, u32 accumulation, u64 key, const MeasureParts& measure);
 
   [[nodiscard]] u32 size() const { return rounds_; }
-  [[nodiscard]] Turn at(u32 position, u32 rank) const;
+  [[nodiscard]] BatchRef at(u32 position, u32 rank) const;
 
   // The batches that the first `positions` rounds use up.
   [[nodiscard]] std::vector<u32> used(u32 positions) const;
 
  private:
   [[nodiscard]] u32 whole_rounds() const { return rounds_ - static_cast<u32>(split_rounds_.size()); }
-  [[nodiscard]] u32 whole_batch(u32 round, u32 seat) const;
+  [[nodiscard]] u32 whole_batch(u32 round, u32 index) const;
   [[nodiscard]] u32 round_at(u32 position) const;
-  [[nodiscard]] Turn in_seat(u32 round, u32 seat) const;
+  [[nodiscard]] BatchRef in_round(u32 round, u32 index) const;
 
-  void drop_surplus(const Blueprint& blueprint, u64 key);
+  void drop_surplus(const PlanSetup& setup, u64 key);
   void order_by_cost(u32 all_batches);
-  void choose_split_rounds(const BatchTable& table, u32 missing);
-  void split(const std::vector<u32>& batches, const Blueprint& blueprint, const BatchTable& table);
+  void choose_split_rounds(const HostTable& table, u32 missing);
+  void split(const std::vector<u32>& batches, const PlanSetup& setup, const HostTable& table);
   void move_largest_first();
 
-  BatchTable table_;
+  HostTable table_;
   u32 world_size_;
   u32 rounds_;
   u32 unit_;  // Consecutive rounds that are shuffled as one.
   bool shuffle_;
   Permutation permutation_;
-  u64 seat_key_;
+  u64 rotation_key_;
 
-  // These two are empty where they would only count up, which spares the usual plan any work for each batch.
+  // Each of these two is empty if it would be 0, 1, 2 and so on. The usual plan then does no work for each
+  // batch.
   std::vector<u32> whole_;  // Round after round.
   std::vector<u32> order_;
   std::vector<std::vector<u32>> split_rounds_;  // They are numbered after the whole ones.
   std::vector<u32> part_rows_;
   Table measured_parts_;
-  std::optional<BatchTable> parts_;
+  std::optional<HostTable> parts_;
 };
 
 }  // namespace snugbatch::detail

@@ -2,9 +2,6 @@
 
 #include <algorithm>
 
-#include "common/errors.hpp"
-#include "plan/check_options.hpp"
-
 namespace snugbatch::detail {
 
 std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options) {
@@ -45,27 +42,17 @@ void set_widths(Bucket& bucket, const Sequences& sequences, const Budget& budget
   for (u32 i = 0; i < sequences.count; ++i) {
     const auto limit = static_cast<u32>(sequences.each[i].limit);
     u32 width = bucket.longest[i];
-    if (options.layout == Layout::packed) width = limit;
-    if (pads_to_bucket(options) && bucket.given_width > 0) {
+    if (options.pad_to_bucket && bucket.given_width > 0) {
       width = sequences.count == 1 ? bucket.given_width : std::min(bucket.given_width, limit);
     }
     bucket.widths[i] = budget.width(width);
   }
 }
 
-Budget make_budget(const PlanOptions& options, u32 sequences) {
-  Budget budget{.cells = static_cast<u32>(options.max_tokens.value_or(0)),
-                .quadratic = static_cast<u32>(options.quadratic_length.value_or(0)),
-                .width_multiple = static_cast<u32>(options.pad_to_multiple_of),
-                .row_multiple = static_cast<u32>(options.batch_size_multiple_of)};
-  if (options.layout != Layout::flat || budget.cells == 0) return budget;
-  if (budget.cells < u64{sequences} * budget.width_multiple) {
-    refuse("max_tokens is ", budget.cells, " but the narrowest flat batch has ",
-           u64{sequences} * budget.width_multiple, " cells, with pad_to_multiple_of ", budget.width_multiple);
-  }
-  budget.cells -= sequences == 1 && budget.quadratic == 0 ? budget.cells % budget.width_multiple
-                                                          : sequences * (budget.width_multiple - 1);
-  return budget;
+u64 Bucket::row_cost(const Budget& budget) const {
+  u128 cost = 0;
+  for (const u32 width : widths) cost += budget.row_cost(width);
+  return static_cast<u64>(std::min<u128>(cost, ~u64{0}));
 }
 
 }  // namespace snugbatch::detail

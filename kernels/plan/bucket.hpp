@@ -4,14 +4,14 @@
 #include <span>
 #include <vector>
 
-#include "corpus/span.hpp"
+#include "pieces/piece.hpp"
 #include "plan/budget.hpp"
 #include "plan/histogram.hpp"
-#include "snugbatch/options.hpp"
 
 namespace snugbatch::detail {
 
-// Without buckets in the options there is one. Those that hold nothing are left out.
+// A range of sizes that no batch reaches beyond. If the options name none, there is one. Empty ones are left
+// out.
 struct Bucket {
   u32 start = 0;  // Its first slot in an epoch's order.
   u32 kept = 0;   // Slots: `count`, less what `drop_last` takes.
@@ -21,13 +21,16 @@ struct Bucket {
   u32 classes = 0;
   u32 given_width = 0;    // From `buckets`, or 0.
   u32 rows = kNone;       // The most in a batch.
-  u64 largest_sizes = 0;  // The sum of as many as `batch_size` allows.
+  u64 largest_sizes = 0;  // The sum of the largest sizes, as many as a batch has rows.
   std::array<u32, kMaxSequences> longest{};
   u32 widths[kMaxSequences] = {};  // The widest that a row can be.
 
   [[nodiscard]] std::span<const SizeClass> classes_in(const Histogram& histogram) const {
     return std::span(histogram).subspan(first_class, classes);
   }
+
+  // Of the widest row, over all sequences.
+  [[nodiscard]] u64 row_cost(const Budget& budget) const;
 };
 
 // Sets what follows from the histogram alone. No size is above the last of `options.buckets`.
@@ -35,8 +38,5 @@ std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& 
 
 // Sets `widths`, from `longest`.
 void set_widths(Bucket& bucket, const Sequences& sequences, const Budget& budget, const PlanOptions& options);
-
-// For a flat layout, `cells` leaves room for rounding the widths.
-Budget make_budget(const PlanOptions& options, u32 sequences);
 
 }  // namespace snugbatch::detail

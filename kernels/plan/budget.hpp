@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/executor.hpp"
+#include "snugbatch/options.hpp"
 
 namespace snugbatch::detail {
 
@@ -10,6 +11,7 @@ struct Budget {
   u32 quadratic = 0;  // 0: cost is linear.
   u32 width_multiple = 1;
   u32 row_multiple = 1;
+  bool summed = false;  // A batch costs the sum of its examples, and not its rows times the widest.
 
   [[nodiscard]] SNUG_HD u32 width(u32 length) const {
     return width_multiple == 1 ? greater(length, 1U) : round_up(greater(length, 1U), width_multiple);
@@ -22,9 +24,9 @@ struct Budget {
   [[nodiscard]] SNUG_HD u64 scaled_cells() const { return u64{cells} * greater(quadratic, 1U); }
   [[nodiscard]] SNUG_HD bool fits(u32 rows, u64 cost) const { return u128{rows} * cost <= scaled_cells(); }
 
-  // Of one sequence of one example in a flat batch, in cells. Where there are several, each has a width of at
-  // least 1 even if it holds no token.
-  [[nodiscard]] SNUG_HD u32 flat_cost(u32 length, u32 sequences) const {
+  // What one sequence of one example adds to a summed cost, in cells. With several sequences, even an empty
+  // one adds 1, since its matrix is at least that wide.
+  [[nodiscard]] SNUG_HD u32 summed_cost(u32 length, u32 sequences) const {
     const u64 cost = quadratic == 0 ? length : divide_up<u64>(row_cost(length), quadratic);
     return static_cast<u32>(lesser<u64>(greater<u64>(cost, sequences > 1 ? 1 : 0), kMaxCells + 1));
   }
@@ -39,5 +41,11 @@ struct Budget {
     return row_multiple > 1 && rows > row_multiple ? rows - (rows % row_multiple) : rows;
   }
 };
+
+inline Budget make_budget(const PlanOptions& options) {
+  return {static_cast<u32>(options.max_tokens.value_or(0)),
+          static_cast<u32>(options.quadratic_length.value_or(0)),
+          static_cast<u32>(options.pad_to_multiple_of), static_cast<u32>(options.batch_size_multiple_of)};
+}
 
 }  // namespace snugbatch::detail

@@ -12,16 +12,13 @@ void require_count(std::string_view option, std::optional<i64> value, i64 most) 
   if (value) require_within(option, *value, 1, most);
 }
 
-bool has_buckets(const PlanOptions& o) { return !o.buckets.empty() || o.num_buckets; }
-
-bool has_max_length(const PlanOptions& o) { return o.max_length.all || !o.max_length.by_sequence.empty(); }
-
 void check_sizes(const PlanOptions& o) {
   require_count("batch_size", o.batch_size, kMaxExamples);
   require_count("max_tokens", o.max_tokens, kMaxCells);
   require_count("quadratic_length", o.quadratic_length, kMaxQuadraticLength);
   require_count("batch_size_multiple_of", o.batch_size_multiple_of, kMaxExamples);
   require_count("pad_to_multiple_of", o.pad_to_multiple_of, kMaxCells);
+  require_count("max_examples_per_row", o.max_examples_per_row, kMaxExamples);
   require_count("accumulation", o.accumulation, kMaxExamples);
   require_count("world_size", o.world_size, kMaxWorldSize);
   require_within("rank", o.rank, 0, o.world_size - 1);
@@ -46,7 +43,7 @@ void check_order(const PlanOptions& o) {
   const std::string given = text("sort_window is ", *o.sort_window);
   if (has_buckets(o))
     refuse(given, ", but buckets or num_buckets group over the whole corpus; use one or the other");
-  if (!groups_by_length(o)) refuse(given, ", but group_by_length is off, so nothing is sorted");
+  if (!*o.group_by_length) refuse(given, ", but group_by_length is off, so nothing is sorted");
   if (!o.shuffle) refuse(given, ", but its windows are random and shuffle is false");
 }
 
@@ -92,25 +89,6 @@ void check_buckets(const PlanOptions& o) {
     require_count("a size in bucket_batch_sizes", rows, kMaxExamples);
 }
 
-void check_layout(const PlanOptions& o) {
-  require_count("max_examples_per_row", o.max_examples_per_row, kMaxExamples);
-  if (o.max_examples_per_row && o.layout != Layout::packed) {
-    refuse("max_examples_per_row is ", *o.max_examples_per_row, ", but layout is not packed");
-  }
-  if (o.layout == Layout::flat) {
-    if (o.pad_to_bucket) refuse("pad_to_bucket contradicts the flat layout, which has no padding");
-    if (o.fixed_shapes && !o.max_tokens)
-      refuse("fixed_shapes with the flat layout needs max_tokens, for the width");
-  }
-  if (o.layout == Layout::packed) {
-    if (!has_max_length(o)) refuse("the packed layout needs max_length, for the width of its rows");
-    if (groups_by_length(o))
-      refuse("group_by_length contradicts the packed layout, which mixes lengths to fill rows");
-    if (has_buckets(o))
-      refuse("buckets and num_buckets contradict the packed layout, whose rows have one width");
-  }
-}
-
 }  // namespace
 
 void check_options(const PlanOptions& options) {
@@ -118,7 +96,6 @@ void check_options(const PlanOptions& options) {
   check_order(options);
   check_lengths(options);
   check_buckets(options);
-  check_layout(options);
 }
 
 void check_options_against(const PlanOptions& options, i64 examples, u32 sequences) {
@@ -131,14 +108,13 @@ void check_options_against(const PlanOptions& options, i64 examples, u32 sequenc
       }
     }
   }
-  if (sequences == 1) return;
-  const std::string several = text(" needs one sequence, but the corpus has ", sequences, " sequences: ");
   if (options.overlong == Overlong::split)
-    refuse("overlong = split", several, "their parts would not pair up");
-  if (options.layout == Layout::packed) refuse("the packed layout", several, "rows are filled by one length");
-  if (options.layout == Layout::flat && options.fixed_shapes) {
-    refuse("fixed_shapes with the flat layout", several, "max_tokens cannot be the width of each");
-  }
+    require_one_sequence("overlong = split", sequences, "their parts would not pair up");
+}
+
+void require_one_sequence(std::string_view feature, u32 sequences, std::string_view reason) {
+  if (sequences > 1)
+    refuse(feature, " needs one sequence, but the corpus has ", sequences, " sequences: ", reason);
 }
 
 }  // namespace snugbatch::detail

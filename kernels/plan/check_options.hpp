@@ -5,22 +5,20 @@
 
 namespace snugbatch::detail {
 
-// Throws std::invalid_argument for whatever is wrong with the options on any corpus.
+// Throws std::invalid_argument for whatever is wrong with the options on any corpus and in any layout.
+// `group_by_length` must be set.
 void check_options(const PlanOptions& options);
 
 // Likewise, for a corpus with this many examples and sequences.
 void check_options_against(const PlanOptions& options, i64 examples, u32 sequences);
 
-inline bool groups_by_length(const PlanOptions& options) {
-  return options.group_by_length.value_or(options.layout == Layout::padded);
-}
+// `reason` says why the `feature` needs one.
+void require_one_sequence(std::string_view feature, u32 sequences, std::string_view reason);
 
-inline bool keeps_input_order(const PlanOptions& options) {
-  return !groups_by_length(options) && !options.shuffle && options.layout != Layout::packed;
-}
+inline bool has_buckets(const PlanOptions& o) { return !o.buckets.empty() || o.num_buckets; }
 
-inline bool pads_to_bucket(const PlanOptions& options) {
-  return options.layout == Layout::padded && (options.pad_to_bucket || options.fixed_shapes);
+inline bool has_max_length(const PlanOptions& o) {
+  return o.max_length.all || !o.max_length.by_sequence.empty();
 }
 
 }  // namespace snugbatch::detail

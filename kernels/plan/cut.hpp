@@ -1,10 +1,16 @@
 // Cuts an epoch's order into batches.
 #pragma once
 
-#include "plan/blueprint.hpp"
-#include "plan/cut_rule.hpp"
+#include "plan/greedy_rule.hpp"
+#include "plan/setup.hpp"
 
 namespace snugbatch::detail {
+
+// How many of `batches` may come from splitting: 0.55%, which with the tiles' 0.4% stays under 1%. Below a
+// thousand batches that would be too few to hit, and does not matter.
+inline u32 most_split_batches(u32 batches) {
+  return batches < 1000 ? batches : static_cast<u32>(u64{batches} * 55 / 10'000);
+}
 
 struct WriteEvenStart {
   const EvenBatches* even;
@@ -13,13 +19,13 @@ struct WriteEvenStart {
   u32* starts;
   SNUG_HD void operator()(i64 i) const {
     const auto batch = static_cast<u32>(i);
-    const EvenBatches& run = even[last_starting_by(even, count, batch)];
-    starts[i] = lesser(run.first_row + ((batch - run.start) * run.rows), rows);
+    const EvenBatches& own = even[last_starting_by(even, count, batch)];
+    starts[i] = lesser(own.first_row + ((batch - own.start) * own.rows), rows);
   }
 };
 
 struct SumUpChunk {
-  CutRule rule;
+  GreedyRule rule;
   u32 slots;
   u32 channel;
 
@@ -39,14 +45,14 @@ struct SumUpChunk {
   }
 
   SNUG_HD void store(i64 chunk, const Range& /*range*/, Tally tally) const {
-    rule.chunk_value(channel, static_cast<u32>(chunk)) = rule.flat ? tally.sum : tally.greatest;
+    rule.chunk_value(channel, static_cast<u32>(chunk)) = rule.budget.summed ? tally.sum : tally.greatest;
   }
 };
 
 // Joins the tiles' batches, and splits some to make exactly `batches`.
 //
 // A batch can be split once for each row after its first, and `start - batch` such rows lie before it.
-// Sharing the extra cuts out in proportion to that tells each batch its new place without a scan.
+// Handing the extra cuts out in proportion to that tells each batch its new place without a scan.
 struct JoinTiles {
   TileCuts cuts;  // `counts` has been scanned.
   u32 batches;
@@ -85,27 +91,27 @@ struct JoinTiles {
 struct SlotLengths {
   Array<u32> lengths;
   Array<u32> chunks;
-  CutRule rule;
+  GreedyRule rule;
 };
 
 template <class Exec>
-SlotLengths gather_lengths(Exec& exec, const Blueprint& blueprint, const Array<u32>& order) {
-  const i64 stride = i64{blueprint.rows} + 1;
-  SlotLengths result{allocate<u32>(exec, stride * blueprint.sequences), {}, {}};
-  CutRule& rule = result.rule;
-  rule = {.budget = blueprint.budget,
-          .flat = blueprint.flat(),
-          .lengths = {result.lengths.data(), stride, blueprint.sequences},
-          .chunk_count = divide_up(blueprint.rows, kChunkSlots)};
-  for (u32 i = 0; i < blueprint.sequences; ++i) {
-    exec.for_each(blueprint.rows,
-                  Gather{blueprint.pieces.lengths_of(i), order.data(), result.lengths.data() + (i * stride)});
+SlotLengths gather_lengths(Exec& exec, const PlanSetup& setup, const Pieces& pieces, const u32* order) {
+  const i64 stride = i64{setup.rows} + 1;
+  SlotLengths result{allocate<u32>(exec, stride * setup.sequences), {}, {}};
+  GreedyRule& rule = result.rule;
+  rule = {.budget = setup.budget,
+          .lengths = {result.lengths.data(), stride, setup.sequences},
+          .chunk_count = divide_up(setup.rows, kChunkSlots)};
+  for (u32 i = 0; i < setup.sequences; ++i) {
+    auto lengths = exec.look_up(pieces.lengths_of(i), pieces.count, setup.rows);
+    exec.for_each(setup.rows,
+                  Gather<decltype(lengths)>{lengths, order, result.lengths.data() + (i * stride)});
   }
-  if (blueprint.tiles.size() == 0) return result;
+  if (setup.tiles.empty()) return result;
   result.chunks = allocate<u32>(exec, i64{rule.chunk_count} * rule.channels());
   rule.chunks = result.chunks.data();
   for (u32 channel = 0; channel < rule.channels(); ++channel) {
-    exec.tally_ranges(rule.chunk_count, kChunkSlots, SumUpChunk{rule, blueprint.rows, channel});
+    exec.tally_ranges(rule.chunk_count, kChunkSlots, SumUpChunk{rule, setup.rows, channel});
   }
   return result;
 }
@@ -123,12 +129,12 @@ struct ZeroEvery {
 };
 
 template <class Exec>
-GreedyCuts cut_greedily(Exec& exec, const Blueprint& blueprint, const CutRule& rule) {
-  const i64 tiles = blueprint.tiles.size();
+GreedyCuts cut_greedily(Exec& exec, const PlanSetup& setup, const GreedyRule& rule) {
+  const i64 tiles = std::ssize(setup.tiles);
   // Straight from the runtime: little of it is touched, and the CPU's executor would ask for huge pages.
-  const Array<u32> starts{exec.runtime().allocate(blueprint.rows * sizeof(u32), "planning")};
+  const Array<u32> starts{exec.runtime().allocate(setup.rows * sizeof(u32), "planning")};
   GreedyCuts cuts{starts, allocate<u32>(exec, tiles + 1), {}};
-  cuts.view = {blueprint.tiles.data(), static_cast<u32>(tiles), cuts.starts.data(), cuts.counts.data()};
+  cuts.view = {setup.tiles.data(), static_cast<u32>(tiles), cuts.starts.data(), cuts.counts.data()};
   cut_tiles(exec, rule, cuts.view);
   exec.for_each(1, ZeroEvery{cuts.counts.data() + tiles, 0});
   exec.scan(cuts.counts);
@@ -136,17 +142,17 @@ GreedyCuts cut_greedily(Exec& exec, const Blueprint& blueprint, const CutRule& r
 }
 
 template <class Exec>
-void cut_batches(Exec& exec, const Blueprint& blueprint, const CutRule& rule, const Table& table) {
+void cut_batches(Exec& exec, const PlanSetup& setup, const GreedyRule& rule, const Table& table) {
   const auto stage = exec.stage("snugbatch cut");
-  u32* starts = table.field(blueprint.fields.first_row);
-  if (blueprint.tiles.size() == 0) {
-    exec.for_each(table.stride, WriteEvenStart{blueprint.even.data(), static_cast<u32>(blueprint.even.size()),
-                                               blueprint.rows, starts});
+  u32* starts = table.field(setup.fields.first_row);
+  if (setup.tiles.empty()) {
+    exec.for_each(table.stride,
+                  WriteEvenStart{setup.even.data(), static_cast<u32>(setup.even.size()), setup.rows, starts});
     return;
   }
-  const GreedyCuts cuts = cut_greedily(exec, blueprint, rule);
-  exec.for_each(table.stride, JoinTiles{cuts.view, blueprint.batches, blueprint.rows, blueprint.budget,
-                                        starts, table.greedy_count()});
+  const GreedyCuts cuts = cut_greedily(exec, setup, rule);
+  exec.for_each(table.stride,
+                JoinTiles{cuts.view, setup.batches, setup.rows, setup.budget, starts, table.greedy_count()});
 }
 
 }  // namespace snugbatch::detail

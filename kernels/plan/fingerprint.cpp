@@ -5,7 +5,6 @@
 #include <charconv>
 
 #include "common/errors.hpp"
-#include "plan/check_options.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -39,7 +38,7 @@ std::string describe(const ColumnData* column) {
                        column->offsets_checksum.plain, column->offsets_checksum.weighted});
 }
 
-// Options at their defaults are left out, so that a later release can add one without disowning saved states.
+// Options at their defaults are left out, so that a later release can add one and still accept saved states.
 class FingerprintWriter {
  public:
   Fingerprint entries;
@@ -51,16 +50,16 @@ class FingerprintWriter {
     add(name, value.value_or(usual) != usual, digits(value.value_or(usual)));
   }
 
-  void add_pieces(const Recipe& recipe, const PlanOptions& o) {
-    add("examples", true, digits(recipe.corpus->size));
-    for (const ColumnData& column : recipe.corpus->columns)
+  void add_pieces(const Collator& collator, const PlanOptions& o) {
+    add("examples", true, digits(collator.corpus->size));
+    for (const ColumnData& column : collator.corpus->columns)
       add("column " + column.name, true, describe(&column));
-    add("sequences", true, list_names(recipe.spec->sequences));
+    add("sequences", true, list_names(collator.contents->spec.sequences));
     if (o.indices)
       add("indices", true, digits(o.indices->size()) + " entries with checksum " + hash_of(*o.indices));
-    for (u32 i = 0; i < recipe.task.sequences.count; ++i) {
-      add_number("max_length of " + recipe.spec->sequences[i].name, recipe.task.sequences.each[i].limit,
-                 kMaxStoredLength);
+    for (u32 i = 0; i < collator.sources.sequences.count; ++i) {
+      add_number("max_length of " + collator.contents->spec.sequences[i].name,
+                 collator.sources.sequences.each[i].limit, kMaxStoredLength);
     }
     constexpr std::array kOverlong = {"error", "truncate", "split", "drop"};
     add("overlong", o.overlong != Overlong::error, kOverlong[static_cast<std::size_t>(o.overlong)]);
@@ -71,16 +70,15 @@ class FingerprintWriter {
 
 }  // namespace
 
-Fingerprint make_fingerprint(const Recipe& recipe, const PlanOptions& options) {
-  const PlanOptions& o = options;
+Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
   FingerprintWriter writer;
-  writer.add_pieces(recipe, o);
+  writer.add_pieces(collator, o);
   writer.add_number("batch_size", o.batch_size);
   writer.add_number("max_tokens", o.max_tokens);
   writer.add_number("quadratic_length", o.quadratic_length);
   writer.add_number("batch_size_multiple_of", o.batch_size_multiple_of, 1);
-  writer.add("group_by_length", true, groups_by_length(o) ? "true" : "false");
-  writer.add("noise", groups_by_length(o), digits(o.noise));
+  writer.add("group_by_length", true, *o.group_by_length ? "true" : "false");
+  writer.add("noise", *o.group_by_length, digits(o.noise));
   writer.add_number("sort_window", o.sort_window);
   writer.add("shuffle", true, o.shuffle ? "true" : "false");
   writer.add("seed", true, digits(o.seed));
@@ -89,7 +87,7 @@ Fingerprint make_fingerprint(const Recipe& recipe, const PlanOptions& options) {
   writer.add("buckets", !o.buckets.empty(), list(o.buckets));
   writer.add_number("num_buckets", o.num_buckets);
   writer.add("bucket_batch_sizes", !o.bucket_batch_sizes.empty(), list(o.bucket_batch_sizes));
-  writer.add("pad_to_bucket", pads_to_bucket(o));
+  writer.add("pad_to_bucket", o.pad_to_bucket);
   writer.add("fixed_shapes", o.fixed_shapes);
   writer.add_number("pad_to_multiple_of", o.pad_to_multiple_of, 1);
   constexpr std::array kLayouts = {"padded", "flat", "packed"};
@@ -113,16 +111,15 @@ void require_same(const Fingerprint& saved, const Fingerprint& own) {
   refuse("this state is from another corpus or plan", differences);
 }
 
-std::string label_counts_key(const Recipe& recipe, const PlanOptions& options) {
+std::string label_counts_key(const Collator& collator, const PlanOptions& options) {
   FingerprintWriter writer;
-  writer.add_pieces(recipe, options);
-  std::string key = text("labels for goal ", static_cast<int>(recipe.task.goal), " of sequences ",
-                         recipe.labelled_sequences, " with special ids ", hash_of(recipe.special_ids));
+  writer.add_pieces(collator, options);
+  std::string key = "labels with special ids " + hash_of(collator.contents->special_ids);
   for (const auto& [name, value] : writer.entries) key += text("; ", name, ": ", value);
-  for (const SequenceSources& sources :
-       std::span(recipe.sequence_sources).first(recipe.task.sequences.count)) {
-    key += text("; ", describe(sources.labels), ", ", describe(sources.loss_mask), ", ",
-                describe(sources.prompt_lengths));
+  for (const LabelRule& rule : collator.contents->labels) {
+    key += rule.counted ? text("; from position ", int{rule.first}) : "; none";
+    for (const ColumnId id : {rule.prompt, rule.labels, rule.mask, rule.ids})
+      key += ", " + describe(id == kNoColumn ? nullptr : collator.contents->columns[id].column);
   }
   return key;
 }

@@ -4,19 +4,20 @@
 #include <map>
 #include <string>
 
-#include "collate/recipe.hpp"
+#include "collate/collator.hpp"
 
 namespace snugbatch::detail {
 
 using Fingerprint = std::map<std::string, std::string>;
 
-// Leaves out what a resumed job may change: the rank, the world size, the accumulation and the device.
-Fingerprint make_fingerprint(const Recipe& recipe, const PlanOptions& options);
+// `options` are from `resolve_options`. Leaves out what a resumed job may change: the rank, the world size,
+// the accumulation and the device.
+Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o);
 
 // Throws std::invalid_argument, naming each entry that differs.
 void require_same(const Fingerprint& saved, const Fingerprint& own);
 
 // All that the label counts of pieces depend on.
-std::string label_counts_key(const Recipe& recipe, const PlanOptions& options);
+std::string label_counts_key(const Collator& collator, const PlanOptions& options);
 
 }  // namespace snugbatch::detail

@@ -40,15 +40,16 @@ struct NoiseRange {
         low((size == 0 ? u64{1} << 31 : (u64{size} + 1) << 32) - (width / 2)) {}
 };
 
-// The table's cells are those of a floating-point number with 8 bits after the point.
-struct TableCell {
+// The key table divides noisy lengths into intervals, 256 for each power of two, as a floating-point number
+// does.
+struct Interval {
   u32 index;
   u32 fraction;
 
   static constexpr int kBits = 8;
   static constexpr int kLeastExponent = 30;
 
-  SNUG_HD static TableCell of(u64 noisy) {
+  SNUG_HD static Interval of(u64 noisy) {
     const int zeros = leading_zeros(noisy);
     const u64 mantissa = noisy << zeros;  // Its leading one adds 1 to the exponent.
     return {
@@ -61,16 +62,16 @@ struct BucketKeys {
   u32 start = 0;  // The least size.
   u32 first_key = 0;
   u32 keys = 0;
-  u32 table_offset = 0;  // Added to a cell's index, modulo 2^32.
-  u32 band_bits = 0;     // With several sequences, 2^band_bits cells count as one length.
+  u32 table_offset = 0;  // Added to an interval's index, modulo 2^32.
+  u32 band_bits = 0;     // With several sequences, 2^band_bits intervals count as one length.
 };
 
 struct KeyRule {
   LengthTable lengths{};
   const BucketKeys* buckets = nullptr;
   u32 bucket_count = 0;
-  const u32* table = nullptr;  // The first key of each cell. Null: keys ignore length within a bucket.
-  u64 noise = 0;               // As a share of 2^32.
+  const u32* table = nullptr;  // The first key of each interval. Null: keys ignore length within a bucket.
+  u64 noise = 0;               // As a fraction of 2^32.
 
   [[nodiscard]] SNUG_HD const BucketKeys& bucket_of(u32 size) const {
     return buckets[last_starting_by(buckets, bucket_count, size)];
@@ -85,26 +86,26 @@ struct KeyRule {
     if (table == nullptr) return bucket.first_key + scale(high_half(random), bucket.keys);
 
     const NoiseRange range(size, noise);
-    TableCell cell = TableCell::of(range.low + scale64(random, range.width));
-    u32 cells = 1;
+    Interval interval = Interval::of(range.low + scale64(random, range.width));
+    u32 intervals = 1;
     if (lengths.sequences > 1) {
       // Neighbouring bands run in opposite directions, so that a batch that spans two stays snug.
-      const u32 band = cell.index >> bucket.band_bits;
+      const u32 band = interval.index >> bucket.band_bits;
       const u32 place = proportion(piece, size, draw(random, 0));
-      cell = {band << bucket.band_bits, band % 2 == 0 ? place : ~place};
-      cells <<= bucket.band_bits;
+      interval = {band << bucket.band_bits, band % 2 == 0 ? place : ~place};
+      intervals <<= bucket.band_bits;
     }
-    const u32* first = table + (cell.index + bucket.table_offset);
-    return first[0] + scale(cell.fraction, first[cells] - first[0]);
+    const u32* first = table + (interval.index + bucket.table_offset);
+    return first[0] + scale(interval.fraction, first[intervals] - first[0]);
   }
 
   // No piece of this size or a greater one draws a lower key.
   [[nodiscard]] u32 least_key(u32 size) const {
     const BucketKeys& bucket = bucket_of(size);
     if (table == nullptr) return bucket.first_key;
-    const u32 cell = TableCell::of(NoiseRange(size, noise).low).index;
+    const u32 interval = Interval::of(NoiseRange(size, noise).low).index;
     const u32 band_bits = lengths.sequences > 1 ? bucket.band_bits : 0;
-    return table[(cell >> band_bits << band_bits) + bucket.table_offset];
+    return table[(interval >> band_bits << band_bits) + bucket.table_offset];
   }
 
   // From 0, where the first sequence is all there is, to 2^32, where the others are. With noise of its own.

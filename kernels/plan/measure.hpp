@@ -1,11 +1,13 @@
-// Fills an epoch's table with what the host must know of each batch: its shape and its counts.
+// Fills an epoch's table with what the host must know of each batch.
 #pragma once
 
-#include "plan/deal.hpp"
+#include "objectives/registry.hpp"
+#include "plan/setup.hpp"
 
 namespace snugbatch::detail {
 
-// `order` is null if the values are by slot already.
+// `order` is null if the values are in the order of the slots already.
+template <class Lookup>
 struct ReadCount {
   Lookup values;
   const u32* order;
@@ -15,24 +17,16 @@ struct ReadCount {
   }
 };
 
-// Tails count towards the longest segment, but are not tokens.
-struct ReadSegment {
-  const u32* starts;
-  const u32* pieces;
-  SNUG_HD Tally operator()(u32 segment) const {
-    const u32 length = starts[segment + 1] - starts[segment];
-    return {length, pieces[segment] != kNone ? length : 0};
-  }
-};
-
-struct ReadChosenTokens {
-  Masking masking;
+template <class Objective, class Lookup>
+struct ReadDrawnLabels {
+  Objective objective;
+  u64 key;
   PieceTable pieces;
-  Lookup maskable;
+  Lookup counted;
   const u32* order;
   SNUG_HD Tally operator()(u32 slot) const {
     const u32 piece = order[slot];
-    return {0, masking.chosen(masking.piece_key(pieces[piece]), maskable[piece])};
+    return {0, objective.drawn_labels(piece_key(key, pieces[piece]), counted[piece])};
   }
 };
 
@@ -68,59 +62,45 @@ struct MeasureBatch {
   }
 };
 
-inline Masking masking_for_epoch(const Blueprint& blueprint, u64 key) {
-  Masking masking = blueprint.masking;
-  masking.key = key_for(Use::masking, key);
-  return masking;
-}
-
-// `by_slot` has no lengths if they were not gathered.
-template <class Exec>
-void measure_batches(Exec& exec, const Blueprint& blueprint, const EpochPlan& plan,
-                     const LengthTable& by_slot, const Table& table) {
+// Tallies `read` over each batch's items. The last three arguments are fields of the table.
+template <class Exec, class Read>
+void measure(Exec& exec, const PlanSetup& setup, const Table& table, const Read& read, u32 starts, u32 sums,
+             u32 greatest = kNone) {
   const auto stage = exec.stage("snugbatch measure");
-  const Fields& fields = blueprint.fields;
-  const Pieces& pieces = blueprint.pieces;
-  const u32* order = plan.order.data();
-  const auto measure = [&]<class Read>(const Read& read, u32 starts, u32 sums, u32 greatest = kNone) {
-    exec.tally_ranges(
-        table.stride, pieces.count / blueprint.batches,
-        MeasureBatch<Read>{read, table.field(starts), table.stride - 1, table.paired,
-                           greatest == kNone ? nullptr : table.field(greatest), table.field(sums)});
-  };
-  if (blueprint.packed()) {
-    locate_rows(exec, fields, plan, table);
-    measure(ReadSegment{plan.segment_starts.data(), plan.segment_pieces.data()}, fields.first_segment,
-            fields.tokens, fields.longest);
-  } else {
-    const bool gathered = by_slot.lengths != nullptr;
-    for (u32 i = 0; i < blueprint.sequences; ++i) {
-      measure(gathered ? ReadCount{{by_slot.lengths + (i * by_slot.stride)}, nullptr}
-                       : ReadCount{pieces.lengths_of(i), order},
-              fields.first_slot, fields.tokens + i, fields.longest + i);
-    }
-  }
-  if (blueprint.masked) {
-    measure(ReadChosenTokens{masking_for_epoch(blueprint, plan.key), pieces.table(), pieces.label_counts(),
-                             order},
-            fields.first_slot, fields.labels);
-  } else if (fields.labels != kNone) {
-    measure(ReadCount{pieces.label_counts(), order}, fields.first_slot, fields.labels);
-  }
-  if (fields.examples != kNone)
-    measure(ReadFirstPart{pieces.skips.data(), order}, fields.first_slot, fields.examples);
+  exec.tally_ranges(
+      table.stride, setup.pieces.count / setup.batches,
+      MeasureBatch<Read>{read, table.field(starts), table.stride - 1, table.paired,
+                         greatest == kNone ? nullptr : table.field(greatest), table.field(sums)});
 }
 
-// Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.
+// A paired table has only a few batches, which read too few pieces to prepare for.
 template <class Exec>
-Table measure_parts(Exec& exec, const Blueprint& blueprint, const EpochPlan& plan,
-                    const std::vector<u32>& rows) {
-  Table table{.stride = std::ssize(rows), .paired = true};
-  table.entries = allocate<u32>(exec, table.stride * blueprint.fields.count);
-  exec.copy(table.field(blueprint.fields.first_row), rows.data(), rows.size() * sizeof(u32));
-  measure_batches(exec, blueprint, plan, {}, table);
-  table.entries = {exec.fetch(table.entries.buffer)};
-  return table;
+auto look_up_pieces(Exec& exec, const u32* values, const EpochPlan& plan, const Table& table) {
+  return exec.look_up(values, plan.pieces.count, table.paired ? 0 : plan.pieces.count);
+}
+
+// Counts each batch's labels and examples.
+template <class Exec>
+void measure_counts(Exec& exec, const PlanSetup& setup, const AnyObjective& any, const EpochPlan& plan,
+                    const Table& table) {
+  const Fields& fields = setup.fields;
+  const Arrangement& arrangement = plan.arrangement;
+  if (fields.examples != kNone)
+    measure(exec, setup, table, ReadFirstPart{plan.pieces.skips.data(), arrangement.order}, fields.first_slot,
+            fields.examples);
+  if (fields.labels == kNone) return;
+  auto counted = look_up_pieces(exec, plan.pieces.labels.data(), plan, table);
+  const auto measure_labels = [&]<class Objective>(const Objective& objective) {
+    if constexpr (DrawsLabels<Objective>) {
+      const ReadDrawnLabels<Objective, decltype(counted)> read{objective, arrangement.key, arrangement.pieces,
+                                                               counted, arrangement.order};
+      measure(exec, setup, table, read, fields.first_slot, fields.labels);
+    } else {
+      measure(exec, setup, table, ReadCount<decltype(counted)>{counted, arrangement.order}, fields.first_slot,
+              fields.labels);
+    }
+  };
+  std::visit(measure_labels, any);
 }
 
 }  // namespace snugbatch::detail

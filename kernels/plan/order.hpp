@@ -1,8 +1,7 @@
 // One epoch's order of pieces, for the padded and flat layouts.
 #pragma once
 
-#include "plan/blueprint.hpp"
-#include "plan/check_options.hpp"
+#include "plan/setup.hpp"
 
 namespace snugbatch::detail {
 
@@ -40,60 +39,62 @@ struct DropAtRandom {
   SNUG_HD void operator()(i64 i) const { keys[permutation(static_cast<u32>(i))] = kDroppedKey; }
 };
 
-inline bool order_is_fixed(const Blueprint& blueprint) {
-  return keeps_input_order(blueprint.options) && blueprint.rows == blueprint.pieces.count;
+inline bool order_is_fixed(const PlanSetup& setup) {
+  return setup.input_order && setup.rows == setup.pieces.count;
 }
 
-// The first of these are the pieces that `drop_last` takes.
+// `drop_last` takes the pieces that this permutation lists first.
 inline Permutation drop_order(const Bucket& bucket, u64 key) {
   return {bucket.count, draw(key_for(Use::drop, key), bucket.first_piece)};
 }
 
 template <class Exec>
-void drop_and_sort(Exec& exec, const Blueprint& blueprint, u64 key, Array<u32>& keys, Array<u32>& order) {
-  for (const Bucket& bucket : blueprint.buckets) {
+void drop_and_sort(Exec& exec, const PlanSetup& setup, u64 key, Array<u32>& keys, Array<u32>& order) {
+  for (const Bucket& bucket : setup.buckets) {
     exec.for_each(bucket.count - bucket.kept,
                   DropAtRandom{drop_order(bucket, key), keys.data() + bucket.first_piece});
   }
-  exec.sort_pairs(keys, order, blueprint.pieces.count, 32);
+  exec.sort_pairs(keys, order, 32);
 }
 
-// The CPU has a way of its own to the same result.
+// The CPU has a faster overload with the same result.
 template <class Exec>
-Array<u32> sort_pieces(Exec& exec, const Blueprint& blueprint, const KeyRule& rule, u64 key) {
-  Array<u32> order = allocate<u32>(exec, blueprint.pieces.count);
+Array<u32> sort_pieces(Exec& exec, const PlanSetup& setup, const KeyRule& rule, u64 key) {
+  Array<u32> order = allocate<u32>(exec, rule.lengths.stride);
   Array<u32> keys = allocate<u32>(exec, order.size());
   exec.for_each(order.size(), MakeSortKey{rule, key_for(Use::noise, key), keys.data(), order.data()});
-  drop_and_sort(exec, blueprint, key, keys, order);
+  drop_and_sort(exec, setup, key, keys, order);
   return order;
 }
 
-// The first `blueprint.rows` entries count. Pieces that `drop_last` takes sort behind them.
+// The first `setup.rows` entries count. Pieces that `drop_last` takes sort behind them.
 template <class Exec>
-Array<u32> draw_order(Exec& exec, const Blueprint& blueprint, u64 key) {
+Array<u32> draw_order(Exec& exec, const PlanSetup& setup, const Pieces& pieces, KeyRule rule, u64 key) {
   const auto stage = exec.stage("snugbatch order");
-  const PlanOptions& options = blueprint.options;
-  const u32 count = blueprint.pieces.count;
-  if (order_is_fixed(blueprint)) return count_up(exec, count);
+  const PlanOptions& options = setup.options;
+  const u32 count = pieces.count;
+  rule.lengths = setup.lengths_of(pieces);
+  if (order_is_fixed(setup)) return count_up(exec, count);
 
   Array<u32> order;
-  if (keeps_input_order(options)) {
+  if (setup.input_order) {
     order = count_up(exec, count);
     Array<u32> keys = count_up(exec, count);
-    drop_and_sort(exec, blueprint, key, keys, order);
+    drop_and_sort(exec, setup, key, keys, order);
   } else {
-    KeyRule rule = blueprint.keys;
-    if (options.sort_window) rule.table = nullptr;
-    order = sort_pieces(exec, blueprint, rule, key);
+    KeyRule first = rule;
+    if (options.sort_window) first.table = nullptr;  // The windows themselves are random.
+    order = sort_pieces(exec, setup, first, key);
   }
 
-  if (options.sort_window && blueprint.rows > 0) {
-    Array<u32> keys = allocate<u32>(exec, count);
+  if (options.sort_window && setup.rows > 0) {
+    order = order.first(setup.rows);
+    Array<u32> keys = allocate<u32>(exec, setup.rows);
     const auto window = static_cast<u32>(*options.sort_window);
-    exec.for_each(blueprint.rows,
-                  MakeWindowKey{blueprint.keys, key_for(Use::window, key), window,
-                                kNone / divide_up(blueprint.rows, window), order.data(), keys.data()});
-    exec.sort_pairs(keys, order, blueprint.rows, 32);
+    exec.for_each(setup.rows,
+                  MakeWindowKey{rule, key_for(Use::window, key), window,
+                                kNone / divide_up(setup.rows, window), order.data(), keys.data()});
+    exec.sort_pairs(keys, order, 32);
   }
   return order;
 }

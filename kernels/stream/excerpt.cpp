@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "corpus/checks.hpp"
 #include "corpus/read_guard.hpp"
 
 namespace snugbatch::detail {
@@ -16,6 +15,10 @@ template <class From, class To>
 To* append(const From* from, i64 count, To* to) {
   if constexpr (std::is_same_v<From, To>) return std::copy_n(from, count, to);
   return std::transform(from, from + count, to, [](From value) { return static_cast<To>(value); });
+}
+
+DType dtype_in_excerpt(const ColumnUse& use) {
+  return use.counts_tokens ? DType::int32 : narrowest_type(*use.column);
 }
 
 }  // namespace
@@ -46,160 +49,136 @@ class ExcerptWriter::Cursor {
   std::size_t used_ = 0;
 };
 
-ExcerptWriter::ExcerptWriter(const Recipe& recipe) : recipe_(&recipe) {
-  for (const ColumnUse& use : recipe.columns_read()) sources_.push_back({use, narrowest_type(*use.column)});
-}
-
-std::size_t ExcerptWriter::bytes(const ExcerptSize& size) const {
-  const i64 sequences = recipe_->task.sequences.count;
-  // Origins and order; offsets and prompts; the segments' pieces and starts; the index of special tokens.
+std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
+  const std::vector<ColumnUse>& columns = collator_->contents->columns;
+  const i64 sequences = collator_->schema.size();
+  // Origins and order; offsets; the segments' pieces and starts; the index of ordinary tokens.
   i64 total =
-      (size.pieces * 12) + ((size.pieces + 1) * sequences * 12) + (size.segments * 4 * (1 + sequences));
-  if (!recipe_->special_ids.empty()) total += ((size.tokens / 32) + 1) * 8;
+      (size.pieces * 12) + ((size.pieces + 1) * sequences * 8) + (size.segments * 4 * (1 + sequences));
+  if (collator_->sources.indexed_column != kNoColumn) total += TokenIndex::words_for(size.tokens) * 8;
   std::array<std::size_t, kMaxSequences> token_bytes{};
-  for (const Source& source : sources_) {
-    if (source.column->ragged) {
-      token_bytes[source.sequence] += size_of(source.dtype);
+  for (const ColumnUse& use : columns) {
+    if (use.column->ragged) {
+      token_bytes[use.sequence] += size_of(dtype_in_excerpt(use));
     } else {
-      total += static_cast<i64>(bytes_of(size.pieces * source.entry_size, source.dtype));
+      total += static_cast<i64>(bytes_of(size.pieces * use.column->entry_size(), dtype_in_excerpt(use)));
     }
   }
-  const std::size_t arrays = 6 + (2 * static_cast<std::size_t>(sequences)) + sources_.size();
+  const std::size_t arrays = 6 + static_cast<std::size_t>(sequences) + columns.size();
   return static_cast<std::size_t>(total) +
          (static_cast<std::size_t>(size.tokens) * std::ranges::max(token_bytes)) + (arrays * kAlignment);
 }
 
-std::size_t ExcerptWriter::write(CollateTask& task, std::span<Block> blocks, void* host,
+std::size_t ExcerptWriter::write(Arrangement& arrangement, Sources& sources, void* host,
                                  const void* destination) {
   Cursor cursor(host, destination);
-  list_pieces(task, blocks, cursor);
-  if (!task.padded) copy_segments(task, blocks, cursor);
-  for (u32 i = 0; i < task.sequences.count; ++i) copy_sequence(task, i, cursor);
+  list_pieces(arrangement, cursor);
+  if (arrangement.shares_rows) copy_segments(arrangement, cursor);
+  sources = collator_->sources;
+  sources.shard_count = 1;
+  for (u32 i = 0; i < sources.sequences.count; ++i) copy_sequence(sources, i, cursor);
   return cursor.used();
 }
 
-void ExcerptWriter::list_pieces(CollateTask& task, std::span<Block> blocks, Cursor& cursor) {
+void ExcerptWriter::list_pieces(Arrangement& arrangement, Cursor& cursor) {
   pieces_.clear();
   u32 first = 0;
-  for (Block& block : blocks) {
-    if (block.sequence == 0) {
+  for (Matrix& matrix : std::span(arrangement.matrices).first(arrangement.matrix_count)) {
+    if (matrix.sequence == 0) {
       first = static_cast<u32>(pieces_.size());
-      for (u32 row = 0; row < block.examples; ++row)
-        pieces_.push_back(task.pieces[task.order[block.first_slot + row]]);
+      for (u32 i = 0; i < matrix.examples; ++i)
+        pieces_.push_back(arrangement.pieces[arrangement.piece_of_example(matrix, i)]);
     }
-    block.first_slot = first;
+    matrix.first_slot = first;
   }
-  shards_.resize(pieces_.size());
-  std::ranges::transform(pieces_, shards_.begin(),
-                         [&](Piece piece) { return shard_of(*recipe_->corpus, piece.example); });
-
-  auto* origins = cursor.claim<Piece>(pieces_.size());
+  auto* examples = cursor.claim<u32>(2 * pieces_.size());
+  u32* skips = std::ranges::transform(pieces_, examples, &Piece::example).out;
+  std::ranges::transform(pieces_, skips, &Piece::skip);
   auto* order = cursor.claim<u32>(pieces_.size());
-  std::ranges::copy(pieces_, origins);
   std::iota(order, order + pieces_.size(), 0U);
-  task.pieces = {};
-  task.origins = cursor.sent(origins);
-  task.order = cursor.sent(order);
+  arrangement.pieces = {};
+  arrangement.origins = {cursor.sent(examples), cursor.sent(skips)};
+  arrangement.order = cursor.sent(order);
 }
 
-void ExcerptWriter::copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor) {
+void ExcerptWriter::copy_segments(Arrangement& arrangement, Cursor& cursor) const {
+  const u32 sequences = collator_->schema.size();
   std::size_t segments = 0;
-  for (const Block& block : blocks) segments += block.sequence == 0 ? block.segments : 0;
+  for (const Matrix& matrix : arrangement.all_matrices())
+    segments += matrix.sequence == 0 ? matrix.segments : 0;
   auto* pieces = cursor.claim<u32>(segments);
-  auto* starts = cursor.claim<u32>(segments * task.sequences.count);
+  auto* starts = cursor.claim<u32>(segments * sequences);
   u32 first = 0;
-  for (Block& block : blocks) {
-    std::copy_n(task.listed_starts(block), block.segments, starts + (block.sequence * segments) + first);
-    for (u32 i = 0, slot = block.first_slot; i < block.segments; ++i) {
-      pieces[first + i] = task.piece_in_segment(block, i) == kNone ? kNone : slot++;
-    }
-    block.first_segment = first;
-    if (block.sequence + 1 == task.sequences.count) first += block.segments;
+  for (Matrix& matrix : std::span(arrangement.matrices).first(arrangement.matrix_count)) {
+    std::copy_n(arrangement.starts_of(matrix), matrix.segments,
+                starts + (matrix.sequence * segments) + first);
+    for (u32 i = 0, slot = matrix.first_slot; i < matrix.segments; ++i)
+      pieces[first + i] = arrangement.piece_in_segment(matrix, i) == kNone ? kNone : slot++;
+    matrix.first_segment = first;
+    if (matrix.sequence + 1 == sequences) first += matrix.segments;
   }
-  task.segment_pieces = cursor.sent(pieces);
-  task.segment_starts = cursor.sent(starts);
-  task.segment_stride = static_cast<i64>(segments);
+  arrangement.segment_pieces = cursor.sent(pieces);
+  arrangement.segment_starts = cursor.sent(starts);
+  arrangement.segment_stride = static_cast<i64>(segments);
 }
 
-void ExcerptWriter::copy_sequence(CollateTask& task, u32 sequence, Cursor& cursor) {
-  const Sequence stored = task.sequences.each[sequence];
-  const SequenceSources& sources = recipe_->sequence_sources[sequence];
+void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor) {
+  const Sources& stored = collator_->sources;
   const std::size_t count = pieces_.size();
-  Sequence& copy = task.sequences.each[sequence] = {};
-
-  spans_.resize(count);
+  tokens_.resize(count);
   auto* offsets = cursor.claim<i64>(count + 1);
-  read_or_throw(*recipe_->corpus, [&] {
+  offsets[0] = 0;
+  read_or_throw(*collator_->corpus, [&] {
     for (std::size_t i = 0; i < count; ++i) {
       if (i + kPrefetchDistance < count)
-        __builtin_prefetch(stored.offsets + pieces_[i + kPrefetchDistance].example);
-      spans_[i] = stored.span(pieces_[i]);
+        __builtin_prefetch(stored.sequences.each[sequence].offsets + pieces_[i + kPrefetchDistance].example);
+      tokens_[i] = Tokens::of(stored, sequence, pieces_[i]);
+      offsets[i + 1] = offsets[i] + tokens_[i].span.length;
     }
   });
-  offsets[0] = 0;
-  for (std::size_t i = 0; i < count; ++i) offsets[i + 1] = offsets[i] + spans_[i].length;
-  copy.offsets = cursor.sent(offsets);
+  sources.sequences.each[sequence] = {cursor.sent(offsets), offsets[count]};
 
-  if (sources.prompt_lengths != nullptr) {
-    auto* prompts = cursor.claim<i32>(count);
-    read_or_throw(*recipe_->corpus, [&] {
-      for (std::size_t i = 0; i < count; ++i) {
-        const Sequence in_shard{.prompt_lengths = values_of(*sources.prompt_lengths, shards_[i])};
-        prompts[i] = in_shard.prompt_tokens(pieces_[i], spans_[i]);
-      }
-    });
-    copy.prompt_lengths = {cursor.sent(prompts), DType::int32};
-  }
+  for (ColumnId id = 0; id < stored.column_count; ++id) {
+    const ColumnUse& use = collator_->contents->columns[id];
+    if (use.sequence != sequence) continue;
+    const DType dtype = dtype_in_excerpt(use);
+    const i64 size = use.column->ragged ? offsets[count] : std::ssize(pieces_) * use.column->entry_size();
+    u8* values = cursor.claim<u8>(bytes_of(size, dtype));
+    read_or_throw(*collator_->corpus, [&] { copy_column(id, dtype, values); });
+    sources.columns[id] = {cursor.sent(values), dtype};
+    if (id != stored.indexed_column) continue;
 
-  for (const Source& source : sources_) {
-    if (source.sequence != sequence) continue;
-    const i64 size = source.column->ragged ? offsets[count] : static_cast<i64>(count) * source.entry_size;
-    u8* values = cursor.claim<u8>(bytes_of(size, source.dtype));
-    read_or_throw(*recipe_->corpus, [&] { copy_column(source, values); });
-    if (source.column == sources.ids) index_special_tokens(task, {values, source.dtype}, size, cursor);
-    if (source.column == sources.loss_mask) copy.loss_mask = {cursor.sent(values), source.dtype};
-    for (std::size_t i = 0; i < kMaxOutputs; ++i) {
-      if (recipe_->output_sources[i] != source.column) continue;
-      task.outputs[i].source = cursor.sent(values);
-      task.outputs[i].source_dtype = source.dtype;
-    }
+    const auto words = static_cast<std::size_t>(TokenIndex::words_for(size));
+    const IndexTokens index{
+        {values, dtype}, size, stored.special, cursor.claim<u32>(words), cursor.claim<u32>(words)};
+    for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
+    std::exclusive_scan(index.counts, index.counts + words, index.counts, 0U);
+    sources.ordinary = {cursor.sent(index.bits), cursor.sent(index.counts)};
   }
 }
 
-void ExcerptWriter::copy_column(const Source& source, void* to) const {
-  const ColumnData& column = *source.column;
-  const auto first_value = [&](std::size_t i) {
-    return column.ragged ? spans_[i].begin : pieces_[i].example * source.entry_size;
-  };
-  with_element_type(source.dtype, [&]<class To>(To /*zero*/) {
+void ExcerptWriter::copy_column(ColumnId id, DType dtype, void* to) const {
+  const ColumnUse& use = collator_->contents->columns[id];
+  if (use.counts_tokens) {
+    std::ranges::transform(tokens_, static_cast<i32*>(to),
+                           [&](const Tokens& tokens) { return tokens.leading(id); });
+    return;
+  }
+  const auto values_of = [&](const Tokens& tokens) { return collator_->sources.column(id, tokens.shard); };
+  with_element_type(dtype, [&]<class To>(To /*zero*/) {
     To* next = static_cast<To*>(to);
-    for (std::size_t i = 0; i < pieces_.size(); ++i) {
-      if (const std::size_t ahead = i + kPrefetchDistance; ahead < pieces_.size()) {
-        const Values later = values_of(column, shards_[ahead]);
-        __builtin_prefetch(later.as<u8>() + bytes_of(first_value(ahead), later.dtype));
-      }
-      const Values values = values_of(column, shards_[i]);
+    for (std::size_t i = 0; i < tokens_.size(); ++i) {
+      const Tokens& later = tokens_[std::min(i + kPrefetchDistance, tokens_.size() - 1)];
+      __builtin_prefetch(values_of(later).from(later.span_in(*use.column).begin).data);
+      const Values values = values_of(tokens_[i]);
+      const Span span = tokens_[i].span_in(*use.column);
       with_element_type(values.dtype, [&]<class From>(From /*zero*/) {
-        const From* from = values.as<From>() + first_value(i);
-        const Span& span = spans_[i];
-        next = append(from, column.ragged ? span.head : source.entry_size, next);
-        if (column.ragged && span.head < span.length)
-          next = append(from + span.head + span.gap, span.length - span.head, next);
+        next = append(values.as<From>() + span.begin, span.head, next);
+        if (span.head < span.length)
+          next = append(values.as<From>() + span.source(span.head), span.length - span.head, next);
       });
     }
   });
-}
-
-void ExcerptWriter::index_special_tokens(CollateTask& task, Values ids, i64 tokens, Cursor& cursor) const {
-  const auto words = static_cast<std::size_t>(tokens / 32) + 1;
-  const IndexMaskable index{ids,
-                            tokens,
-                            {recipe_->special_ids.data(), static_cast<u32>(recipe_->special_ids.size())},
-                            cursor.claim<u32>(words),
-                            cursor.claim<u32>(words)};
-  for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
-  std::exclusive_scan(index.counts, index.counts + words, index.counts, 0U);
-  task.masking.index = {cursor.sent(index.bits), cursor.sent(index.counts)};
 }
 
 }  // namespace snugbatch::detail

@@ -1,53 +1,36 @@
 // Copies what a run of batches needs, narrow and unpadded, into a small corpus of its own: an *excerpt*. Each
-// piece becomes a whole example of it, so the usual kernel collates it as it would the resident corpus.
+// piece becomes a whole example of the excerpt, so the usual kernel collates it like a resident corpus.
 #pragma once
 
-#include <array>
-#include <span>
 #include <vector>
 
-#include "plan/blueprint.hpp"
+#include "collate/collator.hpp"
+#include "plan/setup.hpp"
 
 namespace snugbatch::detail {
 
-struct ExcerptSize {
-  i64 pieces = 0;
-  i64 segments = 0;
-  i64 tokens = 0;  // Over all sequences.
-};
-
 class ExcerptWriter {
  public:
-  explicit ExcerptWriter(const Recipe& recipe);
+  explicit ExcerptWriter(const Collator& collator) : collator_(&collator) {}
 
-  // At least what `write` takes.
-  [[nodiscard]] std::size_t bytes(const ExcerptSize& size) const;
+  // At least what `write` takes for so much.
+  [[nodiscard]] std::size_t bytes(const BatchBound& size) const;
 
-  // Writes to `host`, and returns how many bytes. `task` and `blocks` come pointing into the corpus and the
-  // plan, and leave pointing into the copy of `host` at `destination`. Throws std::runtime_error if a file
-  // cannot be read.
-  std::size_t write(CollateTask& task, std::span<Block> blocks, void* host, const void* destination);
+  // Writes to `host`, and returns how many bytes. `arrangement` points into the plan at first. Afterwards it
+  // and `sources` point into a copy of `host` at `destination`. Throws ReadError if a file cannot be read.
+  std::size_t write(Arrangement& arrangement, Sources& sources, void* host, const void* destination);
 
  private:
   class Cursor;
 
-  struct Source : ColumnUse {
-    DType dtype;  // In the excerpt.
-  };
+  void list_pieces(Arrangement& arrangement, Cursor& cursor);
+  void copy_segments(Arrangement& arrangement, Cursor& cursor) const;
+  void copy_sequence(Sources& sources, u32 sequence, Cursor& cursor);
+  void copy_column(ColumnId id, DType dtype, void* to) const;
 
-  void list_pieces(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
-  static void copy_segments(CollateTask& task, std::span<Block> blocks, Cursor& cursor);
-  void copy_sequence(CollateTask& task, u32 sequence, Cursor& cursor);
-  void copy_column(const Source& source, void* to) const;
-  void index_special_tokens(CollateTask& task, Values ids, i64 tokens, Cursor& cursor) const;
-
-  const Recipe* recipe_;
-  std::vector<Source> sources_;
-
-  // For each piece of the run. The spans are those of the sequence being copied.
+  const Collator* collator_;
   std::vector<Piece> pieces_;
-  std::vector<u32> shards_;
-  std::vector<Span> spans_;
+  std::vector<Tokens> tokens_;  // Each piece's, in the sequence that is being copied.
 };
 
 }  // namespace snugbatch::detail

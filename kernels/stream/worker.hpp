@@ -10,11 +10,6 @@ namespace snugbatch::detail {
 // A background thread, with the lock and the condition that it shares with its owner.
 class Worker {
  public:
-  Worker() = default;
-  Worker(const Worker&) = delete;
-  Worker(Worker&&) = delete;
-  Worker& operator=(const Worker&) = delete;
-  Worker& operator=(Worker&&) = delete;
   ~Worker() { stop(); }
 
   // Whether it was started and not stopped. Its work may have returned.

@@ -38,13 +38,13 @@ Ints stored_tokens(const ColumnData& column, Int example) {
 }
 
 void check_padded_rows(const BatchOfRun& batch, std::span<const Int> examples, const ColumnData& ids) {
-  const Block& block = batch.run->block(batch.index, 0);
-  const std::span<const Int> cells = output_of(batch, batch.run->spec->named_outputs.front(), block.cells);
+  const Matrix& matrix = batch.run->matrix(batch.index, 0);
+  const std::span<const Int> cells = output_of(batch, batch.run->spec->named_outputs.front(), matrix.cells);
   for (std::size_t row = 0; row < examples.size(); ++row) {
     Ints expected = stored_tokens(ids, examples[row]);
-    require(expected.size() <= block.width, "an example was cut");
-    expected.resize(block.width);
-    require(std::ranges::equal(cells.subspan(row * block.width, block.width), expected), "wrong tokens");
+    require(expected.size() <= matrix.width, "an example was cut");
+    expected.resize(matrix.width);
+    require(std::ranges::equal(cells.subspan(row * matrix.width, matrix.width), expected), "wrong tokens");
   }
 }
 
@@ -110,15 +110,15 @@ fs::path write_parts(std::string_view input, std::initializer_list<std::string_v
 Ints take_examples(Batcher& batcher, Int most, const CorpusData* corpus) {
   HostRuntime runtime(1);
   Ints examples;
-  for (batcher.begin_pass(runtime); batcher.in_pass() && most > 0; --most) {
+  for (batcher.begin_pass(); batcher.in_pass() && most > 0; --most) {
     if (batcher.must_collate(nullptr)) batcher.collate(runtime);
     const BatchOfRun batch = batcher.take();
     const BatchSpec& spec = *batch.run->spec;
     for (const Int example :
-         output_of(batch, spec.example_ids_output, batch.run->block(batch.index, 0).examples))
+         output_of(batch, spec.example_ids_output, batch.run->matrix(batch.index, 0).examples))
       examples.push_back(example);
-    if (corpus != nullptr && spec.layout == Layout::padded) {
-      check_padded_rows(batch, std::span(examples).last(batch.run->block(batch.index, 0).examples),
+    if (corpus != nullptr && !spec.shares_rows) {
+      check_padded_rows(batch, std::span(examples).last(batch.run->matrix(batch.index, 0).examples),
                         *corpus->find(spec.sequences.front().name));
     }
   }
@@ -134,9 +134,10 @@ void load_and_batch(const fs::path& path, std::uint8_t choice, std::optional<Int
     return;
   const Options options = options_for(choice);
   std::optional<Batcher> batcher;
-  const Runtimes runtimes{runtime, runtime};
-  if (is_refused(
-          [&] { batcher.emplace(corpus, options.plan, options.collate, options.stream_bytes, runtimes); }))
+  if (is_refused([&] {
+        batcher.emplace(corpus, options.plan, options.collate, Device{}, options.stream_bytes,
+                        host_runtimes());
+      }))
     return;
   Ints examples = take_examples(*batcher, batcher->size(), &corpus);
   std::ranges::sort(examples);

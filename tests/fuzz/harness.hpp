@@ -8,7 +8,7 @@
 #include <optional>
 #include <string_view>
 
-#include "runs/host_runtime.hpp"
+#include "core/host_runtime.hpp"
 #include "snugbatch/detail/batcher.hpp"
 
 namespace snugbatch::detail {

@@ -46,7 +46,7 @@ std::unique_ptr<Batcher> make_rank(PlanOptions plan, const Stretch& division, In
   plan.rank = rank;
   plan.world_size = division.world_size;
   plan.accumulation = division.accumulation;
-  return std::make_unique<Batcher>(corpus, plan, CollateOptions{}, std::nullopt, Runtimes{runtime, runtime});
+  return std::make_unique<Batcher>(corpus, plan, CollateOptions{}, Device{}, std::nullopt, host_runtimes());
 }
 
 void damage(LoaderState& state, std::uint8_t kind, std::string_view& input) {
@@ -62,10 +62,9 @@ void damage(LoaderState& state, std::uint8_t kind, std::string_view& input) {
 
 // Resumes every rank, and adds the examples of a stretch to `seen`.
 void run_stretch(const PlanOptions& plan, const LoaderState& state, const Stretch& stretch, Ints& seen) {
-  HostRuntime runtime(1);
   for (Int rank = 0; rank < stretch.world_size; ++rank) {
     const auto batcher = make_rank(plan, stretch, rank);
-    batcher->load(state, runtime);
+    batcher->load(state);
     require(batcher->state() == state, "the loaded state is saved differently");
     for (const Int example : take_examples(*batcher, stretch.batches)) seen.push_back(example);
   }
@@ -110,12 +109,11 @@ void try_input(std::string_view input) {
   while (!input.empty())
     state.progress.push_back({take_number(input), take_number(input), take_number(input)});
 
-  HostRuntime runtime(1);
-  if (is_refused([&] { batcher->load(state, runtime); })) {
+  if (is_refused([&] { batcher->load(state); })) {
     require(batcher->state() == fresh, "a refused state moved the loader");
   } else {
     check_epoch(plan, state, rest);
-    const Report report = batcher->report(runtime);
+    const Report report = batcher->report();
     require(report.examples + report.dropped_examples == kExamples && report.dropped_examples >= 0 &&
                 (plan.drop_last || report.dropped_examples == 0),
             "the report does not add up");

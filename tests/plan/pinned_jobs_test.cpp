@@ -52,12 +52,14 @@ class Digest {
 };
 
 // One rank's epoch, and then the next epoch, resumed in its middle on another number of ranks.
-Int digest_of_job(const Recipe& recipe, Random& random, at::Device device) {
+Int digest_of_job(const Recipe& recipe, Random& random, at::Device device, bool plain = false) {
   const Corpus corpus = make_corpus(recipe.table).to(device);
   const auto on_random_rank = [&] {
     const Int world_size = random_world_size(random);
     const Int rank = random.between(0, world_size - 1);
-    return Loader(corpus, on_rank(recipe.plan, rank, world_size), recipe.collate);
+    Loader loader(corpus, on_rank(recipe.plan, rank, world_size), recipe.collate);
+    if (plain) detail::use_plain_collator(loader);
+    return loader;
   };
   Digest digest;
   Loader first = on_random_rank();
@@ -101,15 +103,24 @@ void expect_pinned(const Ints& digests, const std::string& file) {
                 << " is the first whose batches have changed; the new digests are in " << path;
 }
 
-TEST_P(PinnedJobs, OfRandomRecipes) {
+Ints digests_of_random_recipes(at::Device device, bool plain) {
   Ints digests;
   for (Int seed = 0; digests.size() < 300; ++seed) {
     const Recipe recipe = random_recipe(seed, seed % 50 == 0 ? 30 : 1);
     if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe)) continue;
     Random random(seed);
-    digests.push_back(digest_of_job(recipe, random, device()));
+    digests.push_back(digest_of_job(recipe, random, device, plain));
   }
-  expect_pinned(digests, "random_recipes.txt");
+  return digests;
+}
+
+TEST_P(PinnedJobs, OfRandomRecipes) {
+  expect_pinned(digests_of_random_recipes(device(), /*plain=*/false), "random_recipes.txt");
+}
+
+// So the tuned collators give what the shared rule gives.
+TEST_P(PinnedJobs, AreTheSameWithThePlainCollator) {
+  expect_pinned(digests_of_random_recipes(device(), /*plain=*/true), "random_recipes.txt");
 }
 
 TEST_P(PinnedJobs, OnManyRanks) {

@@ -1,4 +1,4 @@
-// Several ranks, each with a loader of its own, as docs/distributed.md describes them.
+// Several ranks, each with a loader of its own, as docs/tasks/multi-gpu.md describes them.
 #include <algorithm>
 #include <set>
 

@@ -291,6 +291,8 @@ TEST_P(Resume, ADamagedStateIsRefusedAndChangesNothing) {
   };
   check([](LoaderState& state) { state.version = 2; }, "version");
   check([](LoaderState& state) { state.plan_version = 99; }, "plan_version");
+  check([](LoaderState& state) { state.plan_version = 0; },
+        "plan_version is 0, but this release plans as version 1");
   check([](LoaderState& state) { state.epoch = -1; }, "epoch");
   check([](LoaderState& state) { state.epoch = std::numeric_limits<Int>::max(); }, "epoch");
   check([](LoaderState& state) { state.fingerprint.clear(); }, "seed");

@@ -7,7 +7,7 @@
 #include <map>
 #include <optional>
 
-#include "runs/host_runtime.hpp"
+#include "core/host_runtime.hpp"
 #include "snugbatch/detail/batcher.hpp"
 #include "support/backend.hpp"
 
@@ -96,11 +96,12 @@ TEST_P(Streams, TheLoaderAndCorpusMayGoWhileStepsAreQueued) {
 // Whether a missing `record_stream` shows in a batch depends on what the allocator happens to reuse.
 TEST(Plans, AreEachSharedWithAStreamThatWasUsedBefore) {
   detail::HostRuntime home(1);
-  detail::Batcher batcher(detail::corpus_of(50, 100, home), {.batch_size = 8}, {}, {}, {home, home});
+  detail::Batcher batcher(detail::corpus_of(50, 100, home), {.batch_size = 8}, {}, {}, {},
+                          detail::host_runtimes());
   Ints shared;
   for (const Int epoch : {0, 1}) {
     batcher.set_epoch(epoch);
-    batcher.begin_pass(home);
+    batcher.begin_pass();
     detail::HostRuntime step(1);
     batcher.collate(step);
     shared.push_back(step.buffers_shared());

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ._ranks import Share
+from ._ranks import Rank
 
 
 class _LastBatch:
@@ -30,13 +30,13 @@ def last_batch() -> Iterator[None]:
         state._remove_dataloader(marker)
 
 
-def copies_for_caller(share: Share) -> int:
+def copies_for_caller(own: Rank) -> int:
     """How often a sampler must hand out each batch for its rank to receive it once.
 
     `Accelerator.prepare` wraps a batch sampler in another that keeps every n-th batch. The inner sampler is
     not told, and can find out only from the call stack.
     """
-    if share.world_size == 1:
+    if own.world_size == 1:
         return 1
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:
@@ -49,11 +49,11 @@ def copies_for_caller(share: Share) -> int:
                 "BatchSampler and lose the others; turn it off"
             )
         if isinstance(caller, frame.f_globals["BatchSamplerShard"]):
-            if Share(caller.process_index, caller.num_processes) != share:
+            if Rank(caller.process_index, caller.num_processes) != own:
                 raise RuntimeError(
-                    f"snugbatch: this BatchSampler is rank {share.rank} of {share.world_size}, but "
+                    f"snugbatch: this BatchSampler is rank {own.rank} of {own.world_size}, but "
                     f"Accelerate shards it as rank {caller.process_index} of {caller.num_processes}; give it "
                     "those as rank and world_size"
                 )
-            return share.world_size
+            return own.world_size
     return 1

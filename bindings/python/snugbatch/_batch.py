@@ -10,6 +10,7 @@ from ._place import Device, dtype_number, place_for
 _ATTRIBUTES = (
     "example_ids",
     "lengths",
+    "all_lengths",
     "num_examples",
     "num_tokens",
     "num_labels",
@@ -44,6 +45,13 @@ class Batch(dict[str, Any]):
     def lengths(self) -> torch.Tensor:
         """Each example's tokens in the first sequence: int64, 0 for fillers."""
         return self._attribute("lengths")  # type: ignore[no-any-return]
+
+    def lengths_of(self, sequence: str) -> torch.Tensor:
+        """As `lengths`, for a sequence such as "rejected_input_ids", or "labels" under `Seq2Seq`."""
+        lengths: dict[str, torch.Tensor] = self._attribute("all_lengths")
+        if sequence not in lengths:
+            raise KeyError(f"snugbatch: {sequence!r} is not a sequence; the batch has {', '.join(lengths)}")
+        return lengths[sequence]
 
     @property
     def num_examples(self) -> int:
@@ -95,7 +103,7 @@ class Batch(dict[str, Any]):
 
         batch = Batch(changed(self))
         if attributes := self._attributes():
-            batch._source = changed(attributes)
+            batch._source = changed(attributes) | {"all_lengths": changed(attributes["all_lengths"])}
         return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -103,7 +111,8 @@ class Batch(dict[str, Any]):
         return Batch, (dict(alone),), alone._attributes()
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        self._source = attributes
+        # Release 0.1 pickled only the first sequence's lengths.
+        self._source = {"all_lengths": {next(iter(self), ""): attributes["lengths"]}} | attributes
 
 
 torch.serialization.add_safe_globals([Batch])

@@ -27,18 +27,17 @@ class Corpus:
     """
 
     _data: _core.Corpus
-    _place: Place
 
     def __init__(self, data: object, *, columns: Sequence[str] | None = None) -> None:
         found, label_names = gather(data, columns)
-        self._place = _home_of(found)
-        self._data = _core.ingest([_arrays(column, self._place) for column in found], self._place)
+        place = _home_of(found)
+        self._data = _core.ingest([_arrays(column, place) for column in found], place)
         self._name_labels(label_names)
 
     @classmethod
-    def _of(cls, data: _core.Corpus, place: Place) -> "Corpus":
+    def _of(cls, data: _core.Corpus) -> "Corpus":
         corpus = cls.__new__(cls)
-        corpus._data, corpus._place = data, place
+        corpus._data = data
         return corpus
 
     def _name_labels(self, names: Sequence[str] | None) -> "Corpus":
@@ -66,7 +65,7 @@ class Corpus:
 
     @property
     def device(self) -> torch.device:
-        return self._place.device
+        return self._data.place().device
 
     @property
     def nbytes(self) -> int:
@@ -81,22 +80,19 @@ class Corpus:
     def to(self, device: Device) -> "Corpus":
         """The same columns on `device`. This is the only upload, and it is waited for."""
         target = place_for(device)
-        if target is self._place:
-            return self._of(self._data.merged(target), target)
-        data = self._data.download(self._place, HOST) if self._place.cuda else self._data
-        return self._of(data.upload(target) if target.cuda else data, target)
+        return self._of(self._data.to(target.cuda, target.index))
 
     def select(self, names: Sequence[str]) -> "Corpus":
         """Only these columns, in this order, with no copy. A loader's `indices` chooses examples."""
-        return self._of(self._data.select(names_in(names, "select")), self._place)
+        return self._of(self._data.select(names_in(names, "select")))
 
     def rename(self, names: Mapping[str, str]) -> "Corpus":
         """With columns renamed, from old name to new, and no copy."""
-        return self._of(self._data.rename(dict(names)), self._place)
+        return self._of(self._data.rename(dict(names)))
 
     def lengths(self, column: str = "input_ids") -> torch.Tensor:
         """The length of each example in a ragged column: int64, on the corpus's device."""
-        return self._data.lengths(column, self._place)
+        return self._data.lengths(column)
 
     def value_range(self, column: str) -> tuple[int, int]:
         """The least and the greatest value of an integer column, such as to size an embedding."""
@@ -109,18 +105,10 @@ def concat(corpora: Iterable[Corpus]) -> Corpus:
     On the host the values are shared, not copied, so this also joins mapped shards.
     """
     parts = list(corpora)
-    if not parts:
-        raise ValueError("snugbatch: concat needs at least one corpus")
     for number, part in enumerate(parts):
         if not isinstance(part, Corpus):
             raise TypeError(f"snugbatch: concat takes corpora, but item {number} is {type(part).__name__}")
-        if part.device != parts[0].device:
-            raise ValueError(
-                f"snugbatch: concat needs one device, but corpus 0 is on {parts[0].device} and corpus "
-                f"{number} on {part.device}"
-            )
-    place = parts[0]._place
-    return Corpus._of(_core.concat([part._data for part in parts], place), place)
+    return Corpus._of(_core.concat([part._data for part in parts]))
 
 
 def _home_of(columns: list[Column]) -> Place:
@@ -151,4 +139,4 @@ def _unpickle(
         # As bytes, since NumPy has no bfloat16.
         array = array_at(np.frombuffer(values, np.uint8), HOST, name)._replace(dtype=dtype, shape=shape)
         arrays.append((name, array, None if bounds is None else array_at(bounds, HOST, name)))
-    return Corpus._of(_core.ingest(arrays, HOST), HOST)._name_labels(label_names).to(device)
+    return Corpus._of(_core.ingest(arrays, HOST))._name_labels(label_names).to(device)

@@ -51,7 +51,7 @@ def load(
     number = None
     if dtype is not None:
         number = dtype_number(dtype if isinstance(dtype, torch.dtype) else np.dtype(dtype), "the token file")
-    corpus = Corpus._of(_core.load(path, end_of_text_id, number, cache, HOST), HOST)
+    corpus = Corpus._of(_core.load(path, end_of_text_id, number, cache, HOST))
     corpus._name_labels(read_label_names(path))  # Normalizes the JSON text, which concat compares.
     return corpus if columns is None else corpus.select(columns)
 

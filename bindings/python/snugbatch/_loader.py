@@ -1,21 +1,18 @@
-import operator
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
 
-from . import _accelerate, _core, _options, _state
+from . import _accelerate, _core, _state
 from ._batch import Batch
 from ._columns import Integers
 from ._corpus import Corpus
+from ._epochs import Epochs, Layout, Overlong, Side
 from ._objectives import Objective
-from ._options import Layout, Overlong, Side
-from ._place import Device, place_for
-from ._ranks import Ranks, Share
-from ._report import Report, report_of
+from ._place import Device, Place, place_for
 
 
-class Loader:
+class Loader(Epochs):
     """Makes batches on the corpus's device, on Torch's current stream and from Torch's allocator.
 
         loader = Loader(corpus, max_tokens=8192, pad_id=tokenizer.pad_token_id)
@@ -53,7 +50,7 @@ class Loader:
         pad_to_multiple_of: Round widths up.
         layout: An example a row; one row with no padding; or rows of `max_length` with several examples.
         max_examples_per_row: When packed.
-        rank: This process's share. By default that of torch.distributed, even if it starts later.
+        rank: This process's rank. By default that of torch.distributed, even if it starts later.
         world_size: Likewise. `world_size=1` gives every process the whole epoch.
         accumulation: Batches in an optimizer step, on each rank.
         device: Where batches are made. A corpus on the host is streamed to a CUDA device.
@@ -114,44 +111,26 @@ class Loader:
         seq_idx: bool = False,
         objective: Objective | None = None,
     ) -> None:
-        self._options = _options.keep(locals(), "corpus", "rank", "world_size")
         if not isinstance(corpus, Corpus):
             raise TypeError(
                 f"snugbatch: a loader takes a Corpus, not a {type(corpus).__name__}; wrap it in "
                 "snugbatch.Corpus"
             )
         self._corpus = corpus
-        self._ranks = Ranks(rank, world_size)
-        self._build(self._ranks.guess())
+        self._start(locals())
 
-    def _build(self, share: Share, state: Mapping[str, Any] | None = None) -> None:
-        home, device = self._corpus._place, self._options["device"]
-        target = home if device is None else place_for(device)
-        batcher = _core.Batcher(self._corpus._data, _options.for_core(self._options, share), home, target)
-        if state is not None and (state["epoch"] or state["progress"]):
-            batcher.load(_state.from_dict(state))
-        self._batcher, self._share, self._target = batcher, share, target
-
-    def _settled(self) -> _core.Batcher:
-        if (share := self._ranks.settle()) != self._share:
-            self._build(share, self.state_dict())
-        return self._batcher
-
-    def __getstate__(self) -> dict[str, Any]:
-        own = ("_batcher", "_share", "_target")
-        return {name: item for name, item in vars(self).items() if name not in own} | {"": self.state_dict()}
-
-    def __setstate__(self, pickled: dict[str, Any]) -> None:
-        state = pickled.pop("")
-        vars(self).update(pickled)
-        self._build(self._ranks.guess(), state)
+    def _make_batcher(self, options: dict[str, Any]) -> _core.Batcher:
+        self._target: Place = place_for(
+            self._corpus.device if options["device"] is None else options["device"]
+        )
+        return _core.Batcher(self._corpus._data, options, self._target)
 
     def __len__(self) -> int:
         """This rank's batches in a whole epoch. The same on every rank and in every epoch."""
-        return self._settled().size()
+        return self._for_this_rank().size()
 
     def __iter__(self) -> Iterator[Batch]:
-        batcher = self._settled()
+        batcher = self._for_this_rank()
         number = batcher.begin_pass()
         take, stream = batcher.next, self._target.stream
         if not batcher.in_pass():
@@ -172,22 +151,9 @@ class Loader:
     batch_sampler = None
     """Lightning expects this of whatever has a `sampler`."""
 
-    @property
-    def epoch(self) -> int:
-        """The epoch that the next pass yields, from 0."""
-        return self._batcher.epoch()
-
-    def set_epoch(self, epoch: int) -> None:
-        """The next pass starts this epoch, unless a state of the same epoch has just been loaded."""
-        self._batcher.set_epoch(operator.index(epoch))
-
-    def report(self) -> Report:
-        """Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the next."""
-        return report_of(self._settled().report())
-
     def state_dict(self) -> dict[str, Any]:
         """Names the next batch, in values that JSON can hold. The same on every rank, and it never waits."""
-        return _state.to_dict(self._batcher.state())
+        return _state.save(self._batcher)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, whatever the world size, accumulation or device was then.
@@ -195,11 +161,11 @@ class Loader:
         Raises:
             ValueError: Naming what differs, for another corpus or options that change the plan.
         """
-        self._batcher.load(_state.from_dict(state))
+        _state.load(self._batcher, state)
 
     def make_buffers(self) -> list[Batch]:
         """With `fixed_shapes`: a batch of fillers for each bucket that holds an example, narrowest first."""
-        return self._settled().make_buffers()
+        return self._for_this_rank().make_buffers()
 
     def next_into(self, buffers: Sequence[Batch]) -> int | None:
         """Writes the next batch over the buffer of its bucket, and returns that buffer's index.
@@ -211,10 +177,5 @@ class Loader:
 
         Returns None once after an epoch's last batch. Order the buffers' use across streams yourself.
         """
-        if self._batcher.take_end():
-            return None
-        if not self._batcher.in_pass():
-            self._settled().begin_pass()
-        if not self._batcher.in_pass():
-            return None
-        return self._batcher.next_into(list(buffers))
+        batcher = self._batcher if self._batcher.in_pass() else self._for_this_rank()
+        return batcher.next_into(list(buffers))

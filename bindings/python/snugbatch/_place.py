@@ -50,9 +50,12 @@ class Place:
         self.blanks[0].data.set_(storage).record_stream(torch.cuda.current_stream(self.index))
 
 
-_place_of = functools.cache(Place)
+@functools.cache
+def place_at(cuda: bool, index: int) -> Place:
+    return Place(torch.device("cuda", index) if cuda else torch.device("cpu"))
 
-HOST = _place_of(torch.device("cpu"))
+
+HOST = place_at(False, 0)
 
 
 def place_for(device: Device) -> Place:
@@ -65,7 +68,7 @@ def place_for(device: Device) -> Place:
     _core.require_cuda(device.index or 0)
     if not torch.backends.cuda.is_built():  # type: ignore[no-untyped-call]
         raise RuntimeError("snugbatch: a CUDA device was asked for, but this Torch was built without CUDA")
-    return _place_of(torch.device("cuda", torch.cuda.current_device()) if device.index is None else device)
+    return place_at(True, torch.cuda.current_device() if device.index is None else device.index)
 
 
 def dtype_number(dtype: object, what: str) -> int:

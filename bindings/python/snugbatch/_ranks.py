@@ -1,4 +1,4 @@
-"""Which share of an epoch is this process's, where the user has not said."""
+"""This process's rank, where the user has not given it."""
 
 import os
 from typing import NamedTuple
@@ -15,7 +15,7 @@ _SIZE_VARIABLES = (
 )
 
 
-class Share(NamedTuple):
+class Rank(NamedTuple):
     rank: int
     world_size: int
 
@@ -38,20 +38,20 @@ class Ranks:
                 f"snugbatch: rank is {rank} and world_size is {world_size}; give both, or neither to take "
                 "those of torch.distributed"
             )
-        self._given = None if rank is None or world_size is None else Share(rank, world_size)
-        self._seen: Share | None = None
+        self._given = None if rank is None or world_size is None else Rank(rank, world_size)
+        self._seen: Rank | None = None
 
     def __reduce__(self) -> tuple[type["Ranks"], tuple[int | None, int | None]]:
-        return Ranks, self._given or (None, None)  # Another process has another share.
+        return Ranks, self._given or (None, None)  # Another process has another rank.
 
-    def guess(self) -> Share:
-        """The share as far as it is known."""
-        return self._known() or Share(0, 1)
+    def guess(self) -> Rank:
+        """The rank as far as it is known."""
+        return self._known() or Rank(0, 1)
 
-    def settle(self) -> Share:
-        """As `guess`, but never the whole epoch under a launcher of several processes."""
-        if share := self._known():
-            return share
+    def require(self) -> Rank:
+        """As `guess`, but raises if a launcher started several processes and the rank is still unknown."""
+        if rank := self._known():
+            return rank
         for name in _SIZE_VARIABLES:
             if (size := _from_environment(name) or 1) > 1:
                 raise RuntimeError(
@@ -59,14 +59,14 @@ class Ranks:
                     "process's rank is unknown; initialise it first, give rank and world_size, or give "
                     "world_size=1 to take the whole epoch"
                 )
-        return Share(0, 1)
+        return Rank(0, 1)
 
-    def _known(self) -> Share | None:
+    def _known(self) -> Rank | None:
         if self._given:
             return self._given
         if dist.is_available() and dist.is_initialized():
-            self._seen = Share(dist.get_rank(), dist.get_world_size())
+            self._seen = Rank(dist.get_rank(), dist.get_world_size())
         if self._seen:
             return self._seen
         rank, world_size = _from_environment("RANK"), _from_environment("WORLD_SIZE")
-        return None if rank is None or rank < 0 or world_size is None else Share(rank, world_size)
+        return None if rank is None or rank < 0 or world_size is None else Rank(rank, world_size)

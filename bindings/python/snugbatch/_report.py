@@ -1,4 +1,4 @@
-from dataclasses import asdict, dataclass, fields
+from dataclasses import astuple, dataclass
 
 from . import _core
 
@@ -26,11 +26,4 @@ class Report:
     """Examples without one labelled token, where tokens have labels."""
 
     def __str__(self) -> str:
-        report = _core.Report()
-        for name, value in asdict(self).items():
-            setattr(report, name, value)
-        return str(report)
-
-
-def report_of(report: _core.Report) -> Report:
-    return Report(**{field.name: getattr(report, field.name) for field in fields(Report)})
+        return _core.describe_report(*astuple(self))

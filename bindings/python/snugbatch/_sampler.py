@@ -1,25 +1,16 @@
 from collections.abc import Iterator
 from itertools import pairwise, repeat
-from typing import Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 
-from . import _accelerate, _core, _options
+from . import _accelerate, _core
 from ._columns import Integers, array_at, integer_vector
+from ._epochs import Epochs
 from ._place import HOST
-from ._ranks import Ranks, Share
-from ._report import Report, report_of
 
 
-class _Plan(NamedTuple):
-    epoch: int
-    share: Share
-    order: torch.Tensor
-    offsets: list[int]
-    report: Report
-
-
-class BatchSampler(torch.utils.data.Sampler[list[int]]):
+class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
     """The batches that a `Loader` would make, as lists of example numbers, for your own dataset and collator.
 
         sampler = BatchSampler(lengths, max_tokens=8192)
@@ -59,62 +50,38 @@ class BatchSampler(torch.utils.data.Sampler[list[int]]):
         world_size: int | None = None,
         accumulation: int = 1,
     ) -> None:
-        self._options = _options.keep(locals(), "lengths", "rank", "world_size")
         self._lengths = integer_vector(lengths, "lengths")
-        self._ranks = Ranks(rank, world_size)
-        self._epoch = 0
-        self._just_ended = False
-        self._plan = self._make_plan(0, self._ranks.guess())
+        self._start(locals())
 
-    def _make_plan(self, epoch: int, share: Share) -> _Plan:
-        lengths = array_at(self._lengths, HOST, "lengths")
-        order, offsets, report = _core.plan_rows(
-            lengths, _options.for_core(self._options, share), epoch, HOST
+    def _make_batcher(self, options: dict[str, Any]) -> _core.Batcher:
+        batcher = _core.Batcher(
+            _core.of_lengths(array_at(self._lengths, HOST, "lengths"), HOST), options, HOST
         )
-        plan = _Plan(epoch, share, order, offsets, report_of(report))
+        batcher.list_examples()  # Refuses the options that only a loader can follow.
+        examples, batches, *_ = batcher.report()
         # A loader would make a filler, but an empty list breaks a collator, and on one rank only.
-        if plan.report.examples < (batches := (len(offsets) - 1) * share.world_size):
+        if examples < batches:
             raise ValueError(
-                f"snugbatch: {plan.report.examples} examples cannot fill {batches} batches, the same number "
-                f"on each of {share.world_size} ranks; use larger batches, drop_last=True, or a Loader"
+                f"snugbatch: {examples} examples cannot fill {batches} batches, the same number on each of "
+                f"{options['world_size']} ranks; use larger batches, drop_last=True, or a Loader"
             )
-        return plan
-
-    def _planned(self, epoch: int) -> _Plan:
-        share = self._ranks.settle()
-        if (self._plan.epoch, self._plan.share) != (epoch, share):
-            self._plan = self._make_plan(epoch, share)
-        return self._plan
+        return batcher
 
     def __len__(self) -> int:
         """This rank's batches. The same on every rank and in every epoch."""
-        plan = self._planned(self._plan.epoch)
-        return (len(plan.offsets) - 1) * _accelerate.copies_for_caller(plan.share)
+        return self._for_this_rank().size() * _accelerate.copies_for_caller(self._rank)
 
     def __iter__(self) -> Iterator[list[int]]:
-        plan = self._planned(self._epoch)
-        self._just_ended = False
-        order = plan.order.numpy()
-        copies = _accelerate.copies_for_caller(plan.share)
-        for begin, end in pairwise(plan.offsets):
+        batcher = self._for_this_rank()
+        epoch, (tensor, offsets) = batcher.epoch(), batcher.list_examples()
+        order, copies = tensor.numpy(), _accelerate.copies_for_caller(self._rank)
+        for begin, end in pairwise(offsets):
             if end == len(order):
-                self._epoch, self._just_ended = plan.epoch + 1, True
+                batcher.set_epoch(epoch)
+                batcher.skip_pass()
             yield from repeat(order[begin:end].tolist(), copies)
 
     @property
     def sampler(self) -> "BatchSampler":
         """The sampler itself, since Lightning and Accelerate call `batch_sampler.sampler.set_epoch`."""
         return self
-
-    @property
-    def epoch(self) -> int:
-        """The epoch that the next pass yields, from 0."""
-        return self._epoch
-
-    def set_epoch(self, epoch: int) -> None:
-        """The next pass starts this epoch."""
-        self._epoch, self._just_ended = epoch, False
-
-    def report(self) -> Report:
-        """Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the next."""
-        return self._planned(self._epoch - self._just_ended).report

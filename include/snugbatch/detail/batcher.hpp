@@ -1,8 +1,6 @@
-// The loader's state machine and its stages, free of any tensor library.
+// The state machine behind every loader and sampler, free of any tensor library.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -16,73 +14,69 @@
 
 namespace snugbatch::detail {
 
-struct BatchOfRun {
-  std::shared_ptr<const Run> run{};
-  std::size_t index = 0;
+struct ObjectiveChoice;
+
+/// One rank's batches for an epoch. Batch i is `order[offsets[i] : offsets[i + 1]]`.
+struct ExampleList {
+  Buffer order{};  ///< int64.
+  std::vector<std::int64_t> offsets{};
+  std::vector<std::int64_t> widths{};
 };
 
-/// Plans are made where the corpus is, and batches at the target. They differ only when streaming.
-struct Runtimes {
-  Runtime& corpus;
-  Runtime& target;
-};
-
-/// A pass is `begin_pass`, then, while `in_pass`: `collate` if `must_collate`, and `take`.
+/// A pass is `begin_pass`, and then, while `in_pass`: `collate` if `must_collate`, and `take`.
 /// A call that throws leaves the position where it was, though a refused `load` may end the pass.
+/// The members that `snugbatch::Loader` has too are described there.
 class Batcher {
  public:
-  Batcher(CorpusData corpus, const PlanOptions& plan, const CollateOptions& collate,
-          std::optional<std::int64_t> stream_bytes, const Runtimes& runtimes);
-  Batcher(const Batcher&) = delete;
-  Batcher(Batcher&&) = delete;
-  Batcher& operator=(const Batcher&) = delete;
-  Batcher& operator=(Batcher&&) = delete;
+  /// Plans are made where the corpus is, and batches on `target`. `objective`, if given, replaces that of
+  /// `collate`.
+  Batcher(const CorpusData& corpus, const PlanOptions& plan, const CollateOptions& collate, Device target,
+          std::optional<std::int64_t> stream_bytes, MakeRuntime runtime_for,
+          const ObjectiveChoice* objective = nullptr);
   ~Batcher();
 
+  [[nodiscard]] Device target() const;
   [[nodiscard]] std::int64_t size() const;
-  [[nodiscard]] std::int64_t next_pass_size(Runtime& corpus);  ///< Less than `size` after a `load`.
+  [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load`.
   [[nodiscard]] std::int64_t epoch() const;
   void set_epoch(std::int64_t epoch);
-  [[nodiscard]] Report report(Runtime& corpus);
+  [[nodiscard]] Report report();
 
   [[nodiscard]] LoaderState state() const;
-  void load(const LoaderState& state, Runtime& corpus);
+  void load(const LoaderState& state);
 
-  void begin_pass(Runtime& corpus);
+  std::int64_t begin_pass();  ///< Returns the pass's number.
   [[nodiscard]] bool in_pass() const;
+  [[nodiscard]] std::int64_t pass() const;  ///< The number of the last pass that began.
 
-  /// Whether the next batch has yet to be queued on `stream`. Separate, because a runtime costs time to make.
+  /// Whether the next batch has yet to be queued on `stream`. If not, the caller saves making a runtime.
   [[nodiscard]] bool must_collate(const void* stream) const;
   void collate(Runtime& target);
   /// What `take` will return. Wrap it first, so that no batch is lost if wrapping throws.
   [[nodiscard]] const BatchOfRun& peek() const;
   BatchOfRun take();
 
-  /// A run of one batch for each bucket.
-  [[nodiscard]] std::vector<std::shared_ptr<const Run>> make_buffers(Runtime& target);
+  /// Each of these runs is one batch.
+  [[nodiscard]] std::vector<BatchOfRun> make_buffers();
+  std::optional<BatchOfRun> next_into(std::span<const Run* const> buffers);
 
-  /// In place of `collate`: writes the next batch alone, into the memory of its bucket's buffer.
-  void collate_into(std::span<const Run* const> buffers, Runtime& target);
+  /// In place of a pass, for a caller who collates: the next pass's batches, and then the end of that epoch.
+  [[nodiscard]] ExampleList list_examples();
+  void skip_pass();
 
-  /// True once after `collate_into` and `take` gave an epoch's last batch.
-  [[nodiscard]] bool take_end();
+  /// Leaves the tuned collators out, so that tests and benchmarks can compare them with the plain one.
+  void use_plain_collator();
 
  private:
   struct State;
   std::unique_ptr<State> state_;
 };
 
-struct PlannedRows {
-  Buffer order{};  ///< int64.
-  std::vector<std::int64_t> offsets{};
-  std::vector<std::int64_t> widths{};
-  Report report{};
-};
+/// `LoaderState::progress` as it is stored: three numbers for each stretch.
+std::vector<std::int64_t> flatten_progress(const LoaderState& state);
+std::vector<LoaderState::Stretch> parse_progress(std::span<const std::int64_t> numbers);
 
-PlannedRows plan_rows(const RawArray& lengths, const PlanOptions& options, std::int64_t epoch,
-                      Runtime& runtime);
-
-BatchOfRun pad_chosen_examples(const CorpusData& corpus, const RawArray& rows, const CollateOptions& options,
-                               std::optional<std::int64_t> width, Runtime& runtime);
+/// Throws std::invalid_argument unless this release reads states of that version.
+void check_state_version(std::int64_t version);
 
 }  // namespace snugbatch::detail

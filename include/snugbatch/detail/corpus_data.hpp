@@ -33,7 +33,7 @@ struct RawColumn {
   std::string file{};  ///< For messages, if it came from one.
 };
 
-/// Sums of values, and of values times their index, modulo 2^64. Those of shards add up to the whole's.
+/// Sums of values, and of values times their index, modulo 2^64. The whole's follow from its shards'.
 struct Checksum {
   std::uint64_t plain = 0;
   std::uint64_t weighted = 0;
@@ -62,6 +62,8 @@ struct ColumnData {
 
   /// Shards differ at most in the width of their integers.
   [[nodiscard]] DType dtype() const { return shards.front().dtype; }
+  /// The product of `trailing_shape`, or a number beyond every limit.
+  [[nodiscard]] std::int64_t entry_size() const;
 };
 
 struct CorpusData {
@@ -73,6 +75,7 @@ struct CorpusData {
   std::string label_names{};  ///< JSON, which the core only keeps with the labels. Empty if they have none.
 
   [[nodiscard]] bool sharded() const { return shard_starts.size() > 1; }
+  [[nodiscard]] std::vector<std::string> names() const;
   [[nodiscard]] const ColumnData* find(std::string_view name) const;
   /// As `find`, but throws std::invalid_argument. `asker` is the option or function that named the column.
   [[nodiscard]] const ColumnData& at(std::string_view name, std::string_view asker) const;
@@ -90,13 +93,10 @@ CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
 /// A corpus whose `input_ids` have lengths but no values: enough to plan from.
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
 
-CorpusData upload_corpus(const CorpusData& on_host, Runtime& gpu);
-CorpusData download_corpus(const CorpusData& on_gpu, Runtime& gpu, Runtime& host);
+/// The corpus on `device`, in one shard. It shares its memory with `corpus` if that is so already.
+CorpusData copy_corpus(CorpusData corpus, Device device, const MakeRuntime& runtime_for);
 
-CorpusData merge_shards(const CorpusData& corpus, Runtime& runtime);
-
-/// All lie on the runtime's device.
-CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, Runtime& runtime);
+CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const MakeRuntime& runtime_for);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
 

@@ -10,7 +10,6 @@
 
 #include "snugbatch/detail/dtype.hpp"
 #include "snugbatch/detail/runtime.hpp"
-#include "snugbatch/options.hpp"
 
 namespace snugbatch::detail {
 
@@ -28,13 +27,14 @@ struct OutputSpec {
 
 struct SequenceSpec {
   std::string name{};
+  std::string prefix{};
   std::size_t lengths_output = 0;
-  std::size_t bounds_output = 0;  ///< Unless the layout is padded.
+  std::size_t bounds_output = 0;  ///< If rows are shared.
 };
 
 /// What every batch of a loader consists of.
 struct BatchSpec {
-  Layout layout = Layout::padded;
+  bool shares_rows = false;  ///< Whether examples lie end to end, as when flat or packed.
   std::vector<OutputSpec> outputs{};
   std::vector<std::size_t> named_outputs{};  ///< Those in a batch's mapping, in its order.
   std::vector<SequenceSpec> sequences{};
@@ -44,21 +44,23 @@ struct BatchSpec {
   [[nodiscard]] std::size_t sequence_named(std::string_view name) const;
 };
 
-/// One sequence of one batch: where it comes from in the plan, and where it goes in the run.
-struct Block {
+/// One sequence of one batch: where it is in the plan, its shape, and where it goes in the run. Two examples
+/// of 3 and 2 tokens, from slot 40, in one flat row that is rounded up to 8 cells:
+///
+///     a a a b b . . .     first_slot 40, examples 2, segments 2, covered 5, width 8, cells 8, bounds 4
+struct Matrix {
   std::uint32_t sequence = 0;
   std::uint32_t first_slot = 0;
   std::uint32_t examples = 0;      ///< Real ones.
   std::uint32_t example_rows = 0;  ///< With fillers.
   std::uint32_t first_segment = 0;
-  /// Those that the plan lists. Any later one is a row's width, or what is left.
-  std::uint32_t segments = 0;
-  std::uint32_t covered = 0;  ///< Cells in the listed segments.
+  std::uint32_t segments = 0;  ///< Those whose starts the arrangement has. Any later one fills a row.
+  std::uint32_t covered = 0;   ///< The cells of those segments.
   std::uint32_t width = 0;
   std::uint32_t cells = 0;
   std::uint32_t bounds = 0;  ///< Entries of cu_seq_lens.
   std::uint32_t longest_segment = 0;
-  std::uint32_t cells_at = 0;
+  std::uint32_t cells_at = 0;  ///< These three are its first entries in the run's outputs.
   std::uint32_t examples_at = 0;
   std::uint32_t bounds_at = 0;
 
@@ -89,19 +91,19 @@ struct Run {
 
   std::shared_ptr<const BatchSpec> spec{};
   std::vector<BatchCounts> batches{};
-  std::vector<Block> blocks{};    ///< Batch after batch.
-  std::vector<Buffer> slabs{};    ///< Each holds one dtype.
-  std::vector<Region> regions{};  ///< For each output.
+  std::vector<Matrix> matrices{};  ///< Batch after batch.
+  std::vector<Buffer> slabs{};     ///< Each holds one dtype.
+  std::vector<Region> regions{};   ///< For each output.
 
-  [[nodiscard]] const Block& block(std::size_t batch, std::size_t sequence) const {
-    return blocks[(batch * spec->sequences.size()) + sequence];
+  [[nodiscard]] const Matrix& matrix(std::size_t batch, std::size_t sequence) const {
+    return matrices[(batch * spec->sequences.size()) + sequence];
   }
 
   /// The shape of a batch's output, in a vector of the binding's choice.
   template <class Sizes>
   [[nodiscard]] Sizes shape(std::size_t batch, std::size_t output) const {
     const OutputSpec& out = spec->outputs[output];
-    const Block& own = block(batch, out.sequence);
+    const Matrix& own = matrix(batch, out.sequence);
     if (out.extent == Extent::cells) return {own.cells / own.width, own.width};
     Sizes sizes{own.entries(out.extent)};
     sizes.insert(sizes.end(), out.trailing_shape.begin(), out.trailing_shape.end());
@@ -111,8 +113,15 @@ struct Run {
   /// Where a batch's output starts in its slab, in elements.
   [[nodiscard]] std::int64_t offset(std::size_t batch, std::size_t output) const {
     const OutputSpec& out = spec->outputs[output];
-    return regions[output].first + (block(batch, out.sequence).first_entry(out.extent) * out.entry_size);
+    return regions[output].first + (matrix(batch, out.sequence).first_entry(out.extent) * out.entry_size);
   }
+};
+
+struct BatchOfRun {
+  std::shared_ptr<const Run> run{};
+  std::size_t index = 0;
+
+  [[nodiscard]] const BatchCounts& counts() const { return run->batches[index]; }
 };
 
 }  // namespace snugbatch::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <utility>
@@ -30,11 +31,6 @@ struct Buffer {
 /// One call's device and stream. The device is current for as long as the runtime lives.
 class Runtime {
  public:
-  Runtime() = default;
-  Runtime(const Runtime&) = delete;
-  Runtime(Runtime&&) = delete;
-  Runtime& operator=(const Runtime&) = delete;
-  Runtime& operator=(Runtime&&) = delete;
   virtual ~Runtime() = default;
 
   [[nodiscard]] virtual Device device() const = 0;
@@ -52,6 +48,8 @@ class Runtime {
   /// Keeps memory from any stream's `allocate` from being reused before this stream is done with it.
   virtual void share_with_stream(const Buffer& buffer) = 0;
 };
+
+using MakeRuntime = std::function<std::shared_ptr<Runtime>(Device)>;
 
 /// Throws std::runtime_error, saying why, unless our kernels can run on `device`.
 void require_device(Device device);

@@ -11,11 +11,6 @@ namespace snugbatch::detail {
 /// Keeps the results of passes over a corpus's tokens from one process to the next.
 class ScanCache {
  public:
-  ScanCache() = default;
-  ScanCache(const ScanCache&) = delete;
-  ScanCache(ScanCache&&) = delete;
-  ScanCache& operator=(const ScanCache&) = delete;
-  ScanCache& operator=(ScanCache&&) = delete;
   virtual ~ScanCache() = default;
 
   /// `key` spells out all that the result depends on.

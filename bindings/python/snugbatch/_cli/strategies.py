@@ -96,7 +96,9 @@ def _repeated(first: NDArray[np.int64], second: NDArray[np.int64]) -> float | No
 
 
 def _planned(lengths: NDArray[np.int64], options: Options, epoch: int) -> NDArray[np.int64]:
-    order, offsets, _ = _core.plan_rows(array_at(lengths, HOST, "lengths"), options, epoch, HOST)
+    batcher = _core.Batcher(_core.of_lengths(array_at(lengths, HOST, "lengths"), HOST), options, HOST)
+    batcher.set_epoch(epoch)
+    order, offsets = batcher.list_examples()
     batch_of = np.full(len(lengths), -1)
     batch_of[order.numpy()] = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     return batch_of

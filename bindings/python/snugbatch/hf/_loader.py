@@ -52,7 +52,7 @@ class ModelLoader(Loader):
 
     def next_pass_size(self) -> int:
         """The number of batches in the next pass. It is less than `len` after a state was loaded."""
-        return self._settled().next_pass_size()
+        return self._for_this_rank().next_pass_size()
 
     def _adapt(self, batch: Batch) -> Batch:
         for name, item in batch.items():

@@ -1,0 +1,82 @@
+"""What `Loader` and `BatchSampler` share: their options, their rank and the core's batcher."""
+
+import operator
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, Literal
+
+import numpy as np
+
+from . import _core, _state
+from ._columns import array_at, integer_vector
+from ._place import HOST
+from ._ranks import Rank, Ranks
+from ._report import Report
+
+Side = Literal["right", "left"]
+Overlong = Literal["error", "truncate", "split", "drop"]
+Layout = Literal["padded", "flat", "packed"]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, np.generic):
+        return value.item()
+    return dict(value) if isinstance(value, Mapping) else value
+
+
+class Epochs:
+    def _start(self, arguments: Mapping[str, Any]) -> None:
+        """Takes a constructor's `locals()`, and copies the caller's lists. The core checks the options."""
+        others = ("self", "__class__", "corpus", "lengths", "rank", "world_size")
+        self._options: dict[str, Any] = {
+            name: _plain(arguments[name]) for name in arguments if name not in others
+        }
+        for name in ("indices", "buckets", "bucket_batch_sizes"):
+            if arguments[name] is not None:
+                vector = integer_vector(arguments[name], name)
+                self._options[name] = vector if name == "indices" else vector.tolist()
+        self._ranks = Ranks(arguments["rank"], arguments["world_size"])
+        self._build(self._ranks.guess())
+
+    def _make_batcher(self, options: dict[str, Any]) -> _core.Batcher:
+        raise NotImplementedError
+
+    def _build(self, rank: Rank, state: Mapping[str, Any] | None = None) -> None:
+        options = self._options | rank._asdict()
+        if options["indices"] is not None:
+            options["indices"] = array_at(options["indices"], HOST, "indices")
+        batcher = self._make_batcher(options)
+        if state is not None and (state["epoch"] or state["progress"]):
+            _state.load(batcher, state)
+        self._batcher, self._rank = batcher, rank
+
+    def _for_this_rank(self) -> _core.Batcher:
+        """The batcher, made anew if torch.distributed has started since."""
+        if (rank := self._ranks.require()) != self._rank:
+            self._build(rank, _state.save(self._batcher))
+        return self._batcher
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = {
+            name: item for name, item in vars(self).items() if name not in ("_batcher", "_rank", "_target")
+        }
+        return kept | {"": _state.save(self._batcher)}
+
+    def __setstate__(self, pickled: dict[str, Any]) -> None:
+        state = pickled.pop("")
+        vars(self).update(pickled)
+        self._build(self._ranks.guess(), state)
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next pass yields, from 0."""
+        return self._batcher.epoch()
+
+    def set_epoch(self, epoch: int) -> None:
+        """The next pass starts this epoch, unless a state of the same epoch has just been loaded."""
+        self._batcher.set_epoch(operator.index(epoch))
+
+    def report(self) -> Report:
+        """Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the next."""
+        names = (field.name for field in fields(Report))
+        return Report(**dict(zip(names, self._for_this_rank().report(), strict=True)))

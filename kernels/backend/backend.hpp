@@ -1,0 +1,52 @@
+// The one place where a device is turned into code. Each entry is a template of the same name in an earlier
+// folder, which backend_of.hpp instantiates for each executor. A runtime takes the executor's place.
+#pragma once
+
+#include <functional>
+
+#include "collate/chosen_rows.hpp"
+#include "collate/segment_mask.hpp"
+#include "layouts/planner.hpp"
+
+namespace snugbatch::detail {
+
+struct Backend {
+  template <class Result, class... Arguments>
+  using Step = std::function<Result(Runtime&, Arguments...)>;
+
+  Step<Buffer, std::size_t, std::string_view> allocate;
+  Step<bool> is_capturing;
+
+  Step<CorpusData, const std::vector<RawColumn>&, const std::shared_ptr<const ScanCache>&> ingest_corpus;
+  Step<CorpusData, const RawArray&> ingest_lengths;
+  Step<CorpusData, const std::vector<const CorpusData*>&> join_as_shards;
+  Step<CorpusData, const CorpusData&> merge_shards;
+  Step<CorpusData, const CorpusData&> upload_corpus;
+  Step<CorpusData, const CorpusData&, Runtime&> download_corpus;
+  Step<Buffer, const ColumnData&, i64> list_lengths;
+
+  Step<Collator, const CorpusData&, const PlanOptions&, const CollateOptions&, const ObjectiveChoice&, bool,
+       bool>
+      make_collator;
+  Step<RunBuilder, const Collator&, Values, const Array<u32>&, std::optional<i64>> arrange_chosen_rows;
+  Step<void, const Collator&, const CollateTask&> collate;
+  Step<Buffer, const SegmentBounds&, bool, DType> write_segment_mask;
+
+  Step<Planner, const Collator&, PlanOptions> make_planner;
+  Step<EpochPlan, const Planner&, i64, bool, std::vector<Buffer>> draw_plan;
+  Step<Table, const Planner&, const EpochPlan&, const std::vector<u32>&> measure_parts;
+  Step<Buffer, const EpochPlan&, const std::vector<u32>&, const std::vector<u32>&> list_example_ids;
+};
+
+const Backend& cpu_backend();
+const Backend& cuda_backend();  // Throws in a build without CUDA.
+
+inline const Backend& backend_for(const Runtime& runtime) {
+  return runtime.device().cuda ? cuda_backend() : cpu_backend();
+}
+
+// Collates the builder's batches in one launch. With `buffers`, one for each bucket, it allocates nothing.
+std::shared_ptr<const Run> collate_run(const Collator& collator, const Sources& sources, RunBuilder&& builder,
+                                       Runtime& runtime, std::span<const Run* const> buffers = {});
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,62 @@
+// A *layout* decides how pieces lie in a batch's rows. It is one class in this folder, with
+//
+//   kSharesRows       whether a row of a batch holds several examples
+//   kOrdered          whether an epoch is an order of the pieces, so that a plan can list whole examples
+//   check             refuses the options that it cannot follow
+//   prepare           works out what all epochs share, from the histogram
+//   arrange           draws one epoch: its arrangement, and the rows and lengths in its table
+//   measure_lengths   fills in the lengths of a table whose rows are given
+//   shape             completes a matrix that the table has located
+//   attended          how many keys a query is charged for, with `quadratic_length`
+//   largest_batch     bounds the batches of every epoch
+//
+// The class is passed to kernels by value.
+#pragma once
+
+#include <variant>
+
+#include "layouts/packed.hpp"
+#include "layouts/padded.hpp"
+#include "plan/batch_table.hpp"
+
+namespace snugbatch::detail {
+
+using AnyLayout = std::variant<PaddedLayout, FlatLayout, PackedLayout>;
+
+inline AnyLayout make_layout(Layout layout) {
+  if (layout == Layout::flat) return FlatLayout{};
+  return layout == Layout::packed ? AnyLayout(PackedLayout{}) : PaddedLayout{};
+}
+
+inline bool shares_rows(Layout layout) {
+  return std::visit([](const auto& own) { return own.kSharesRows; }, make_layout(layout));
+}
+
+// Checks the options, and fills in those that follow from the layout.
+inline PlanOptions resolve_options(PlanOptions options) {
+  const bool pads = !shares_rows(options.layout);
+  options.group_by_length = options.group_by_length.value_or(pads);
+  check_options(options);
+  options.pad_to_bucket |= pads && options.fixed_shapes;
+  return options;
+}
+
+// A table on the host, with the layout that gives its batches their shapes.
+class HostTable : public BatchTable {
+ public:
+  HostTable(const PlanSetup& setup, const AnyLayout& layout, const Table& table)
+      : BatchTable(setup, table, setup.buckets.data()), layout_(&layout) {}
+
+  [[nodiscard]] Matrix matrix_of(u32 batch, u32 sequence) const {
+    return std::visit([&](const auto& layout) { return matrix(layout, batch, sequence); }, *layout_);
+  }
+
+  [[nodiscard]] u64 cost_of(u32 batch) const {
+    return std::visit([&](const auto& layout) { return cost(layout, batch); }, *layout_);
+  }
+
+ private:
+  const AnyLayout* layout_;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,68 @@
+// One example a row:
+//
+//     a a a .
+//     b b b b
+#pragma once
+
+#include "layouts/ordered.hpp"
+
+namespace snugbatch::detail {
+
+class PaddedLayout : public OrderedLayout {
+ public:
+  static constexpr bool kSharesRows = false;
+
+  static void check(const PlanOptions& options, u32 /*sequences*/) { check_no_packing_options(options); }
+
+  template <class Exec>
+  void prepare(Exec& exec, PlanSetup& setup, const Histogram& histogram, const Sequences& /*sequences*/) {
+    const Budget& budget = setup.budget;
+    fixed_ = setup.options.fixed_shapes;
+    to_bucket_ = setup.options.pad_to_bucket;
+    require_each_piece_fits(exec, setup);
+    bool greedy = false;
+    for (const Bucket& bucket : setup.buckets) {
+      if (budget.cells == 0) break;
+      if (to_bucket_ && !budget.fits(1, bucket.row_cost(budget))) {
+        const u32 size = std::ranges::max(bucket.longest);
+        refuse(describe_too_long(exec, setup, {}, size, size), " and is padded to its bucket's width of ",
+               std::ranges::max(bucket.widths), ", but ", describe_budget(setup.options));
+      }
+      greedy |= !to_bucket_ && (bucket.rows == kNone || !budget.fits(bucket.rows, bucket.row_cost(budget)));
+    }
+    BatchSizes sizes;
+    if (greedy) {
+      sizes = make_tiles(setup.buckets, histogram, budget, setup.options, budget.scaled_cells(),
+                         [&](u32 size) { return budget.row_cost(budget.width(size)); });
+    } else {
+      for (Bucket& bucket : setup.buckets) add_rectangles(sizes, bucket, bucket.count, budget, setup.options);
+    }
+    prepare_order(exec, setup, histogram, sizes);
+  }
+
+  template <class Exec>
+  void arrange(Exec& exec, const PlanSetup& setup, u64 key, EpochPlan& plan, const Table& table) const {
+    order_and_cut(exec, setup, key, plan, table, /*gather=*/false);
+  }
+
+  SNUG_HD void shape(Matrix& matrix, const Budget& budget, const Bucket& bucket, u32 rows,
+                     u32 /*tokens*/) const {
+    matrix.segments = 0;
+    matrix.width = to_bucket_ ? bucket.widths[matrix.sequence] : budget.width(matrix.longest_segment);
+    matrix.longest_segment = matrix.width;
+    matrix.example_rows = fixed_ ? bucket.rows : greater(rows, 1U);
+    matrix.cells = matrix.example_rows * matrix.width;
+  }
+
+  SNUG_HD static u32 attended(const Matrix& matrix) { return matrix.width; }
+
+  static BatchBound largest_batch(const PlanSetup& setup) {
+    return bound_batches(setup, setup.options.max_tokens.value_or(kMaxCells));
+  }
+
+ private:
+  bool fixed_ = false;
+  bool to_bucket_ = false;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,174 @@
+// Sets a plan up once, and then plans each epoch, for any layout.
+#pragma once
+
+#include <algorithm>
+
+#include "collate/collator.hpp"
+#include "layouts/layout.hpp"
+#include "plan/fingerprint.hpp"
+#include "plan/sort_by_cost.hpp"
+#include "plan/sort_by_size.hpp"
+
+namespace snugbatch::detail {
+
+struct Planner {
+  PlanSetup setup;
+  AnyLayout layout;
+  AnyObjective objective;
+};
+
+// On the host, where tokens may have to come from a disk, the corpus's cache spares later loaders the scan.
+template <class Exec>
+Array<u32> count_or_recall_labels(Exec& exec, const Collator& collator, const PlanSetup& setup) {
+  const Pieces& pieces = setup.pieces;
+  const LabelRules& rules = collator.contents->labels;
+  const ScanCache* cache = collator.corpus->cache.get();
+  const bool cached = cache != nullptr && !collator.corpus->device.cuda &&
+                      std::ranges::any_of(rules, &LabelRule::reads_tokens);
+  const std::string key = cached ? label_counts_key(collator, setup.options) : "";
+  if (const auto found = cached ? cache->find(key) : std::nullopt;
+      found && found->size() == pieces.count * sizeof(u32)) {
+    const Array<u32> labels = allocate<u32>(exec, pieces.count);
+    exec.copy(labels.data(), found->data(), found->size());
+    return labels;
+  }
+  const Array<u32> labels =
+      count_labels(exec, collator.sources, rules, pieces.table(), pieces.count, setup.totals.tokens);
+  if (cached) cache->store(key, std::as_bytes(std::span(labels.data(), pieces.count)));
+  return labels;
+}
+
+inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
+  Fields fields;
+  u32 next = 1;
+  const auto claim = [&](u32 count) { return std::exchange(next, next + count); };
+  if (!ordered) {
+    fields.first_slot = claim(1);
+    fields.first_segment = claim(1);
+  }
+  fields.longest = claim(setup.sequences);
+  fields.tokens = claim(setup.sequences);
+  if (setup.pieces.labels.size() > 0) fields.labels = claim(1);
+  if (setup.pieces.skips.size() > 0) fields.examples = claim(1);
+  fields.count = next;
+  fields.by_cost = claim(1);
+  fields.low_costs = claim(1);
+  if (setup.budget.quadratic > 0) fields.high_costs = claim(1);
+  fields.count_when_sorted = next;
+  return fields;
+}
+
+// `options` are from `resolve_options`. Refuses any example that cannot fit.
+template <class Exec>
+Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) {
+  const auto stage = exec.stage("snugbatch set-up");
+  const Sequences& sequences = collator.sources.sequences;
+  Planner planner{{.sequences = sequences.count, .budget = make_budget(options)},
+                  make_layout(options.layout),
+                  collator.objective};
+  check_options_against(options, collator.corpus->size, sequences.count);
+  std::visit([&](const auto& layout) { layout.check(options, sequences.count); }, planner.layout);
+  PlanSetup& setup = planner.setup;
+  Pieces& pieces = setup.pieces;
+  setup.options = std::move(options);
+  pieces = select_pieces(exec, collator.schema, sequences, setup.options, setup.totals);
+  if (pieces.count > 0 && collator.contents->tokens_have_labels()) {
+    pieces.labels = count_or_recall_labels(exec, collator, setup);
+    const CountUnlabelled unlabelled{pieces.table(), pieces.labels.data(), pieces.count};
+    setup.totals.unlabelled_examples = static_cast<i64>(exec.summarise(pieces.count, unlabelled).sum);
+  }
+  setup.options.indices.reset();
+  const auto prepare = [&](auto& layout) {
+    setup.input_order = layout.kOrdered && !*setup.options.group_by_length && !setup.options.shuffle;
+    const Histogram histogram = sort_into_buckets(exec, setup, sequences);
+    setup.fields = lay_out_fields(setup, layout.kOrdered);
+    layout.prepare(exec, setup, histogram, sequences);
+  };
+  if (pieces.count > 0) std::visit(prepare, planner.layout);
+  for (const auto* array : {&pieces.examples, &pieces.skips, &pieces.lengths, &pieces.labels})
+    setup.storage.keep(*array);
+  exec.wait();  // From here on, any stream may read the set-up.
+  return planner;
+}
+
+inline Arrangement empty_arrangement(const PlanSetup& setup) {
+  return {.shares_rows = shares_rows(setup.options.layout), .last_position = setup.last_position};
+}
+
+template <class Exec>
+EpochPlan draw_epoch(Exec& exec, const Planner& planner, u64 key, u64 order_key, bool by_cost) {
+  const PlanSetup& setup = planner.setup;
+  EpochPlan plan{key, setup.draw_pieces(key), empty_arrangement(setup)};
+  plan.arrangement.pieces = plan.pieces.table();
+  plan.arrangement.key = key_for(Use::objective, key);
+  Table table{.stride = i64{setup.batches} + 1};
+  const u32 fields = by_cost ? setup.fields.count_when_sorted : setup.fields.count;
+  table.entries = allocate<u32>(exec, (table.stride * fields) + (setup.tiles.empty() ? 0 : 1));
+  const auto arrange = [&](const auto& layout) {
+    layout.arrange(exec, setup, order_key, plan, table);
+    if (by_cost) sort_by_cost(exec, setup, layout, table);
+  };
+  std::visit(arrange, planner.layout);
+  measure_counts(exec, setup, planner.objective, plan, table);
+  plan.table = {{exec.fetch(table.entries.buffer)}, table.stride};
+  return plan;
+}
+
+// With `by_cost` the table also lists the batches by cost. `spare` has the last epoch's memory.
+template <class Exec>
+EpochPlan draw_plan(Exec& exec, const Planner& planner, i64 epoch, bool by_cost, std::vector<Buffer> spare) {
+  constexpr u64 kMostDraws = 32;
+  const auto stage = exec.stage("snugbatch plan");
+  const PlanSetup& setup = planner.setup;
+  const u64 key = epoch_key(setup.options.seed, epoch);
+  if (setup.batches == 0) return {.key = key};
+  exec.reuse(std::move(spare));
+  // A token budget's epoch is drawn again until splitting a few batches gives the loader's number.
+  for (u64 attempt = 0; attempt < kMostDraws; ++attempt) {
+    EpochPlan plan = draw_epoch(exec, planner, key, draw(key_for(Use::order, key), attempt), by_cost);
+    if (setup.tiles.empty()) return plan;
+    const u32 count = *plan.table.greedy_count();
+    if (count <= setup.batches && setup.batches - count <= most_split_batches(setup.batches)) return plan;
+  }
+  return draw_epoch(exec, planner, key, setup.proven_key, by_cost);
+}
+
+// Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.
+template <class Exec>
+Table measure_parts(Exec& exec, const Planner& planner, const EpochPlan& plan, const std::vector<u32>& rows) {
+  const PlanSetup& setup = planner.setup;
+  Table table{.stride = std::ssize(rows), .paired = true};
+  table.entries = allocate<u32>(exec, table.stride * setup.fields.count);
+  exec.copy(table.field(setup.fields.first_row), rows.data(), rows.size() * sizeof(u32));
+  std::visit([&](const auto& layout) { layout.measure_lengths(exec, setup, plan, table); }, planner.layout);
+  measure_counts(exec, setup, planner.objective, plan, table);
+  table.entries = {exec.fetch(table.entries.buffer)};
+  return table;
+}
+
+struct WriteExampleId {
+  const u32* first_slots;
+  const u32* first_outputs;
+  const u32* order;
+  const u32* examples;
+  i64* ids;
+  [[nodiscard]] SNUG_HD static u32 range(u32 batch) { return batch; }
+  SNUG_HD void item(u32 batch, u32 row) const {
+    ids[first_outputs[batch] + row] = examples[order[first_slots[batch] + row]];
+  }
+};
+
+// The example ids of the batches that start at `first_slots`, laid end to end as `first_outputs` says.
+template <class Exec>
+Buffer list_example_ids(Exec& exec, const EpochPlan& plan, const std::vector<u32>& first_slots,
+                        const std::vector<u32>& first_outputs) {
+  const Array<u32> slots = upload(exec, first_slots);
+  const Array<u32> outputs = upload(exec, first_outputs);
+  const Array<i64> ids = allocate<i64>(exec, first_outputs.back());
+  exec.for_each_in_ranges(outputs.data(), static_cast<u32>(first_slots.size()), first_outputs.back(),
+                          WriteExampleId{slots.data(), outputs.data(), plan.arrangement.order,
+                                         plan.pieces.examples.data(), ids.data()});
+  return ids.buffer;
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,121 @@
+// Works out, once, which tensors a batch consists of.
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "corpus/schema.hpp"
+#include "objectives/labels.hpp"
+#include "snugbatch/detail/run.hpp"
+#include "snugbatch/options.hpp"
+
+namespace snugbatch::detail {
+
+// A new kind needs its rule in CollateTask, and in both tuned collators.
+enum class Content : u8 {
+  // These have an entry for each cell.
+  tokens,
+  mask,
+  positions,
+  segment_index,
+  derived,  // By the objective.
+  // These are *lists*. They have an entry for each example, except that `bounds` has one for each segment.
+  example_values,
+  example_ids,
+  lengths,
+  bounds,
+};
+
+struct Output {
+  Content content = Content::tokens;
+  DType dtype = DType::int64;
+  ColumnId column = kNoColumn;
+  u8 rule = 0;  // Tells an objective which of its outputs this is.
+  u32 entry_size = 1;
+  i64 fill = 0;  // The padding, as bits of `dtype`. For a mask, the value of real tokens instead.
+  void* data = nullptr;
+};
+
+// Whether a tuned collator can write the list from the segments that it has looked up.
+SNUG_HD bool comes_with_segments(const Output& output) {
+  return output.content == Content::lengths || output.content == Content::example_ids;
+}
+
+// A sequence's outputs are [first, end). Those from `first_list` on are lists.
+struct OutputRange {
+  u8 first = 0;
+  u8 first_list = 0;
+  u8 end = 0;
+};
+
+struct Outputs {
+  i64 position_offset = 0;
+  bool pad_left = false;
+  OutputRange ranges[kMaxSequences];
+  Output each[kMaxOutputs];
+};
+
+// What a batch holds, and the columns that it is made from.
+struct Contents {
+  BatchSpec spec{};
+  Outputs outputs{};
+  std::vector<ColumnUse> columns{};  // By ColumnId.
+  LabelRules labels{};               // If none is counted, a loss has a term for each example.
+  ColumnId indexed_column = kNoColumn;
+  std::vector<u32> special_ids{};  // As the bits of an IdSet.
+
+  [[nodiscard]] bool tokens_have_labels() const;
+};
+
+// An objective's constructor says here what it reads and writes. `finish` then adds all that any batch has.
+class OutputList {
+ public:
+  OutputList(const Schema& of_corpus, const CollateOptions& chosen, bool rows_are_shared);
+
+  const Schema& schema;
+  const CollateOptions& options;
+  const bool shares_rows;  // Whether examples lie end to end, as when flat or packed.
+
+  ColumnId ids(u32 sequence) { return read({schema.sequences[sequence].ids, sequence}); }
+
+  // Reads a column for the objective, and keeps it out of the batch.
+  ColumnId consume(const ColumnUse& use);
+
+  // What a sequence's ids and labels are padded with.
+  i64 id_fill(u32 sequence);
+  i64 label_fill(u32 sequence);
+
+  // Adds an int64 output that the objective's `cell` writes. `name` gets the sequence's prefix, and
+  // "input_ids" takes the place of the stored ids.
+  void derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 rule = 0);
+
+  void count_labels(u32 sequence, LabelRule rule);
+
+  // Has the tokens of `column` indexed. Returns `column`, or kNoColumn if none of `ids` can occur in it.
+  ColumnId set_special_ids(ColumnId column, const std::vector<i64>& ids);
+
+  Contents finish() &&;
+
+ private:
+  struct Derived {
+    u32 sequence;
+    std::string name;
+    Output output;
+  };
+
+  ColumnId read(const ColumnUse& use);
+  i64 fill_for(const std::string& name, DType dtype, i64 otherwise);
+  void check_stored_mask(const SequenceSchema& sequence);
+  void add_capped(u32 index);
+  void add_lists(u32 index);
+  void add_column(u32 sequence, const ColumnData& column);
+  std::size_t add(u32 sequence, const std::string& name, const Output& output);
+
+  std::vector<Derived> derived_;
+  std::set<const ColumnData*> consumed_;
+  std::set<std::string> filled_;  // The names that `pad_values` may have.
+  Contents contents_;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,191 @@
+// From examples to pieces: applies `indices` and `max_length`.
+#pragma once
+
+#include <algorithm>
+
+#include "corpus/ingest.hpp"
+#include "pieces/piece.hpp"
+#include "snugbatch/options.hpp"
+
+namespace snugbatch::detail {
+
+struct Pieces {
+  u32 count = 0;
+  Array<u32> examples{};
+  Array<u32> skips{};    // Absent if every piece is a whole example.
+  Array<u32> lengths{};  // After truncation, sequence after sequence.
+  Array<u32> labels{};   // How many each piece has. Absent unless tokens have labels.
+
+  [[nodiscard]] PieceTable table() const {
+    return {examples.data(), skips.data(), skips.size() > 0 ? lengths.data() : nullptr};
+  }
+  [[nodiscard]] u32* lengths_of(u32 sequence) const { return lengths.data() + (i64{sequence} * count); }
+};
+
+// Of the examples that `indices` names, before any is dropped.
+struct Totals {
+  i64 examples = 0;
+  i64 tokens = 0;
+  i64 truncated_tokens = 0;
+  i64 unlabelled_examples = 0;
+};
+
+inline Sequences limit_sequences(const Schema& schema, const PlanOptions& options) {
+  const MaxLength& limits = options.max_length;
+  const auto name_of_ids = [](const SequenceSchema& each) { return each.ids->name; };
+  for (const auto& [name, limit] : limits.by_sequence) {
+    if (std::ranges::count(schema.sequences, name, name_of_ids) == 0)
+      refuse("max_length names '", name, "', which is not a sequence");
+  }
+  Sequences sequences;
+  for (const SequenceSchema& each : schema.sequences) {
+    const auto own = limits.by_sequence.find(each.ids->name);
+    const auto limit = static_cast<i32>(
+        own != limits.by_sequence.end() ? own->second : limits.all.value_or(kMaxStoredLength));
+    const auto keep = static_cast<i32>(options.truncation_keep);
+    sequences.each[sequences.count++] = {offsets_of(*each.ids), each.ids->count, limit,
+                                         options.truncation_side == Side::left ? keep : limit - keep};
+  }
+  return sequences;
+}
+
+// The examples that `indices` names.
+struct Entries {
+  const u32* examples;
+  Sequences sequences;
+
+  [[nodiscard]] SNUG_HD i64 excess(i64 entry, u32 sequence) const {
+    const Sequence& each = sequences.each[sequence];
+    return greater(each.stored_length(examples[entry]) - each.limit, 0);
+  }
+
+  [[nodiscard]] SNUG_HD i64 excess(i64 entry) const {
+    i64 sum = 0;
+    for (u32 i = 0; i < sequences.count; ++i) sum += excess(entry, i);
+    return sum;
+  }
+};
+
+struct CountTokens {
+  Entries entries;
+  SNUG_HD i64 operator()(i64 i) const {
+    i64 sum = 0;
+    for (u32 s = 0; s < entries.sequences.count; ++s)
+      sum += entries.sequences.each[s].stored_length(entries.examples[i]);
+    return sum;
+  }
+};
+
+struct CountExcess {
+  Entries entries;
+  SNUG_HD i64 operator()(i64 i) const { return entries.excess(i); }
+};
+
+struct FindOverlong {
+  Entries entries;
+  u32 sequence;
+  SNUG_HD i64 operator()(i64 i) const {
+    return entries.excess(i, sequence) > 0 ? entries.examples[i] : kNotFound;
+  }
+};
+
+// Leaves a 0 after the last entry, for the scan to turn into the total.
+struct CountParts {
+  Entries entries;
+  i64 count;
+  bool split;
+  u32* parts;
+  SNUG_HD i64 operator()(i64 i) const {
+    const i64 excess = i < count ? entries.excess(i) : 0;
+    const i64 extra = split ? divide_up<i64>(excess, entries.sequences.each[0].limit) : (excess > 0 ? -1 : 0);
+    parts[i] = i < count ? static_cast<u32>(1 + extra) : 0;
+    return parts[i];
+  }
+};
+
+struct WritePart {
+  const u32* entries;
+  Sequence sequence;
+  const u32* first_parts;
+  u32* examples;
+  u32* skips;  // These two are null unless splitting.
+  u32* lengths;
+
+  [[nodiscard]] SNUG_HD static u32 range(u32 entry) { return entry; }
+  SNUG_HD void item(u32 entry, u32 part) const {
+    const u32 piece = first_parts[entry] + part;
+    examples[piece] = entries[entry];
+    if (skips == nullptr) return;
+    const i32 skip = static_cast<i32>(part) * sequence.limit;
+    skips[piece] = static_cast<u32>(skip);
+    lengths[piece] = static_cast<u32>(lesser(sequence.stored_length(entries[entry]) - skip, sequence.limit));
+  }
+};
+
+// Needs the parts of a split example to be side by side still.
+struct CountUnlabelled {
+  PieceTable pieces;
+  const u32* labels;
+  u32 count;
+  SNUG_HD i64 operator()(i64 i) const {
+    auto piece = static_cast<u32>(i);
+    if (pieces[piece].skip != 0) return 0;
+    while (labels[piece] == 0) {
+      ++piece;
+      if (piece == count || pieces[piece].skip == 0) return 1;
+    }
+    return 0;
+  }
+};
+
+template <class Exec>
+void refuse_overlong(Exec& exec, const Entries& entries, i64 count, const Schema& schema) {
+  for (u32 i = 0; i < entries.sequences.count; ++i) {
+    const Sequence& sequence = entries.sequences.each[i];
+    if (const auto example = find_least(exec, count, FindOverlong{entries, i})) {
+      refuse("example ", *example, " has ", download_length(exec, sequence.offsets, *example), " tokens in '",
+             schema.sequences[i].ids->name, "' but max_length is ", sequence.limit,
+             "; raise it, or set overlong to truncate, split or drop");
+    }
+  }
+}
+
+template <class Exec>
+Pieces drop_or_split(Exec& exec, const Entries& entries, i64 count, bool split) {
+  const Array<u32> first_parts = allocate<u32>(exec, count + 1);
+  const u64 total = exec.summarise(count + 1, CountParts{entries, count, split, first_parts.data()}).sum;
+  if (total > kMaxExamples)
+    refuse("splitting at max_length gives ", total, " parts, above the limit of ", kMaxExamples);
+  exec.scan(first_parts);
+  Pieces pieces{.count = static_cast<u32>(total)};
+  pieces.examples = allocate<u32>(exec, pieces.count);
+  if (split) pieces.skips = allocate<u32>(exec, pieces.count);
+  if (split) pieces.lengths = allocate<u32>(exec, pieces.count);
+  exec.for_each_in_ranges(first_parts.data(), static_cast<u32>(count), pieces.count,
+                          WritePart{entries.examples, entries.sequences.each[0], first_parts.data(),
+                                    pieces.examples.data(), pieces.skips.data(), pieces.lengths.data()});
+  return pieces;
+}
+
+// In input order. The lengths of whole examples and all labels are left for later.
+template <class Exec>
+Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& sequences, const PlanOptions& options,
+                     Totals& totals) {
+  const Array<u32> chosen =
+      options.indices ? upload(exec, std::vector<u32>(options.indices->begin(), options.indices->end()))
+                      : count_up(exec, schema.corpus->size);
+  const Entries entries{chosen.data(), sequences};
+  totals.examples = chosen.size();
+  totals.tokens = static_cast<i64>(exec.summarise(chosen.size(), CountTokens{entries}).sum);
+  const auto excess = static_cast<i64>(exec.summarise(chosen.size(), CountExcess{entries}).sum);
+  if (excess > 0) {
+    if (options.overlong == Overlong::error) refuse_overlong(exec, entries, chosen.size(), schema);
+    if (options.overlong != Overlong::truncate) {
+      return drop_or_split(exec, entries, chosen.size(), options.overlong == Overlong::split);
+    }
+    totals.truncated_tokens = excess;
+  }
+  return {.count = static_cast<u32>(chosen.size()), .examples = chosen};
+}
+
+}  // namespace snugbatch::detail

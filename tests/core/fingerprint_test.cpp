@@ -1,0 +1,70 @@
+// A state must not resume under options that give other batches.
+#include <gtest/gtest.h>
+
+#include "host_runtime.hpp"
+#include "snugbatch/detail/batcher.hpp"
+
+namespace snugbatch::detail {
+namespace {
+
+std::map<std::string, std::string> fingerprint_of(const PlanOptions& options) {
+  HostRuntime runtime(1);
+  return Batcher(corpus_of(40, 100, runtime), options, {}, {}, {}, host_runtimes()).state().fingerprint;
+}
+
+TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
+  PlanOptions options;
+  // A new field stops this from compiling. Name it here, count it, and give it a line below.
+  auto& [indices, batch_size, max_tokens, quadratic_length, batch_size_multiple_of, group_by_length, noise,
+         sort_window, shuffle, seed, largest_first, drop_last, max_length, overlong, truncation_side,
+         truncation_keep, buckets, num_buckets, bucket_batch_sizes, pad_to_bucket, fixed_shapes,
+         pad_to_multiple_of, layout, max_examples_per_row, rank, world_size, accumulation] = options;
+  constexpr int kFields = 27;
+
+  int fields = 0;
+  // Whether setting one field of `base` changes the fingerprint.
+  const auto changes = [&](const PlanOptions& base, auto& field, const auto& value) {
+    ++fields;
+    options = base;
+    field = value;
+    return fingerprint_of(options) != fingerprint_of(base);
+  };
+  const PlanOptions usual{.batch_size = 4, .max_tokens = 1000};
+  const PlanOptions cut{.batch_size = 4, .max_length = 5, .overlong = Overlong::truncate};
+  const PlanOptions bucketed{.batch_size = 4, .buckets = {5, 9}};
+  const PlanOptions packed{.batch_size = 4, .max_length = 16, .layout = Layout::packed};
+
+  EXPECT_TRUE(changes(usual, indices, Ints{1, 2}));
+  EXPECT_TRUE(changes(usual, batch_size, 5));
+  EXPECT_TRUE(changes(usual, max_tokens, 999));
+  EXPECT_TRUE(changes(usual, quadratic_length, 64));
+  EXPECT_TRUE(changes(usual, batch_size_multiple_of, 2));
+  EXPECT_TRUE(changes(usual, group_by_length, false));
+  EXPECT_TRUE(changes(usual, noise, 0.5));
+  EXPECT_TRUE(changes(usual, sort_window, 8));
+  EXPECT_TRUE(changes(usual, shuffle, false));
+  EXPECT_TRUE(changes(usual, seed, 1U));
+  EXPECT_TRUE(changes(usual, largest_first, true));
+  EXPECT_TRUE(changes(usual, drop_last, true));
+  EXPECT_TRUE(changes(cut, max_length, 6));
+  EXPECT_TRUE(changes(cut, overlong, Overlong::split));
+  EXPECT_TRUE(changes(cut, truncation_side, Side::left));
+  EXPECT_TRUE(changes(cut, truncation_keep, 1));
+  EXPECT_TRUE(changes(bucketed, buckets, Ints{4, 9}));
+  EXPECT_TRUE(changes(usual, num_buckets, 2));
+  EXPECT_TRUE(changes(bucketed, bucket_batch_sizes, Ints{3, 2}));
+  EXPECT_TRUE(changes(bucketed, pad_to_bucket, true));
+  EXPECT_TRUE(changes(packed, fixed_shapes, true));
+  EXPECT_TRUE(changes(usual, pad_to_multiple_of, 2));
+  EXPECT_TRUE(changes({.batch_size = 4, .group_by_length = true}, layout, Layout::flat));
+  EXPECT_TRUE(changes(packed, max_examples_per_row, 2));
+
+  // A resumed job may change these.
+  EXPECT_FALSE(changes({.batch_size = 4, .world_size = 2}, rank, 1));
+  EXPECT_FALSE(changes(usual, world_size, 2));
+  EXPECT_FALSE(changes(usual, accumulation, 2));
+  EXPECT_EQ(fields, kFields);
+}
+
+}  // namespace
+}  // namespace snugbatch::detail
