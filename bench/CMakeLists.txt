@@ -8,11 +8,12 @@ if(TARGET benchmark::benchmark)
   add_executable(snugbatch_bench
     main.cpp suite.cpp clock.cpp data.cpp memory.cpp
     plan/loader.cpp plan/ranks.cpp plan/sorts.cpp plan/suite.cpp
-    collate/data_loader.cpp collate/host_collator.cpp collate/oracle.cpp collate/shards.cpp collate/suite.cpp
+    collate/check.cpp collate/data_loader.cpp collate/host_collator.cpp collate/shards.cpp collate/suite.cpp
     collate/torch_rivals.cpp collate/workload.cpp
-    train/suite.cpp)
+    train/suite.cpp
+    ../tests/support/oracle.cpp ../tests/support/recipe.cpp ../tests/support/table.cpp)
   target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
-  target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels)
+  target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(snugbatch_bench PRIVATE
     snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
   snugbatch_warnings(snugbatch_bench)

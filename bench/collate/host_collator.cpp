@@ -259,7 +259,7 @@ class HostCollator final : public Rival {
     std::copy(step.ids.begin(), step.ids.end(), attribute("example_ids"));
     out.lengths = attribute("lengths");
     out.ids = tensor<int64_t>("input_ids", rows, step.width);
-    if (task != Task::plain) {
+    if (task != Task::none) {
       out.labels = tensor<int64_t>("labels", rows, task == Task::seq2seq ? step.target_width : step.width);
     }
     if (task == Task::seq2seq) {

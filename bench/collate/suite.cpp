@@ -16,14 +16,14 @@ struct Recipe {
 };
 
 constexpr Recipe kRecipes[] = {
-    {"padded/none", Layout::padded, Task::plain, 9, true},
+    {"padded/none", Layout::padded, Task::none, 9, true},
     {"padded/causal", Layout::padded, Task::causal, 17},
     {"padded/masked", Layout::padded, Task::masked, 17},
     {"padded/seq2seq", Layout::padded, Task::seq2seq, 13},
-    {"flat/none", Layout::flat, Task::plain, 16},
+    {"flat/none", Layout::flat, Task::none, 16},
     {"flat/causal", Layout::flat, Task::causal, 24},
     {"flat/masked", Layout::flat, Task::masked, 24},
-    {"packed/none", Layout::packed, Task::plain, 16},
+    {"packed/none", Layout::packed, Task::none, 16},
     {"packed/causal", Layout::packed, Task::causal, 24, true},
     {"packed/masked", Layout::packed, Task::masked, 24},
 };
@@ -35,7 +35,7 @@ struct Size {
   std::int64_t batch_bytes;  ///< 0 for batches of 32 rows.
   std::int64_t packed_width;
   Window window;
-  bool brief = false;  ///< Only plain padded batches, and only the fast rivals.
+  bool brief = false;  ///< Only padded batches with no objective, and only the fast rivals.
 };
 
 // The loader makes a run of small batches at once, so a window spans many runs and starts after the first.
@@ -104,7 +104,7 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
                 [](const Workload& work) { return streamed_job(work, mapped_shards(*work.text)); });
     }
     add_rival("host", host_collator, wall_seconds, Suite::kSeconds);
-    if (recipe.layout != Layout::padded || recipe.task != Task::plain) continue;
+    if (recipe.layout != Layout::padded || recipe.task != Task::none) continue;
     if (large) suite.add(name + "copy", workload, copy_job, seconds);
     if (!setting.torch_kernels) continue;
     if (setting.device.is_cuda() || setting.tiny) add_rival("aten", aten_collator, clock, seconds);

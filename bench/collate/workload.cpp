@@ -29,11 +29,8 @@ Column column(const char* name, const Ragged& tokens) {
 }
 
 Loader make_loader(const Corpus& corpus, const PlanOptions& options, Task task, const StreamOptions& stream) {
-  CollateOptions collate;
-  if (task == Task::causal) collate.objective = CausalLM{};
-  if (task == Task::masked) collate.objective = MaskedLM{kMask, kVocabulary, {kCls, kSep}, kMaskProbability};
-  if (task == Task::seq2seq) collate.objective = Seq2Seq{kCls};
-  return {task == Task::seq2seq ? corpus : corpus.select({"input_ids"}), options, collate, stream};
+  return {task == Task::seq2seq ? corpus : corpus.select({"input_ids"}), options, collate_options(task),
+          stream};
 }
 
 Outputs outputs_of(const Batch& batch, Task task) {
@@ -108,6 +105,14 @@ void visit_window(Loader& loader, const Window& window,
 }
 
 }  // namespace
+
+CollateOptions collate_options(Task task) {
+  CollateOptions collate;
+  if (task == Task::causal) collate.objective = CausalLM{};
+  if (task == Task::masked) collate.objective = MaskedLM{kMask, kVocabulary, {kCls, kSep}, kMaskProbability};
+  if (task == Task::seq2seq) collate.objective = Seq2Seq{kCls};
+  return collate;
+}
 
 Text::Text(const Distribution& distribution, std::int64_t count, c10::Device device)
     : source(draw_tokens(draw_lengths(distribution, count), 3)),

@@ -15,10 +15,13 @@
 
 namespace snugbatch::bench {
 
-enum class Task : std::uint8_t { plain, causal, masked, seq2seq };
+enum class Task : std::uint8_t { none, causal, masked, seq2seq };
 
 inline constexpr std::int64_t kNoLabel = -100;
 inline constexpr double kMaskProbability = 0.15;
+
+/// The library's options for a task.
+CollateOptions collate_options(Task task);
 
 /// Sources and their targets, on the host for rivals and on the device for the loader.
 struct Text {
@@ -73,7 +76,7 @@ struct Workload {
   std::int64_t largest_batch = 0;  ///< In bytes.
 };
 
-/// Compares a batch with what a few obvious loops make of its step. Throws if they differ.
+/// Compares a batch with what the tests' oracle makes of its step. Throws if they differ.
 void check_outputs(const Workload& work, const Step& step, const Outputs& outputs);
 
 /// Checks a sample of the window's batches. `check_rival`, below, does the same.
@@ -107,13 +110,13 @@ Job rival_job(const Workload& work, const std::shared_ptr<Rival>& rival, Clock c
 /// Tight loops into reused memory. For a GPU that memory is pinned, and one asynchronous copy follows.
 std::shared_ptr<Rival> host_collator(const Workload& work);
 
-/// The usual LibTorch way: `pad_sequence`, then `.to(device)`. Plain padded batches only.
+/// The usual LibTorch way: `pad_sequence`, then `.to(device)`. Only padded batches with no objective.
 std::shared_ptr<Rival> pad_sequence_collator(const Workload& work);
 
 /// The same in the workers of a `torch::data::DataLoader`, whose number is the counter `workers`.
 Job data_loader_job(const Workload& work);
 
-/// ATen operators on tokens that are on the device. Plain padded batches only.
+/// ATen operators on tokens that are on the device. Only padded batches with no objective.
 std::shared_ptr<Rival> aten_collator(const Workload& work);
 
 /// The limit: copies within the device that read and write as many bytes in all as the batches do.

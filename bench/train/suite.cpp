@@ -78,7 +78,7 @@ class Trainer {
  public:
   Trainer(const Model& model, c10::Device device)
       : work(std::make_shared<Text>(kShort, model.steps * model.size.batch_size, device),
-             {.batch_size = model.size.batch_size}, Task::plain, {0, model.steps, 1}),
+             {.batch_size = model.size.batch_size}, Task::none, {0, model.steps, 1}),
         model_({.vocabulary = kVocabulary,
                 .positions = kShort.longest,
                 .outputs = 2,

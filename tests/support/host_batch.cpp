@@ -1,7 +1,6 @@
 #include "support/host_batch.hpp"
 
 #include <algorithm>
-#include <stdexcept>
 
 namespace snugbatch::test {
 namespace {
@@ -30,12 +29,6 @@ Ints counts_of(const HostBatch& batch) {
 }
 
 }  // namespace
-
-const Array& HostBatch::operator[](const std::string& name) const {
-  const auto found = tensors.find(name);
-  if (found == tensors.end()) throw std::out_of_range("no " + name + " in " + PrintToString(names_of(*this)));
-  return found->second;
-}
 
 Rows Epoch::examples() const {
   Rows rows;

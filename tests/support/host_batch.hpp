@@ -1,34 +1,15 @@
-// A batch and an epoch as plain data.
+// An epoch as plain data, and comparisons of batches that say what differs.
 #pragma once
 
 #include <gtest/gtest.h>
 
-#include <map>
 #include <string>
 #include <vector>
 
 #include "snugbatch/report.hpp"
-#include "support/table.hpp"
+#include "support/batch_values.hpp"
 
 namespace snugbatch::test {
-
-struct HostBatch {
-  std::map<std::string, Array> tensors;
-  Ints example_ids;
-  std::map<std::string, Ints> lengths;    ///< By sequence.
-  std::map<std::string, Int> max_length;  ///< By sequence.
-  Int num_examples = 0;
-  Int num_tokens = 0;
-  Int num_labels = 0;
-  Int labels_in_step = 0;
-  bool ends_step = false;
-
-  /// @throws std::out_of_range naming the tensor.
-  [[nodiscard]] const Array& operator[](const std::string& name) const;
-
-  /// Without fillers.
-  [[nodiscard]] Ints examples() const { return {example_ids.begin(), example_ids.begin() + num_examples}; }
-};
 
 struct Epoch {
   std::vector<HostBatch> batches;

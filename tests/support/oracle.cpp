@@ -62,6 +62,7 @@ struct Grid {
 
 Grid lay_out(const Recipe& recipe, const Sequence& sequence, const Placement& placement, Int width) {
   Grid grid{.sequence = sequence, .shape = {std::ssize(placement), width}};
+  grid.cells.reserve(placement.size() * width);
   const bool left = recipe.collate.padding_side == Side::left;
   for (const std::vector<Piece>& row : placement) {
     Int room = width;
@@ -258,7 +259,7 @@ class Oracle {
       }
       count_labels(grid, shifted);
       if (causal.shift || recipe_.collate.padding_side == Side::left) {
-        out_.tensors[prefix + "shift_labels"] = shifted;
+        out_.tensors[prefix + "shift_labels"] = std::move(shifted);
       }
     }
   }
@@ -268,17 +269,19 @@ class Oracle {
     const std::set<Int> special(masked.special_ids.begin(), masked.special_ids.end());
     Array& ids = out_.tensors[grid.sequence.name];
     Array labels = grid.map(c10::kLong, [](const Cell& /*cell*/) { return kIgnore; });
+    const Ints& drawn_ids = actual_[grid.sequence.name].values;
+    const Ints& drawn_labels = actual_["labels"].values;
     Ints eligible(labels_.size());
     for (std::size_t i = 0; i < grid.cells.size(); ++i) {
       if (!grid.cells[i].real() || special.contains(ids.values[i])) continue;
       ++eligible[grid.cells[i].slot];
-      if (actual_["labels"].values.at(i) == kIgnore) continue;
+      if (drawn_labels.at(i) == kIgnore) continue;
       labels.values[i] = ids.values[i];
-      const Int drawn = actual_[grid.sequence.name].values[i];
+      const Int drawn = drawn_ids[i];
       if (drawn == masked.mask_id || (drawn >= 0 && drawn < masked.vocab_size)) ids.values[i] = drawn;
     }
     count_labels(grid, labels);
-    out_.tensors["labels"] = labels;
+    out_.tensors["labels"] = std::move(labels);
     for (std::size_t slot = 0; slot < eligible.size(); ++slot) {
       const auto count = static_cast<double>(eligible[slot]);
       const double mean = std::min(count, std::max(1.0, masked.probability * count));

@@ -1,10 +1,12 @@
 // docs/layouts.md as obvious loops. It calls no library code: the backends share their rules, so their
 // agreeing with each other would prove little.
+//
+// The benchmarks link oracle.cpp, recipe.cpp and table.cpp too, so those must build without GoogleTest.
 #pragma once
 
 #include <vector>
 
-#include "support/host_batch.hpp"
+#include "support/batch_values.hpp"
 #include "support/recipe.hpp"
 
 namespace snugbatch::test {

@@ -1,4 +1,6 @@
 // Reads from a batch which pieces stand in which row.
+#include <gtest/gtest.h>
+
 #include <algorithm>
 #include <limits>
 #include <utility>

@@ -1,21 +1,40 @@
 #include "support/recipe.hpp"
 
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <limits>
+#include <ranges>
 #include <sstream>
+#include <string_view>
+#include <type_traits>
+#include <utility>
 #include <variant>
 
 namespace snugbatch::test {
 namespace {
 
-using testing::PrintToString;
+/// Prints a number, a name, or an optional, pair or container of them. A long container is cut short.
+template <class T>
+std::string text_of(const T& value) {
+  std::ostringstream out;
+  if constexpr (requires { out << std::string_view(value); } || std::is_arithmetic_v<T>) {
+    out << std::boolalpha << value;
+  } else if constexpr (requires { value.has_value(); }) {
+    out << (value ? text_of(*value) : "none");
+  } else if constexpr (requires { value.first; }) {
+    out << text_of(value.first) << ':' << text_of(value.second);
+  } else {
+    constexpr Int kShown = 32;
+    out << '{';
+    for (const auto& item : value | std::views::take(kShown)) out << ' ' << text_of(item);
+    out << (std::ssize(value) > kShown ? " ... }" : " }");
+  }
+  return std::move(out).str();
+}
 
 std::string describe(const PlanOptions& plan) {
   std::ostringstream out;
   const auto option = [&out](const char* name, const auto& value, const auto& usual) {
-    if (value != usual) out << ' ' << name << '=' << PrintToString(value);
+    if (value != usual) out << ' ' << name << '=' << text_of(value);
   };
   option("indices", plan.indices, std::nullopt);
   option("batch_size", plan.batch_size, std::nullopt);
@@ -55,16 +74,15 @@ std::string describe(const Recipe& recipe) {
   for (const TableColumn& column : recipe.table) {
     out << "\n  " << column.name << ": " << column.data.dtype
         << (column.is_ragged() ? " lengths " : " shape ")
-        << PrintToString(column.is_ragged() ? column.lengths() : column.data.shape);
+        << text_of(column.is_ragged() ? column.lengths() : column.data.shape);
   }
   const CollateOptions& collate = recipe.collate;
   out << "\n  plan:" << describe(recipe.plan) << "\n  collate: pad_id=" << collate.pad_id
-      << " pad_values=" << PrintToString(collate.pad_values)
+      << " pad_values=" << text_of(collate.pad_values)
       << " padding_side=" << static_cast<int>(collate.padding_side)
       << " mask_dtype=" << static_cast<int>(collate.mask_dtype)
-      << " position_ids=" << PrintToString(collate.position_ids)
-      << " position_offset=" << collate.position_offset << " seq_idx=" << collate.seq_idx
-      << " objective=" << collate.objective.index();
+      << " position_ids=" << text_of(collate.position_ids) << " position_offset=" << collate.position_offset
+      << " seq_idx=" << collate.seq_idx << " objective=" << collate.objective.index();
   return out.str();
 }
 
