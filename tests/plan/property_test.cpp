@@ -1,8 +1,11 @@
 // Random corpora under random options, against the oracle and the invariants.
 #include <algorithm>
 #include <cstdlib>
+#include <functional>
 #include <stdexcept>
 #include <string>
+#include <string_view>
+#include <vector>
 
 #include "support/backend.hpp"
 #include "support/random_recipe.hpp"
@@ -24,23 +27,43 @@ Int rounds() {
   return text == nullptr ? 1 : std::stoll(text);
 }
 
+/// Whether `action` is refused with a message that gives one of the reasons.
+testing::AssertionResult refuses_for(const std::function<void()>& action, const Recipe& recipe,
+                                     std::vector<std::string> reasons) {
+  if (may_be_refused(recipe)) reasons.insert(reasons.end(), {"max_tokens is", "cuts some short"});
+  try {
+    action();
+  } catch (const std::invalid_argument& error) {
+    const std::string_view message = error.what();
+    const auto given = [message](const std::string& reason) {
+      return message.find(reason) != std::string_view::npos;
+    };
+    if (std::ranges::any_of(reasons, given)) return testing::AssertionSuccess();
+    return testing::AssertionFailure() << "refused with \"" << message << "\", but the reasons are "
+                                       << testing::PrintToString(reasons) << describe(recipe);
+  }
+  return testing::AssertionFailure() << "accepted in spite of " << testing::PrintToString(reasons)
+                                     << describe(recipe);
+}
+
 void Property::check_recipes(Int count, Int scale) {
   Int accepted = 0;
   Int failures = 0;
   for (Int seed = 0; seed < count && failures < 10; ++seed) {
     const Recipe recipe = random_recipe(seed, scale);
-    const std::string reason = reason_to_refuse(recipe);
+    const std::vector<std::string> reasons = reasons_to_refuse(recipe);
+    const auto construct = [&] { make_loader(recipe).set_epoch(0); };
     testing::AssertionResult result = testing::AssertionSuccess();
     try {
-      if (reason.empty()) {
+      if (reasons.empty()) {
         result = works(recipe, /*epochs=*/2, /*from_device_tensors=*/seed % 4 == 0);
         ++accepted;
       } else {
-        result = refuses([&] { make_loader(recipe).set_epoch(0); }, {}) << ": " << reason << describe(recipe);
+        result = refuses_for(construct, recipe, reasons);
       }
     } catch (const std::invalid_argument& error) {
       // Only the constructor may refuse, so that nothing fails in the middle of training.
-      if (!may_be_refused(recipe) || !refuses([&] { make_loader(recipe).set_epoch(0); }, {"max_tokens"})) {
+      if (!may_be_refused(recipe) || !refuses(construct, {"max_tokens"})) {
         result = testing::AssertionFailure() << "refused: " << error.what() << describe(recipe);
       }
     } catch (const std::exception& error) {

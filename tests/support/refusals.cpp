@@ -1,6 +1,7 @@
 #include "support/refusals.hpp"
 
 #include <algorithm>
+#include <initializer_list>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -8,45 +9,68 @@
 namespace snugbatch::test {
 namespace {
 
-using Rules = std::vector<std::pair<const char*, bool>>;
+/// For each rule, a phrase of the message that refuses it, and whether the recipe breaks it.
+using Rules = std::vector<std::pair<std::string, bool>>;
 
 Rules order_rules(const PlanOptions& plan) {
   const bool bucket_sizes = !plan.bucket_batch_sizes.empty();
+  const bool window = plan.sort_window.has_value();
   return {
-      {"no size", !plan.batch_size && !plan.max_tokens && !bucket_sizes},
-      {"buckets", !plan.buckets.empty() && plan.num_buckets},
-      {"no buckets", (plan.pad_to_bucket || bucket_sizes) && !has_buckets(plan)},
-      {"sort_window", plan.sort_window && (has_buckets(plan) || !is_grouped(plan) || !plan.shuffle)},
-      {"quadratic_length", plan.quadratic_length && !plan.max_tokens},
-      {"batch_size_multiple_of", plan.batch_size && *plan.batch_size % plan.batch_size_multiple_of != 0},
+      {"needs batch_size, max_tokens or bucket_batch_sizes",
+       !plan.batch_size && !plan.max_tokens && !bucket_sizes},
+      {"buckets are given; use one or the other", !plan.buckets.empty() && plan.num_buckets},
+      {"pad_to_bucket needs buckets", plan.pad_to_bucket && !has_buckets(plan)},
+      {"sizes, but there are 0 buckets", bucket_sizes && !has_buckets(plan)},
+      {"buckets or num_buckets group over the whole corpus", window && has_buckets(plan)},
+      {"group_by_length is off", window && !is_grouped(plan)},
+      {"shuffle is false", window && !plan.shuffle},
+      {"there is no max_tokens", plan.quadratic_length && !plan.max_tokens},
+      {"contradicts a batch_size_multiple_of",
+       plan.batch_size && *plan.batch_size % plan.batch_size_multiple_of != 0},
   };
 }
 
-Rules layout_rules(const Recipe& recipe, const std::vector<Sequence>& sequences) {
-  const PlanOptions& plan = recipe.plan;
-  const CollateOptions& collate = recipe.collate;
-  const bool several = sequences.size() > 1;
-  const bool padded = plan.layout == Layout::padded;
-  const bool packed = plan.layout == Layout::packed;
-  const bool limited = sequences.front().limit.has_value();
+Rules length_rules(const PlanOptions& plan, const std::vector<Sequence>& sequences) {
+  const bool truncates = plan.overlong == Overlong::truncate;
+  const std::string keep = "truncation_keep is " + std::to_string(plan.truncation_keep);
   const bool keeps_too_many = std::ranges::any_of(sequences, [&](const Sequence& sequence) {
     return sequence.limit && plan.truncation_keep > *sequence.limit;
   });
-  const bool one_only =
-      plan.overlong == Overlong::split || packed || std::holds_alternative<MaskedLM>(collate.objective);
   return {
-      {"overlong", plan.overlong != Overlong::error && !limited},
-      {"truncation", (plan.truncation_keep > 0 || plan.truncation_side == Side::left) &&
-                         plan.overlong != Overlong::truncate},
-      {"truncation_keep", keeps_too_many},
-      {"several sequences", several && one_only},
-      {"packed", packed && (!limited || is_grouped(plan) || has_buckets(plan))},
-      {"flat", plan.layout == Layout::flat &&
-                   (plan.pad_to_bucket || (plan.fixed_shapes && (!plan.max_tokens || several)))},
-      {"not padded",
-       !padded && (collate.padding_side == Side::left || std::holds_alternative<Seq2Seq>(collate.objective))},
-      {"seq_idx", padded && collate.seq_idx},
-      {"max_examples_per_row", plan.max_examples_per_row && !packed},
+      {"there is no max_length", plan.overlong != Overlong::error && !sequences.front().limit},
+      {keep + ", but overlong is not truncate", plan.truncation_keep > 0 && !truncates},
+      {"truncation_side is left, but overlong is not truncate",
+       plan.truncation_side == Side::left && !truncates},
+      {keep + " but max_length", keeps_too_many},
+      {"split needs one sequence", plan.overlong == Overlong::split && sequences.size() > 1},
+  };
+}
+
+Rules layout_rules(const PlanOptions& plan, const std::vector<Sequence>& sequences) {
+  const bool several = sequences.size() > 1;
+  const bool flat = plan.layout == Layout::flat;
+  const bool packed = plan.layout == Layout::packed;
+  return {
+      {"the packed layout needs one sequence", packed && several},
+      {"the packed layout needs max_length", packed && !sequences.front().limit},
+      {"group_by_length contradicts the packed layout", packed && is_grouped(plan)},
+      {"num_buckets contradict the packed layout", packed && has_buckets(plan)},
+      {"pad_to_bucket contradicts the flat layout", flat && plan.pad_to_bucket},
+      {"the flat layout needs max_tokens", flat && plan.fixed_shapes && !plan.max_tokens},
+      {"the flat layout needs one sequence", flat && plan.fixed_shapes && several},
+      {"layout is not packed", plan.max_examples_per_row && !packed},
+  };
+}
+
+Rules collate_rules(const Recipe& recipe, const std::vector<Sequence>& sequences) {
+  const CollateOptions& collate = recipe.collate;
+  const bool padded = recipe.plan.layout == Layout::padded;
+  return {
+      {"MaskedLM needs one sequence",
+       std::holds_alternative<MaskedLM>(collate.objective) && sequences.size() > 1},
+      {"Seq2Seq needs the padded layout", std::holds_alternative<Seq2Seq>(collate.objective) && !padded},
+      {"padding_side is left", collate.padding_side == Side::left && !padded},
+      {"seq_idx numbers the segments", collate.seq_idx && padded},
   };
 }
 
@@ -75,32 +99,56 @@ bool fits_alone(const PlanOptions& plan, const std::vector<Sequence>& sequences,
   return sum(lengths) == 0 || rows_within_budget(plan, lengths) >= 1;
 }
 
-std::string unfit_example(const Recipe& recipe, const std::vector<Sequence>& sequences) {
+Rules example_rules(const Recipe& recipe, const std::vector<Sequence>& sequences) {
   const PlanOptions& plan = recipe.plan;
+  bool overlong = false;
+  bool beyond_buckets = false;
+  bool above_budget = false;
   for (const Piece piece : pieces_of(recipe)) {
     for (const Sequence& sequence : sequences) {
-      const bool overlong = sequence.length(plan, piece) < sequence.column->length(piece.example);
-      if (overlong && plan.overlong == Overlong::error) return "an example above max_length";
+      overlong = overlong || sequence.length(plan, piece) < sequence.column->length(piece.example);
     }
     if (!plan.buckets.empty() &&
         bucket_of(plan, longest_of(plan, sequences, piece)) == std::ssize(plan.buckets)) {
-      return "an example beyond the last bucket";
+      beyond_buckets = true;
+    } else if (!fits_alone(plan, sequences, piece)) {
+      above_budget = true;
     }
-    if (!fits_alone(plan, sequences, piece)) return "an example above max_tokens";
   }
-  return {};
+  return {
+      {"' but max_length is", overlong && plan.overlong == Overlong::error},
+      {"the last of buckets is", beyond_buckets},
+      {"max_tokens is", above_budget},
+  };
+}
+
+std::vector<std::string> broken(std::initializer_list<Rules> groups) {
+  std::vector<std::string> phrases;
+  for (const Rules& rules : groups) {
+    for (const auto& [phrase, applies] : rules) {
+      if (applies) phrases.push_back(phrase);
+    }
+  }
+  return phrases;
 }
 
 }  // namespace
 
-std::string reason_to_refuse(const Recipe& recipe) {
+std::vector<std::string> reasons_to_refuse(const Recipe& recipe) {
+  const PlanOptions& plan = recipe.plan;
   const std::vector<Sequence> sequences = sequences_of(recipe);
-  for (const Rules& rules : {order_rules(recipe.plan), layout_rules(recipe, sequences)}) {
-    for (const auto& [reason, applies] : rules) {
-      if (applies) return reason;
-    }
-  }
-  return unfit_example(recipe, sequences);
+  const Rules order = order_rules(plan);
+  const Rules lengths = length_rules(plan, sequences);
+  const Rules layout = layout_rules(plan, sequences);
+  // Whether an example fits has no answer under plan options that contradict each other.
+  const Rules examples =
+      broken({order, lengths, layout}).empty() ? example_rules(recipe, sequences) : Rules{};
+  return broken({order, lengths, layout, collate_rules(recipe, sequences), examples});
+}
+
+std::string reason_to_refuse(const Recipe& recipe) {
+  const std::vector<std::string> reasons = reasons_to_refuse(recipe);
+  return reasons.empty() ? "" : reasons.front();
 }
 
 bool may_be_refused(const Recipe& recipe) {

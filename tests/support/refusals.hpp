@@ -2,12 +2,17 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "support/recipe.hpp"
 
 namespace snugbatch::test {
 
-/// Why the recipe has to be refused. Empty if nothing says so.
+/// Every rule that the recipe breaks, each as a phrase of the message that refuses it. A loader may name any
+/// one of them. Empty if the recipe breaks none.
+std::vector<std::string> reasons_to_refuse(const Recipe& recipe);
+
+/// The first of those reasons, or an empty string.
 std::string reason_to_refuse(const Recipe& recipe);
 
 /// Whether refusal hangs on what only the loader works out, such as the widths that `num_buckets` chooses.
