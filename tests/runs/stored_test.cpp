@@ -1,6 +1,9 @@
 // What an earlier release stored opens whole. tests/stored/README.md says how those files were made.
 #include <torch/serialize/archive.h>
 
+#include <fstream>
+#include <sstream>
+
 #include "runs/jobs.hpp"
 #include "support/files.hpp"
 
@@ -10,6 +13,12 @@ namespace {
 SNUG_BACKEND_SUITE(Stored);
 
 std::filesystem::path version_1() { return std::filesystem::path(SNUGBATCH_STORED) / "1"; }
+
+std::string text_in(const std::filesystem::path& file) {
+  std::ostringstream text;
+  EXPECT_TRUE(text << std::ifstream(file).rdbuf()) << file << " is missing or empty";
+  return text.str();
+}
 
 TEST_P(Stored, ACorpusOfVersion1) {
   Rows rows;
@@ -26,8 +35,8 @@ TEST_P(Stored, ACorpusOfVersion1) {
   const TemporaryFolder folder;
   save(concat({corpus, corpus}), folder.path() / "labelled");
   save(corpus.select({"input_ids"}), folder.path() / "bare");
-  EXPECT_EQ(file_size(folder.path() / "labelled/label_names.json"),
-            file_size(version_1() / "corpus/label_names.json"));
+  EXPECT_EQ(text_in(folder.path() / "labelled/label_names.json"),
+            text_in(version_1() / "corpus/label_names.json"));
   EXPECT_FALSE(exists(folder.path() / "bare/label_names.json"));
 }
 
