@@ -68,12 +68,48 @@ PlanOptions plan_options(const Size& size, const Recipe& recipe) {
   return options;
 }
 
-void add_size(Suite& suite, const Setting& setting, const Size& size) {
-  // A small step is bound by the host, and a large batch by the device.
-  const bool large = size.batch_bytes > 0;
-  const Clock clock = large ? device_seconds : wall_seconds;
+struct Timing {
+  Clock clock;
+  double seconds;
+};
+
+// A small step is bound by the host, and a large batch by the device.
+Timing timing_of(const Size& size, c10::Device device) {
+  if (size.batch_bytes == 0) return {wall_seconds, Suite::kSeconds};
   // Events count a small part of the time that a run takes.
-  const double seconds = large && setting.device.is_cuda() ? 0.01 : Suite::kSeconds;
+  return {device_seconds, device.is_cuda() ? 0.01 : Suite::kSeconds};
+}
+
+// The contenders that are the library's own.
+void add_loaders(Suite& suite, const std::string& name, const Lazy<Workload>& workload, const Size& size,
+                 const Recipe& recipe, c10::Device device) {
+  const Timing timing = timing_of(size, device);
+  const bool large = size.batch_bytes > 0;
+  const bool hold = large && device.is_cuda();
+  const auto add_loader = [&](const char* contender, Clock clock) {
+    suite.add(
+        name + contender, workload, [=](Workload& work) { return loader_job(work, clock, hold); },
+        timing.seconds);
+  };
+  add_loader("snugbatch", timing.clock);
+  if (large && device.is_cuda()) add_loader("snugbatch_wall", wall_seconds);
+  if (size.brief) return;
+
+  // On the CPU the plain collator is many times slower, so two large batches take long enough.
+  const std::int64_t batches = large && device.is_cpu() ? 2 : size.window.timed;
+  suite.add(
+      name + "plain", workload,
+      [=](const Workload& work) { return plain_job(work, timing.clock, hold, batches); }, timing.seconds);
+  if (!recipe.streamed) return;
+  suite.add(name + "streamed", workload,
+            [](const Workload& work) { return streamed_job(work, work.text->on_host); });
+  suite.add(name + "shards", workload,
+            [](const Workload& work) { return streamed_job(work, mapped_shards(*work.text)); });
+}
+
+void add_size(Suite& suite, const Setting& setting, const Size& size) {
+  const bool large = size.batch_bytes > 0;
+  const auto [clock, seconds] = timing_of(size, setting.device);
 
   const Lazy<Text> text(
       [=] { return std::make_shared<Text>(size.distribution, size.examples, setting.device); });
@@ -88,21 +124,7 @@ void add_size(Suite& suite, const Setting& setting, const Size& size) {
           [=](const Workload& work) { return rival_job(work, make(work), its_clock); }, its_seconds);
     };
 
-    const auto add_loader = [&](const char* contender, Clock its_clock) {
-      const bool hold = large && setting.device.is_cuda();
-      suite.add(
-          name + contender, workload, [=](Workload& work) { return loader_job(work, its_clock, hold); },
-          seconds);
-    };
-
-    add_loader("snugbatch", clock);
-    if (large && setting.device.is_cuda()) add_loader("snugbatch_wall", wall_seconds);
-    if (recipe.streamed && !size.brief) {
-      suite.add(name + "streamed", workload,
-                [](const Workload& work) { return streamed_job(work, work.text->on_host); });
-      suite.add(name + "shards", workload,
-                [](const Workload& work) { return streamed_job(work, mapped_shards(*work.text)); });
-    }
+    add_loaders(suite, name, workload, size, recipe, setting.device);
     add_rival("host", host_collator, wall_seconds, Suite::kSeconds);
     if (recipe.layout != Layout::padded || recipe.task != Task::none) continue;
     if (large) suite.add(name + "copy", workload, copy_job, seconds);

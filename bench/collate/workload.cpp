@@ -104,6 +104,24 @@ void visit_window(Loader& loader, const Window& window,
   }
 }
 
+void check_window(const Workload& work, Loader& loader, const Window& window) {
+  visit_window(loader, window, [&](std::int64_t i, const Batch& batch) {
+    if (i % window.check_every == 0) check_outputs(work, work.steps[i], outputs_of(batch, work.task));
+  });
+}
+
+double window_seconds(Loader& loader, const Window& window, c10::Device device, Clock clock, bool hold) {
+  std::array<std::optional<Batch>, 3> held;
+  Loader::Iterator batch = rewind(loader, window);
+  return clock(device, [&] {
+    for (std::int64_t i = 0; i < window.timed; ++i) {
+      if (hold) held[i % held.size()] = *batch;
+      ++batch;
+      benchmark::DoNotOptimize((*batch)["input_ids"].unsafeGetTensorImpl());
+    }
+  });
+}
+
 }  // namespace
 
 CollateOptions collate_options(Task task) {
@@ -154,26 +172,28 @@ Job Workload::job(std::function<double()> run) const {
   return {std::move(run), window.timed, {{"read", each(bytes_read)}, {"written", each(bytes_written)}}};
 }
 
-void check_loader(const Workload& work, Loader& loader) {
-  visit_window(loader, work.window, [&](std::int64_t i, const Batch& batch) {
-    if (i % work.window.check_every == 0) check_outputs(work, work.steps[i], outputs_of(batch, work.task));
-  });
-}
+void check_loader(const Workload& work, Loader& loader) { check_window(work, loader, work.window); }
 
 Job loader_job(Workload& work, Clock clock, bool hold) {
   const auto run = [&work, clock, hold] {
-    std::array<std::optional<Batch>, 3> held;
-    Loader::Iterator batch = rewind(work.loader, work.window);
-    return clock(work.device, [&] {
-      for (std::int64_t i = 0; i < work.window.timed; ++i) {
-        if (hold) held[i % held.size()] = *batch;
-        ++batch;
-        benchmark::DoNotOptimize((*batch)["input_ids"].unsafeGetTensorImpl());
-      }
-    });
+    return window_seconds(work.loader, work.window, work.device, clock, hold);
   };
   if (work.device.is_cuda()) run();  // So that Torch's allocator has its blocks.
   return work.job(run);
+}
+
+Job plain_job(const Workload& work, Clock clock, bool hold, std::int64_t batches) {
+  const auto loader = std::make_shared<Loader>(work.resident_loader());
+  detail::use_plain_collator(*loader);
+  Window window = work.window;
+  window.timed = std::min(window.timed, batches);
+  check_window(work, *loader, window);
+
+  const auto run = [loader, window, device = work.device, clock, hold] {
+    return window_seconds(*loader, window, device, clock, hold);
+  };
+  if (work.device.is_cuda()) run();  // So that Torch's allocator has its blocks.
+  return {run, window.timed};
 }
 
 Job streamed_job(const Workload& work, const Corpus& on_host) {

@@ -85,6 +85,9 @@ void check_loader(const Workload& work, Loader& loader);
 /// A GPU's L2 would absorb much of a large batch written over the last one, so with `hold` a few are kept.
 Job loader_job(Workload& work, Clock clock, bool hold);
 
+/// The same through the library's plain collator, over only the first `batches` of the window.
+Job plain_job(const Workload& work, Clock clock, bool hold, std::int64_t batches);
+
 /// By the wall clock, which starts before the gathering thread does. `peak_bytes` includes the batch in hand.
 Job streamed_job(const Workload& work, const Corpus& on_host);
 
