@@ -1,6 +1,7 @@
 """Turns the files of bench/gpu-check and snugbatch_bench into Markdown tables and charts."""
 
 import argparse
+import os
 import sys
 from pathlib import Path
 
@@ -33,7 +34,12 @@ def main() -> None:
         "--page",
         type=Path,
         help="instead of printing, rewrite this page's marked blocks that the sources have figures for,"
-        " and put the charts beside it",
+        " and put the charts beside it. This needs matplotlib",
+    )
+    parser.add_argument(
+        "--targets",
+        type=Path,
+        help="the page of targets, which --page rewrites too. Default: ../bench/targets.md from that page",
     )
     parser.add_argument("--shrink", action="store_true", help="let --page replace a block with fewer rows")
     arguments = parser.parse_args()
@@ -52,11 +58,12 @@ def main() -> None:
     if arguments.page is None:
         print(text)
         return
+    targets = arguments.targets or Path(os.path.normpath(arguments.page.parent / "../bench/targets.md"))
     try:
-        blocks = page.update(arguments.page, figures, arguments.shrink)
+        blocks = page.update(arguments.page, targets, figures, arguments.shrink)
     except (OSError, ValueError) as error:
-        sys.exit(f"{arguments.page}: {error}")
-    print(f"{arguments.page}: new figures in {', '.join(blocks) or 'no block'}")
+        sys.exit(str(error))
+    print(f"{arguments.page} and {targets}: new figures in {', '.join(blocks) or 'no block'}")
 
 
 if __name__ == "__main__":

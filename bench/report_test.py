@@ -5,17 +5,19 @@ import subprocess
 import sys
 import tempfile
 import unittest
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from reporting import page
-from reporting.chart import draw
 from reporting.results import Machines
 from reporting.runs import Figures
 from reporting.text import NO_GPU
 
 BENCH = Path(__file__).parent
+
+needs_matplotlib = unittest.skipUnless(find_spec("matplotlib"), "the chart needs matplotlib")
 
 
 def render(*texts: str) -> str:
@@ -114,23 +116,57 @@ class ReportTest(unittest.TestCase):
         )
         self.assertRegex(render(with_gpu, without), r"(?s)≥ 1,000× . 2,000×, met.*≥ 8× . 9.00×, met")
 
-    def test_the_chart_escapes_names(self) -> None:
+    def test_the_plain_collator_is_compared_by_the_same_clock(self) -> None:
+        times = {"step/flat/none": (2, 20), "large/flat/none": (40, 1000)}
+        runs = [
+            run(f"collate/cuda/{case}/{name}", time)
+            for case, pair in times.items()
+            for name, time in zip(("snugbatch", "plain"), pair, strict=True)
+        ]
+        text = render(document(*runs, run("collate/cuda/large/flat/none/snugbatch_wall", 50)))
+        self.assertIn("| 32 rows | plain ÷ ours | 64 MB | by the wall clock | plain ÷ ours, 64 MB |", text)
+        self.assertIn("| flat | none | 2.00 µs | 10.0× | 40.0 µs | 50.0 µs | 25.0× |", text)
+
+    def test_only_the_page_needs_matplotlib(self) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            times = Path(folder, "times.json")
+            times.write_text(document(run("plan/cpu/short/10000/flat", 111)))
+            command = [
+                sys.executable,
+                "-B",
+                "-S",
+                str(BENCH / "report.py"),
+                str(times),
+            ]  # -S hides all packages.
+            self.assertIn("111 µs", subprocess.check_output(command, encoding="utf-8"))
+            done = subprocess.run([*command, "--page", f"{folder}/page.md"], capture_output=True, text=True)
+            self.assertIn("pip install matplotlib", done.stderr)
+
+    @needs_matplotlib
+    def test_the_chart_escapes_names_and_repeats_exactly(self) -> None:
         case = "collate/cuda/step/padded/none"
         text = document(run(f"{case}/snugbatch", 1), run(f"{case}/data_loader", 25, workers=6), gpu="<A & B>")
-        words = set(ElementTree.fromstring(draw(Machines([text]).on("cuda"), "cuda")).itertext())
-        self.assertLessEqual({"<A & B>, A CPU, Torch 2.11", "DataLoader, 6 workers", "25.0×"}, words)
+        chart, again = (page.draw_chart(Machines([text]).on("cuda"), "cuda") for _ in range(2))
+        words = set(ElementTree.fromstring(chart).itertext())
+        self.assertLessEqual(
+            {"<A & B>, A CPU, Torch 2.11", "DataLoader, 6 workers", "25.0×  (25.0 µs)"}, words
+        )
+        self.assertEqual(chart, again)
 
 
+@needs_matplotlib
 class PageTest(unittest.TestCase):
-    """Runs the command on a page with every block of the manual's."""
+    """Runs the command on a page of results and a page of targets, each with every block."""
 
     def setUp(self) -> None:
         folder = tempfile.TemporaryDirectory()
         self.addCleanup(folder.cleanup)
         self.folder = Path(folder.name)
-        self.page = self.folder / "speed.md"
-        blocks = ("\n".join(page.markers(block)) for block in ("gpu training", "gpu", "cpu", "gpu python"))
-        self.page.write_text("\nProse\n".join(["", *blocks, ""]), encoding="utf-8")
+        self.page, self.targets = self.folder / "docs/speed.md", self.folder / "bench/targets.md"
+        blocks = ["\n".join(page.markers(block)) for block in ("gpu training", "gpu", "cpu", "gpu python")]
+        for path in (self.page, self.targets):
+            path.parent.mkdir()
+            path.write_text("\nProse\n".join(["", *blocks, ""]), encoding="utf-8")
         self.cpu = self.folder / "cpu.json"
         self.cpu.write_text(document(run("plan/cpu/short/10000/flat", 111), gpu="none"))
 
@@ -163,7 +199,9 @@ class PageTest(unittest.TestCase):
     def test_each_unmeasured_table_says_so_once(self) -> None:
         text = self.report(self.cpu)
         self.assertEqual((text.count(NO_GPU), text.count("Prose")), (3, 5))
-        self.assertIn("| 64 MB: of a copy's bandwidth | ≥ 85% |\n", text)
+        targets = self.targets.read_text(encoding="utf-8")
+        self.assertEqual((targets.count(NO_GPU), targets.count("Prose")), (3, 5))
+        self.assertIn("| 64 MB: of a copy's bandwidth | ≥ 85% |\n", targets)
 
     def test_each_source_keeps_the_figures_of_the_others(self) -> None:
         self.report(self.cpu)
@@ -171,8 +209,8 @@ class PageTest(unittest.TestCase):
         times = document(run("plan/cuda/short/10000/flat", 222), run("plan/cpu/short/10000/flat", 333))
         self.report(self.check_run("1", {"bench.json": times, "example.json": self.ways(3)}))
         text = self.report(self.check_run("3", {"python.md": "On it:\n\n| Work |\n|---|\n| 444 µs |\n"}))
-        self.assertRegex(text, r"(?s)3.00× . ≥ 2×, met.*speed-gpu.svg.*222 µs.*speed.svg.*111 µs.*444 µs")
-        self.assertNotRegex(text, f"333|{NO_GPU}")
+        self.assertRegex(text, r"(?s)3.00× . 80.0%.*speed-gpu.svg.*222 µs.*speed.svg.*111 µs.*444 µs")
+        self.assertNotRegex(text, f"333|{NO_GPU}|[Tt]arget|≥")
         self.assertEqual(self.page.with_suffix(".svg").read_text(encoding="utf-8"), chart)
         self.assertEqual(self.report(self.folder / "runs"), text)
 
@@ -189,7 +227,8 @@ class PageTest(unittest.TestCase):
         self.assertNotIn("777", self.report(self.cpu, Path("--shrink")))
 
     def test_training_can_miss_its_target(self) -> None:
-        self.assertIn("≥ 2×, **missed**", self.report(self.check_run("1", {"example.json": self.ways(1.9)})))
+        self.report(self.check_run("1", {"example.json": self.ways(1.9)}))
+        self.assertIn("≥ 2×, **missed**", self.targets.read_text(encoding="utf-8"))
 
     def test_training_without_sst2_is_no_figure(self) -> None:
         self.report(
@@ -201,14 +240,18 @@ class PageTest(unittest.TestCase):
         rehearsal = self.check_run("1", {"example.json": self.ways(3)}, rehearsal=True)
         self.assertEqual(self.report(self.cpu, rehearsal, refusal="rehearsal"), before)
 
-    def test_a_page_needs_its_markers(self) -> None:
-        self.page.write_text("No markers", encoding="utf-8")
-        self.report(self.cpu, refusal="needs the lines <!-- report.py: begin cpu -->")
+    def test_both_pages_need_their_markers(self) -> None:
+        before = self.page.read_text(encoding="utf-8")
+        for path in (self.targets, self.page):
+            path.write_text("No markers", encoding="utf-8")
+            text = self.report(self.cpu, refusal=f"{path}: it needs the lines <!-- report.py: begin cpu -->")
+            self.assertIn(text, (before, "No markers"))
 
-    def test_the_manual_has_every_block(self) -> None:
-        text = (BENCH.parent / "docs/performance.md").read_text(encoding="utf-8")
-        for block in ("gpu training", "gpu", "cpu", "gpu python"):
-            self.assertIn("new figures", page.with_block(text, block, "new figures"))
+    def test_the_projects_pages_have_every_block(self) -> None:
+        for path in (BENCH.parent / "docs/performance.md", BENCH / "targets.md"):
+            text = path.read_text(encoding="utf-8")
+            for block in ("gpu training", "gpu", "cpu", "gpu python"):
+                self.assertIn("new figures", page.with_block(text, block, "new figures"))
 
 
 if __name__ == "__main__":

@@ -1,22 +1,21 @@
-"""A standalone SVG of each contender's time over snugbatch's, on a logarithmic axis."""
+"""An SVG of each contender's time over snugbatch's. Only this module needs matplotlib."""
 
-import math
+import io
 from collections.abc import Iterator
 from dataclasses import dataclass
-from html import escape
+
+import matplotlib.style
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from reporting.results import DEVICES, Results
 from reporting.tables import title_of
 from reporting.targets import TEN_MILLION
 from reporting.text import duration, ratio
 
-WIDTH, MARGIN, LINE = 760, 20, 20
-AXIS_LEFT, AXIS_RIGHT, TIME_RIGHT = 230, 560, 660
-# It has a background of its own, so it stays legible where the page's theme is not the system's.
-STYLE = """@media (prefers-color-scheme: dark) {
-  rect { fill: #0d1117; stroke: #3d444d } text { fill: #e6edf3 }
-  .grid { stroke: #3d444d } .ours { fill: #58a6ff }
-}"""
+OURS, OTHERS = "#0969da", "#818b98"
+# Text stays text, and the fixed salt makes the same figures give the same file.
+STYLE = {"svg.fonttype": "none", "svg.hashsalt": "snugbatch", "font.size": 9, "text.parse_math": False}
 
 
 @dataclass(frozen=True)
@@ -45,65 +44,35 @@ def panels(results: Results, device: str) -> Iterator[Panel]:
             yield Panel(title, ours, sorted([("snugbatch", ours), *times], key=lambda item: item[1]))
 
 
-class Chart:
-    """Draws from the top down."""
-
-    def __init__(self, ratios: list[float]) -> None:
-        self.low = math.log10(min([0.5, *ratios]))
-        self.high = max(1, math.ceil(math.log10(max([1, *ratios]))))
-        self.y = MARGIN // 2
-        self.shapes: list[str] = []
-
-    def x(self, value: float) -> float:
-        share = (math.log10(value) - self.low) / (self.high - self.low)
-        return round(AXIS_LEFT + share * (AXIS_RIGHT - AXIS_LEFT), 1)
-
-    def text(self, x: float, words: str, anchor: str = "start", size: int = 13, bold: bool = False) -> None:
-        font = f'font-size="{size}"' + (' font-weight="bold"' if bold else "")
-        self.shapes.append(f'<text x="{x}" y="{self.y}" text-anchor="{anchor}" {font}>{escape(words)}</text>')
-
-    def heading(self, words: str, gap: int, size: int = 13, bold: bool = False) -> None:
-        self.y += gap
-        self.text(MARGIN, words, size=size, bold=bold)
-
-    def panel(self, panel: Panel) -> None:
-        self.heading(panel.title, LINE + 8, bold=True)
-        for tick in (10.0**power for power in range(math.ceil(self.low), self.high + 1)):
-            self.text(self.x(tick), f"{tick:,g}×", "middle", size=11)
-            path = f"M{self.x(tick)} {self.y + 6}v{LINE * len(panel.times)}"
-            self.shapes.append(f'<path class="grid" d="{path}" stroke="#d1d9e0"/>')
-        for name, seconds in panel.times:
-            self.y += LINE
-            x, y = self.x(seconds / panel.ours), self.y - 4
-            paint = 'class="ours" fill="#0969da"' if name.startswith("snugbatch") else 'fill="#818b98"'
-            self.shapes.append(f'<path d="M{self.x(1)} {y}H{x}" stroke="#818b98" stroke-width="2"/>')
-            self.shapes.append(f'<circle cx="{x}" cy="{y}" r="5" {paint}/>')
-            self.text(MARGIN + 12, name)
-            self.text(TIME_RIGHT, duration(seconds), "end")
-            self.text(WIDTH - MARGIN, ratio(seconds, panel.ours), "end")
-
-    def svg(self, title: str) -> str:
-        height = self.y + MARGIN
-        lines = [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="{WIDTH}" height="{height}"'
-            f' viewBox="0 0 {WIDTH} {height}" role="img" font-family="sans-serif" fill="#1f2328">',
-            f"<title>{escape(title)}</title>",
-            f"<style>{STYLE}</style>",
-            f'<rect x="0.5" y="0.5" width="{WIDTH - 1}" height="{height - 1}" rx="6"'
-            ' fill="#fff" stroke="#d1d9e0"/>',
-            *self.shapes,
-            "</svg>\n",
-        ]
-        return "\n".join(lines)
+def draw_panel(axes: Axes, panel: Panel) -> None:
+    names = [name for name, _ in panel.times]
+    ratios = [seconds / panel.ours for _, seconds in panel.times]
+    rows = range(len(names))
+    axes.hlines(rows, 1, ratios, color=OTHERS)
+    axes.scatter(
+        ratios, rows, c=[OURS if name.startswith("snugbatch") else OTHERS for name in names], zorder=3
+    )
+    axes.set_yticks(rows, names)
+    labels = [f"{ratio(seconds, panel.ours)}  ({duration(seconds)})" for _, seconds in panel.times]
+    axes.secondary_yaxis("right").set_yticks(rows, labels)
+    axes.set(xscale="log", ylim=(len(names) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter("{x:,g}×")
+    axes.minorticks_off()
+    axes.grid(axis="x", color="#d1d9e0")
+    axes.set_title(panel.title, loc="left", fontweight="bold")
 
 
 def draw(results: Results, device: str) -> str:
     found = list(panels(results, device))
-    chart = Chart([time / panel.ours for panel in found for _, time in panel.times])
-    title = "Time as a multiple of snugbatch's, on a log scale. Further left is faster."
-    chart.heading(title, LINE)
-    chart.heading(DEVICES[device], LINE + 14, size=16, bold=True)
-    chart.heading(results.hardware, LINE - 3, size=11)
-    for panel in found:
-        chart.panel(panel)
-    return chart.svg(title)
+    heights = [len(panel.times) for panel in found]
+    with matplotlib.style.context(["default", STYLE]):
+        figure = Figure(figsize=(7.6, 0.8 + 0.4 * len(heights) + 0.23 * sum(heights)), layout="constrained")
+        figure.suptitle(f"{DEVICES[device]}\n{results.hardware}")
+        figure.supxlabel("Time as a multiple of snugbatch's. Further left is faster.", fontsize="medium")
+        if found:
+            column = figure.subplots(len(found), sharex=True, squeeze=False, height_ratios=heights)[:, 0]
+            for axes, panel in zip(column, found, strict=True):
+                draw_panel(axes, panel)
+        svg = io.StringIO()
+        figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
+    return svg.getvalue()

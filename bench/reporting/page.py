@@ -1,27 +1,41 @@
-"""The blocks of the manual's page. Each has one source, so new figures for one leave the others alone."""
+"""The generated blocks of two pages: the manual's results, and the project's targets.
+
+Both have the same four blocks. Each block has one source, so new figures for one leave the others alone.
+"""
 
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
 
-from reporting.chart import draw
 from reporting.results import DEVICES, Results
-from reporting.runs import NO_PYTHON, NO_TRAINING, Figures
+from reporting.runs import TRAINING_TARGET, Figures
 from reporting.tables import device_tables
 from reporting.targets import targets_table
-from reporting.text import NO_GPU
+from reporting.text import NO_GPU, without_column
 
 BLOCKS = {"cuda": "gpu", "cpu": "cpu"}
+
+Blocks = dict[str, str]  # The contents, by name.
+
+# What the GPU's blocks say until they have figures.
+NO_RESULTS = {
+    "gpu": f"These benchmarks are {NO_GPU}.",
+    "gpu training": f"Training is {NO_GPU}.",
+    "gpu python": f"These comparisons are {NO_GPU}.",
+}
+NO_VERDICTS = NO_RESULTS | {
+    "gpu": next(targets_table(Results(), "cuda")),
+    "gpu training": f"Training is {NO_GPU}. "
+    f"Its target is {TRAINING_TARGET}× the speed of padding to the longest.",
+}
 
 
 def markers(block: str) -> tuple[str, str]:
     return f"<!-- report.py: begin {block} -->", f"<!-- report.py: end {block} -->"
 
 
-def device_sections(results: Results, device: str) -> Iterator[str]:
-    if not results.whole:
-        yield "**A run was cut short, so rows are missing.**"
-    yield from targets_table(results, device)
-    yield from device_tables(results, device)
+def cut_short(results: Results) -> list[str]:
+    return [] if results.whole else ["**A run was cut short, so rows are missing.**"]
 
 
 def failures(figures: Figures, device: str) -> Iterator[str]:
@@ -42,7 +56,11 @@ def render(figures: Figures) -> str:
         sections += ["### Training on SST-2", figures.training]
     for device in DEVICES:
         if (results := figures.machines.on(device)).covers(device):
-            sections += device_sections(results, device)
+            sections += [
+                *cut_short(results),
+                *targets_table(results, device),
+                *device_tables(results, device),
+            ]
         sections += failures(figures, device)
     if figures.python:
         sections += ["### From Python", figures.python]
@@ -75,32 +93,51 @@ def require_no_loss(text: str, block: str, content: str) -> None:
         )
 
 
-def update(page: Path, figures: Figures, may_shrink: bool) -> list[str]:
-    """Returns the names of the blocks that got figures."""
-    charts = {}
-    contents = {"gpu training": figures.training, "gpu python": figures.python}
+def rewritten(page: Path, measured: Blocks, unmeasured: Blocks, may_shrink: bool) -> str:
+    text = page.read_text(encoding="utf-8")
+    stand_ins = {block: content for block, content in unmeasured.items() if lacks_figures(text, block)}
+    try:
+        for block, content in measured.items():
+            if not may_shrink:
+                require_no_loss(text, block, content)
+        for block, content in (stand_ins | measured).items():
+            text = with_block(text, block, content)
+    except ValueError as error:
+        raise ValueError(f"{page}: {error}") from error
+    return text
+
+
+def draw_chart(results: Results, device: str) -> str:
+    """Imports matplotlib only now, so that a machine without it can still print the tables."""
+    if find_spec("matplotlib") is None:
+        raise ValueError("the chart needs matplotlib; pip install matplotlib, or leave --page out")
+    from reporting.chart import draw
+
+    return draw(results, device)
+
+
+def update(page: Path, targets: Path, figures: Figures, may_shrink: bool) -> list[str]:
+    """Returns the names of the blocks that got figures. Writes nothing if either page is refused."""
+    files = {}
+    tables = {"gpu training": figures.training, "gpu python": figures.python}
+    verdicts = {block: content for block, content in tables.items() if content}
+    measured = {block: without_column(content, "Target") for block, content in verdicts.items()}
     for device, block in BLOCKS.items():
         if (results := figures.machines.on(device)).covers(device):
             chart = page.with_name(page.stem + ("-gpu.svg" if device == "cuda" else ".svg"))
-            charts[chart] = draw(results, device)
-            image = f"![Each contender's time as a multiple of snugbatch's]({chart.name})"
-            sections = [image, *device_sections(results, device), *failures(figures, device)]
-            contents[block] = "\n\n".join(sections)
-    measured = {block: content for block, content in contents.items() if content}
+            files[chart] = draw_chart(results, device)
+            sections = [
+                f"![Each contender's time as a multiple of snugbatch's]({chart.name})",
+                f"Measured on {results.hardware}.",
+                *cut_short(results),
+                *device_tables(results, device),
+                *failures(figures, device),
+            ]
+            measured[block] = "\n\n".join(sections)
+            verdicts[block] = "\n\n".join([*cut_short(results), *targets_table(results, device)])
 
-    text = page.read_text(encoding="utf-8")
-    for block, content in measured.items():
-        if not may_shrink:
-            require_no_loss(text, block, content)
-    unmeasured = {
-        "gpu": next(targets_table(Results(), "cuda")),
-        "gpu training": NO_TRAINING,
-        "gpu python": NO_PYTHON,
-    }
-    # Until they are measured, the GPU's blocks still follow the targets.
-    stand_ins = {block: content for block, content in unmeasured.items() if lacks_figures(text, block)}
-    for block, content in (stand_ins | measured).items():
-        text = with_block(text, block, content)
-    for path, content in (charts | {page: text}).items():
+    files[page] = rewritten(page, measured, NO_RESULTS, may_shrink)
+    files[targets] = rewritten(targets, verdicts, NO_VERDICTS, may_shrink)
+    for path, content in files.items():
         path.write_text(content, encoding="utf-8")
     return list(measured)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from reporting.results import Machines
-from reporting.text import ABSENT, NO_GPU, number, percent, table
+from reporting.text import ABSENT, number, percent, table
 
 RECORD = "check.json"
 TRAINING_TARGET = 2
@@ -71,7 +71,3 @@ def training_table(ways: list[dict[str, Any]], hardware: str) -> str:
         f"in steps of {ours['batch_size']} examples, on {hardware}."
     )
     return next(table("", note, rows))
-
-
-NO_TRAINING = f"Training is {NO_GPU}. Its target is {TRAINING_TARGET}× the speed of padding to the longest."
-NO_PYTHON = f"These comparisons are {NO_GPU}."

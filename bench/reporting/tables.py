@@ -73,9 +73,11 @@ def collate_rows(results: Results, device: str) -> Iterator[Row]:
             "objective": objective,
             "32 rows": duration(our_step),
             "host ÷ ours": ratio(results.seconds(*step, "host"), our_step),
+            "plain ÷ ours": ratio(results.seconds(*step, "plain"), our_step),
             "64 MB": duration(our_large),
             "by the wall clock": duration(wall),
             "host ÷ ours, 64 MB": ratio(results.seconds(*large, "host"), wall or our_large),
+            "plain ÷ ours, 64 MB": ratio(results.seconds(*large, "plain"), our_large),
             "GB/s": number(results.gigabytes_per_second(*large, "snugbatch")),
             "of a copy": percent(results.share_of_copy(*large[1:])),
         }
@@ -139,16 +141,21 @@ def train_rows(results: Results, device: str) -> Iterator[Row]:
 TABLES = (
     (
         "Plan an epoch",
-        '"Ours" is the `batch_size` column. Bytes are the peak, with the recipe that takes most.',
+        '"Ours" is the `batch_size` column. The bytes are the peak memory of whichever plan takes most.',
         plan_rows,
     ),
-    ("Construct a loader", "Once for each loader.", construct_rows),
+    ("Construct a loader", "This time is spent once, before the first epoch.", construct_rows),
     (
         "Collate a batch",
-        "Unless named, 32 rows are `short` and 64 MB are `documents`. GB/s counts bytes read and written.",
+        "Batches of 32 rows have `short` lengths, and batches of 64 MB have `documents` lengths unless the\n"
+        "row names others. The last two columns are of 64 MB batches, and count bytes read and written.",
         collate_rows,
     ),
-    ("Rivals", "Padded ids and mask. Each ratio compares times by the same clock.", rival_rows),
+    (
+        "Rivals",
+        "Each batch is padded ids and their mask. A ratio above 1× means that snugbatch is faster.",
+        rival_rows,
+    ),
     (
         "Stream from the host",
         "Peak memory is on the device, and includes the batch in hand.",
@@ -157,7 +164,8 @@ TABLES = (
     ("Upload", "Of `documents`, from mapped shards.", upload_rows),
     (
         "Train",
-        "Whole steps are noisy, so the share is timed directly. For rivals it leaves out the GPU's part.",
+        "Step times vary too much to show a difference of 1%, so the time spent on data is measured\n"
+        "directly. For rivals, that time leaves out any work on a GPU.",
         train_rows,
     ),
 )

@@ -33,6 +33,13 @@ def percent(share: float | None) -> str:
     return number(divide(share, 0.01), "%")
 
 
+def without_column(text: str, name: str) -> str:
+    """Markdown that holds one table, less the column with this heading."""
+    lines = [line.split("|") if line.startswith("|") else [line] for line in text.split("\n")]
+    column = next((cells.index(f" {name} ") for cells in lines if f" {name} " in cells), None)
+    return "\n".join("|".join(cell for i, cell in enumerate(cells) if i != column) for cells in lines)
+
+
 def table(title: str, note: str, rows: Sequence[Row]) -> Iterator[str]:
     """A table under its title, if any, less the columns that hold nothing. Nothing if there are no rows."""
     if not rows:
