@@ -13,7 +13,7 @@ if(TARGET benchmark::benchmark)
     train/suite.cpp
     ../tests/support/oracle.cpp ../tests/support/recipe.cpp ../tests/support/table.cpp)
   target_sources(snugbatch_bench PRIVATE $<IF:$<BOOL:${SNUGBATCH_WITH_CUDA}>,gpu.cu,no_gpu.cpp>)
-  target_include_directories(snugbatch_bench PRIVATE . ${PROJECT_SOURCE_DIR}/kernels ${PROJECT_SOURCE_DIR}/tests)
+  target_include_directories(snugbatch_bench PRIVATE . ${SNUGBATCH_CORE_INCLUDES} ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(snugbatch_bench PRIVATE
     snugbatch::torch snugbatch_examples_common benchmark::benchmark $<TARGET_NAME_IF_EXISTS:snugbatch_cudart>)
   snugbatch_warnings(snugbatch_bench)

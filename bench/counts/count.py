@@ -89,12 +89,13 @@ def plan_table(simulation: Simulation) -> Iterator[str]:
         yield row(f"A plan with `{limit}`", f"{sectors:.2f}", f"{sectors / bare:.2f}×")
 
 
-def register_table() -> Iterator[str]:
+def register_table(build: Path) -> Iterator[str]:
     yield heading("File", "Kernels", f"Registers, {ARCHITECTURE}", "Bytes spilled")
     for source in sorted((ROOT / "kernels/cuda").glob("*.cu")):
         with tempfile.TemporaryDirectory() as folder:
             command = ["nvcc", "-std=c++20", "-O3", "-DNDEBUG", "--fmad=false", f"-arch={ARCHITECTURE}"]
-            command += ["-Xptxas=-v", f"-I{ROOT / 'kernels'}", f"-I{ROOT / 'include'}", "-cubin", str(source)]
+            command += ["-Xptxas=-v", f"-I{ROOT / 'kernels'}", f"-I{ROOT / 'include'}"]
+            command += [f"-I{build / 'generated'}", "-cubin", str(source)]
             log = subprocess.run(command, check=True, cwd=folder, stderr=subprocess.PIPE, text=True).stderr
         if registers := [int(count) for count in re.findall(r"Used (\d+) registers", log)]:
             spilled = sum(int(count) for count in re.findall(r"(\d+) bytes spill stores", log))
@@ -108,7 +109,8 @@ def main() -> None:
     parser.add_argument("program", help="the built snugbatch_counts")
     arguments = parser.parse_args()
     simulation = Simulation(arguments.simulator, arguments.program)
-    for table in (collate_table(simulation), plan_table(simulation), register_table()):
+    build = Path(arguments.program).resolve().parents[1]
+    for table in (collate_table(simulation), plan_table(simulation), register_table(build)):
         for line in table:
             print(line, flush=True)
         print()

@@ -12,14 +12,10 @@ namespace {
 
 const detail::BatchSpec& spec(const Source& source) { return *source.batch.run->spec; }
 
-nb::object lengths(const Source& source, const detail::SequenceSpec& sequence) {
-  return source.maker->tensor(source.batch, sequence.lengths_output);
-}
-
 nb::dict all_lengths(const Source& source) {
   nb::dict all;
   for (const detail::SequenceSpec& each : spec(source).sequences)
-    all[each.name.c_str()] = lengths(source, each);
+    all[each.name.c_str()] = source.maker->tensor(source.batch, each.lengths_output);
   return all;
 }
 
@@ -74,7 +70,6 @@ void bind_batch(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def_prop_ro("example_ids",
                    [](const Source& s) { return s.maker->tensor(s.batch, spec(s).example_ids_output); })
-      .def_prop_ro("lengths", [](const Source& s) { return lengths(s, spec(s).sequences.front()); })
       .def_prop_ro("all_lengths", all_lengths)
       .def_prop_ro("num_examples",
                    [](const Source& s) { return s.batch.run->matrix(s.batch.index, 0).examples; })

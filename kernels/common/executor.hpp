@@ -80,7 +80,7 @@ concept Executor = requires(Exec exec, Array<u32> array, u32* data, i64 n, u32 i
   exec.for_each_in_ranges(data, items, items, f);  // f.item(f.range(i), k) for item k of each range i.
   exec.tally_ranges(n, n, f);                      // f.store(i, f.range(i), the Tally of the range's items).
   exec.summarise(n, f);                            // The Summary of all f(i), on the host. Waits.
-  exec.look_up(data, n, n)[items];                 // A view of an array, for many reads at random.
+  exec.look_up(data, n, n)[items];                 // An Exec::Lookup of an array, for many reads at random.
   exec.sort_pairs(array, array, bits);     // A stable sort by the keys' low bits. May replace both arrays.
   exec.scan(array);                        // Exclusive prefix sums, in place.
   exec.copy(data, data, sizeof(n));        // Between the host and the device, either way. Waits.

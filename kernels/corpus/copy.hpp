@@ -65,13 +65,13 @@ CorpusData upload_corpus(Exec& gpu, const CorpusData& corpus) {
     const i64 step = half_bytes / static_cast<i64>(size_of(dtype));
     for (i64 done = 0; done < count; done += step) {
       const i64 now = std::min(step, count - done);
-      u8* const half = static_cast<u8*>(pinned.data) + (copies++ % 2 * half_bytes);
+      u8* const narrow = static_cast<u8*>(pinned.data) + (copies++ % 2 * half_bytes);
       const i64 threads = std::clamp<i64>(now / kValuesWorthAThread, 1, std::max(gpu.runtime().threads(), 1));
       in_slices(now, threads, [&](i64 /*slice*/, i64 begin, i64 end) {
-        convert_on_host(values.from(done + begin), end - begin, half + bytes_of(begin, dtype), dtype);
+        convert_on_host(values.from(done + begin), end - begin, narrow + bytes_of(begin, dtype), dtype);
       });
       gpu.wait();  // For the other half, which is filled next.
-      gpu.start_copy(to + bytes_of(done, dtype), half, bytes_of(now, dtype));
+      gpu.start_copy(to + bytes_of(done, dtype), narrow, bytes_of(now, dtype));
     }
   };
   try {

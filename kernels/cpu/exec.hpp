@@ -16,12 +16,14 @@ namespace snugbatch::detail {
 
 class CpuExec {
  public:
+  using Lookup = CpuLookup;
+
   explicit CpuExec(Runtime& runtime) : runtime_(&runtime) {}
 
   [[nodiscard]] Runtime& runtime() const { return *runtime_; }
   Buffer allocate(std::size_t bytes, std::string_view purpose);
   void reuse(std::vector<Buffer> buffers) { spare_ = std::move(buffers); }
-  static CpuLookup look_up(const u32* values, i64 size, i64 reads) { return {values, size, reads}; }
+  static Lookup look_up(const u32* values, i64 size, i64 reads) { return {values, size, reads}; }
 
   void guard_reads(const CorpusData* corpus) { guarded_ = corpus; }
   void guarded(GuardedRead read) const {

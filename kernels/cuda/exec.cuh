@@ -19,6 +19,8 @@ void check(cudaError_t status, std::string_view action);
 
 class CudaExec {
  public:
+  using Lookup = const u32*;
+
   explicit CudaExec(Runtime& runtime)
       : runtime_(&runtime), stream_(static_cast<cudaStream_t>(runtime.stream())) {}
 
@@ -29,7 +31,7 @@ class CudaExec {
 
   // A GPU's allocator reuses memory itself, its caches serve reads at random, and it reads no files.
   static void reuse(std::vector<Buffer>&& buffers) { buffers.clear(); }
-  static const u32* look_up(const u32* values, i64 /*size*/, i64 /*reads*/) { return values; }
+  static Lookup look_up(const u32* values, i64 /*size*/, i64 /*reads*/) { return values; }
   static void guard_reads(const CorpusData* /*corpus*/) {}
 
   [[nodiscard]] static Stage stage(const char* name);

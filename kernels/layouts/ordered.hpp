@@ -23,10 +23,11 @@ class OrderedLayout {
     const Fields& fields = setup.fields;
     const bool gathered = by_slot.lengths != nullptr;
     for (u32 i = 0; i < setup.sequences; ++i) {
-      auto lengths = gathered ? exec.look_up(by_slot.lengths + (i * by_slot.stride), setup.rows, 0)
-                              : look_up_pieces(exec, plan.pieces.lengths_of(i), plan, table);
+      const typename Exec::Lookup lengths =
+          gathered ? exec.look_up(by_slot.lengths + (i * by_slot.stride), setup.rows, 0)
+                   : look_up_pieces(exec, plan.pieces.lengths_of(i), plan, table);
       measure(exec, setup, table,
-              ReadCount<decltype(lengths)>{lengths, gathered ? nullptr : plan.arrangement.order},
+              ReadCount<typename Exec::Lookup>{lengths, gathered ? nullptr : plan.arrangement.order},
               fields.first_slot, fields.tokens + i, fields.longest + i);
     }
   }
@@ -46,10 +47,10 @@ class OrderedLayout {
     const KeyTables tables =
         make_key_tables(histogram, setup.buckets, *options.group_by_length, noise,
                         static_cast<u64>(setup.batches * sorted_together / setup.pieces.count));
-    keys_ = {.buckets = setup.keep(exec, tables.buckets).data(),
-             .bucket_count = static_cast<u32>(tables.buckets.size()),
-             .table = tables.table.empty() ? nullptr : setup.keep(exec, tables.table).data(),
-             .noise = noise};
+    keys_ = KeyRule{.buckets = setup.keep(exec, tables.buckets).data(),
+                    .bucket_count = static_cast<u32>(tables.buckets.size()),
+                    .table = tables.table.empty() ? nullptr : setup.keep(exec, tables.table).data(),
+                    .noise = noise};
     if (!setup.tiles.empty()) fix_batch_count(exec, setup);
   }
 

@@ -103,9 +103,9 @@ SlotLengths gather_lengths(Exec& exec, const PlanSetup& setup, const Pieces& pie
           .lengths = {result.lengths.data(), stride, setup.sequences},
           .chunk_count = divide_up(setup.rows, kChunkSlots)};
   for (u32 i = 0; i < setup.sequences; ++i) {
-    auto lengths = exec.look_up(pieces.lengths_of(i), pieces.count, setup.rows);
+    const typename Exec::Lookup lengths = exec.look_up(pieces.lengths_of(i), pieces.count, setup.rows);
     exec.for_each(setup.rows,
-                  Gather<decltype(lengths)>{lengths, order, result.lengths.data() + (i * stride)});
+                  Gather<typename Exec::Lookup>{lengths, order, result.lengths.data() + (i * stride)});
   }
   if (setup.tiles.empty()) return result;
   result.chunks = allocate<u32>(exec, i64{rule.chunk_count} * rule.channels());

@@ -75,7 +75,8 @@ void measure(Exec& exec, const PlanSetup& setup, const Table& table, const Read&
 
 // A paired table has only a few batches, which read too few pieces to prepare for.
 template <class Exec>
-auto look_up_pieces(Exec& exec, const u32* values, const EpochPlan& plan, const Table& table) {
+typename Exec::Lookup look_up_pieces(Exec& exec, const u32* values, const EpochPlan& plan,
+                                     const Table& table) {
   return exec.look_up(values, plan.pieces.count, table.paired ? 0 : plan.pieces.count);
 }
 
@@ -89,14 +90,15 @@ void measure_counts(Exec& exec, const PlanSetup& setup, const AnyObjective& any,
     measure(exec, setup, table, ReadFirstPart{plan.pieces.skips.data(), arrangement.order}, fields.first_slot,
             fields.examples);
   if (fields.labels == kNone) return;
-  auto counted = look_up_pieces(exec, plan.pieces.labels.data(), plan, table);
+  using Lookup = typename Exec::Lookup;
+  const Lookup counted = look_up_pieces(exec, plan.pieces.labels.data(), plan, table);
   const auto measure_labels = [&]<class Objective>(const Objective& objective) {
     if constexpr (DrawsLabels<Objective>) {
-      const ReadDrawnLabels<Objective, decltype(counted)> read{objective, arrangement.key, arrangement.pieces,
-                                                               counted, arrangement.order};
+      const ReadDrawnLabels<Objective, Lookup> read{objective, arrangement.key, arrangement.pieces, counted,
+                                                    arrangement.order};
       measure(exec, setup, table, read, fields.first_slot, fields.labels);
     } else {
-      measure(exec, setup, table, ReadCount<decltype(counted)>{counted, arrangement.order}, fields.first_slot,
+      measure(exec, setup, table, ReadCount<Lookup>{counted, arrangement.order}, fields.first_slot,
               fields.labels);
     }
   };

@@ -3,7 +3,7 @@ add_executable(snugbatch_core_tests collator_test.cpp fingerprint_test.cpp primi
 target_include_directories(snugbatch_core_tests PRIVATE ${SNUGBATCH_CORE_INCLUDES} ${PROJECT_SOURCE_DIR}/bench)
 target_link_libraries(snugbatch_core_tests PRIVATE snugbatch_core GTest::gtest GTest::gtest_main)
 target_compile_definitions(snugbatch_core_tests PRIVATE SNUGBATCH_TEST_CUDA=$<BOOL:${SNUGBATCH_WITH_CUDA}>)
-target_compile_options(snugbatch_core_tests PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
+target_compile_options(snugbatch_core_tests PRIVATE $<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<CONFIG:Debug>>>:-O1>)
 snugbatch_warnings(snugbatch_core_tests)
 add_test(NAME core COMMAND snugbatch_core_tests --gtest_filter=-*cuda*)
 

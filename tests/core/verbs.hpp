@@ -61,8 +61,8 @@ VerbResults run_verbs(Exec exec, const std::vector<u32>& keys, int bits, const s
   const Array<u32> scanned = upload(exec, keys);
   exec.scan(scanned);
   const Array<u32> gathered = allocate<u32>(exec, count);
-  auto lookup = exec.look_up(sorted.data(), count, count);
-  exec.for_each(count, Gather<decltype(lookup)>{lookup, order.data(), gathered.data()});
+  const typename Exec::Lookup lookup = exec.look_up(sorted.data(), count, count);
+  exec.for_each(count, Gather<typename Exec::Lookup>{lookup, order.data(), gathered.data()});
   const Array<u32> range_of_item = allocate<u32>(exec, count);
   exec.for_each_in_ranges(bounds.data(), static_cast<u32>(ranges), starts.back(),
                           NameRange{bounds.data(), range_of_item.data()});

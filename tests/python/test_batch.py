@@ -7,7 +7,7 @@ import pytest
 import torch
 from examples_at_random import plain, random_rows
 
-from snugbatch import Batch, CausalLM, Corpus, Loader, segment_mask
+from snugbatch import Batch, CausalLM, Corpus, Loader, Seq2Seq, segment_mask
 
 ROWS = random_rows(50)
 CORPUS = Corpus({"input_ids": ROWS, "label": [0.5] * 50})
@@ -28,6 +28,24 @@ def test_attributes_describe_the_batch():
     assert facts(last)[1:] == (lengths + [0] * 6, (2, sum(lengths), 2, 2, True))
     assert (before.num_labels, before.labels_in_step) == (8, 16)
     assert list(last) == ["input_ids", "attention_mask", "labels"]
+
+
+def test_each_sequence_has_its_lengths_also_in_a_copy():
+    corpus = Corpus({"input_ids": [[1], [2, 3, 4]], "labels": [[5, 6], [7]]})
+    batch = next(
+        iter(Loader(corpus, batch_size=2, shuffle=False, group_by_length=False, objective=Seq2Seq()))
+    )
+    for each in (batch, batch.to("cpu"), through_torch_save(batch)):
+        assert each.lengths_of("input_ids").tolist() == each.lengths.tolist() == [1, 3]
+        assert each.lengths_of("labels").tolist() == [2, 1]
+        with pytest.raises(KeyError, match="'label' is not a sequence; the batch has input_ids, labels"):
+            each.lengths_of("label")
+
+
+def test_a_batch_that_release_0_1_pickled_keeps_its_lengths():
+    batch = Batch({"input_ids": torch.tensor([[1, 2]])})
+    batch.__setstate__({"lengths": torch.tensor([2]), "num_tokens": 2})
+    assert (batch.lengths.tolist(), batch.lengths_of("input_ids").tolist(), batch.num_tokens) == ([2], [2], 2)
 
 
 def test_a_batch_is_a_mutable_mapping_that_a_dict_can_make():

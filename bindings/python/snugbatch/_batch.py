@@ -9,7 +9,6 @@ from ._place import Device, dtype_number, place_for
 
 _ATTRIBUTES = (
     "example_ids",
-    "lengths",
     "all_lengths",
     "num_examples",
     "num_tokens",
@@ -44,7 +43,7 @@ class Batch(dict[str, Any]):
     @property
     def lengths(self) -> torch.Tensor:
         """Each example's tokens in the first sequence: int64, 0 for fillers."""
-        return self._attribute("lengths")  # type: ignore[no-any-return]
+        return next(iter(self._attribute("all_lengths").values()))  # type: ignore[no-any-return]
 
     def lengths_of(self, sequence: str) -> torch.Tensor:
         """As `lengths`, for a sequence such as "rejected_input_ids", or "labels" under `Seq2Seq`."""
@@ -111,8 +110,9 @@ class Batch(dict[str, Any]):
         return Batch, (dict(alone),), alone._attributes()
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        # Release 0.1 pickled only the first sequence's lengths.
-        self._source = {"all_lengths": {next(iter(self), ""): attributes["lengths"]}} | attributes
+        if "lengths" in attributes:  # Release 0.1 pickled only the first sequence's.
+            attributes["all_lengths"] = {next(iter(self), ""): attributes.pop("lengths")}
+        self._source = attributes
 
 
 torch.serialization.add_safe_globals([Batch])

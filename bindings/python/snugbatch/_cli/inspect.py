@@ -15,8 +15,8 @@ from tqdm import tqdm
 
 from .._columns import is_sequence
 from .._corpus import Corpus
+from .._epochs import Overlong
 from .._files import load
-from .._options import Overlong
 from .._reading.common import counted, listed, refuse
 from .common import in_bytes, refuse_flags, refuse_padded
 from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Lengths, Outcome, measure, strategies
