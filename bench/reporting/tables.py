@@ -141,14 +141,14 @@ def train_rows(results: Results, device: str) -> Iterator[Row]:
 TABLES = (
     (
         "Plan an epoch",
-        '"Ours" is the `batch_size` column. The bytes are the peak memory of whichever plan takes most.',
+        '"Ours" is the `batch_size` column. The last column is the highest peak of memory among the plans.',
         plan_rows,
     ),
     ("Construct a loader", "This time is spent once, before the first epoch.", construct_rows),
     (
         "Collate a batch",
         "Batches of 32 rows have `short` lengths, and batches of 64 MB have `documents` lengths unless the\n"
-        "row names others. The last two columns are of 64 MB batches, and count bytes read and written.",
+        "row says otherwise. The last two columns are the speed of 64 MB batches, in bytes read and written.",
         collate_rows,
     ),
     (
@@ -158,13 +158,13 @@ TABLES = (
     ),
     (
         "Stream from the host",
-        "Peak memory is on the device, and includes the batch in hand.",
+        "Peak memory is on the device, and includes the batch that the caller holds.",
         stream_rows,
     ),
     ("Upload", "Of `documents`, from mapped shards.", upload_rows),
     (
         "Train",
-        "Step times vary too much to show a difference of 1%, so the time spent on data is measured\n"
+        "Data takes under 1% of a step, which is less than the noise in a step's time. So it is measured\n"
         "directly. For rivals, that time leaves out any work on a GPU.",
         train_rows,
     ),

@@ -70,6 +70,9 @@ void bind_batch(nb::module_& module) {
   nb::class_<Source>(module, "Source")
       .def_prop_ro("example_ids",
                    [](const Source& s) { return s.maker->tensor(s.batch, spec(s).example_ids_output); })
+      .def_prop_ro(
+          "lengths",
+          [](const Source& s) { return s.maker->tensor(s.batch, spec(s).sequences.front().lengths_output); })
       .def_prop_ro("all_lengths", all_lengths)
       .def_prop_ro("num_examples",
                    [](const Source& s) { return s.batch.run->matrix(s.batch.index, 0).examples; })

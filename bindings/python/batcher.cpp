@@ -36,7 +36,7 @@ class Batcher {
 
   // Calls a member of the core without the GIL, since it may wait for a GPU or for the gathering thread.
   template <auto kMember, class... Arguments>
-  auto call(Arguments... arguments) {
+  auto call(const Arguments&... arguments) {
     const auto lock = hold();
     const nb::gil_scoped_release unlocked;
     return std::invoke(kMember, *core_, arguments...);

@@ -65,7 +65,11 @@ void PythonRuntime::share_with_stream(const Buffer& buffer) {
 }
 
 nb::object place_of(detail::Device device) {
-  return nb::module_::import_("snugbatch._place").attr("place_at")(device.cuda, device.index);
+  // The GIL guards this. The guard of a static with an initialiser could deadlock with it.
+  static constinit PyObject* place_at = nullptr;
+  if (place_at == nullptr)
+    place_at = nb::getattr(nb::module_::import_("snugbatch._place"), "place_at").release().ptr();
+  return nb::handle(place_at)(device.cuda, device.index);
 }
 
 std::shared_ptr<detail::Runtime> make_runtime(detail::Device device) {

@@ -5,7 +5,6 @@
 #include <ATen/core/Tensor.h>
 #include <c10/core/DeviceGuard.h>
 
-#include <optional>
 #include <vector>
 
 #include "snugbatch/detail/corpus_data.hpp"

@@ -33,9 +33,8 @@ void add_sources(Exec& exec, Collator& collator, bool streamed) {
   const CorpusData& corpus = *collator.corpus;
   const Contents& contents = *collator.contents;
   Sources& sources = collator.sources;
-  sources.column_count = static_cast<u32>(contents.columns.size());
+  sources.column_count = static_cast<ColumnId>(contents.columns.size());
   sources.shard_count = static_cast<u32>(corpus.shard_starts.size());
-  sources.shard_starts = corpus.shard_starts.data();
   sources.indexed_column = contents.indexed_column;
   std::vector<Values> columns;
   for (u32 shard = 0; shard < sources.shard_count; ++shard) {
@@ -45,7 +44,12 @@ void add_sources(Exec& exec, Collator& collator, bool streamed) {
     sources.columns[i] = columns[i];
     if (contents.columns[i].column->ragged) sources.ragged_columns |= u64{1} << i;
   }
-  if (corpus.sharded()) sources.shard_columns = collator.storage.keep(upload(exec, columns));
+  if (corpus.sharded()) {
+    std::vector<u32> starts = corpus.shard_starts;
+    starts.push_back(static_cast<u32>(corpus.size));
+    sources.shard_starts = collator.storage.keep(upload(exec, starts));
+    sources.shard_columns = collator.storage.keep(upload(exec, columns));
+  }
   if (sources.indexed_column == kNoColumn) return;
 
   sources.special = {collator.storage.keep(upload(exec, contents.special_ids)),

@@ -1,6 +1,5 @@
 #include "collate/run_builder.hpp"
 
-#include <algorithm>
 #include <utility>
 
 #include "common/errors.hpp"
@@ -23,10 +22,10 @@ RunBuilder::RunBuilder(std::shared_ptr<const BatchSpec> spec, const Arrangement&
   run_.batches.reserve(kMaxMatrices);
 }
 
-i64 RunBuilder::bytes(const Entries& entries) const {
+i64 RunBuilder::bytes(const Sizes& sizes) const {
   i64 sum = 0;
   for (const OutputSpec& output : run_.spec->outputs) {
-    sum += entries[output.sequence][static_cast<std::size_t>(output.extent)] * output.entry_size *
+    sum += sizes[output.sequence][static_cast<std::size_t>(output.extent)] * output.entry_size *
            static_cast<i64>(size_of(output.dtype));
   }
   return sum;
@@ -35,24 +34,24 @@ i64 RunBuilder::bytes(const Entries& entries) const {
 bool RunBuilder::add(std::span<const Matrix> matrices, const BatchCounts& counts) {
   u32 count = arrangement_.matrix_count;
   if (count + matrices.size() > kMaxMatrices) return false;
-  Entries entries = entries_;
+  Sizes sizes = sizes_;
   for (const Matrix& given : matrices) {
     Matrix& matrix = arrangement_.matrices[count++] = given;
-    auto& [cells, examples, bounds] = entries[matrix.sequence];
+    auto& [cells, examples, bounds] = sizes[matrix.sequence];
     matrix.cells_at = claim(cells, matrix.cells);
     matrix.examples_at = claim(examples, matrix.example_rows);
     matrix.bounds_at = claim(bounds, matrix.bounds);
   }
-  if (!run_.batches.empty() && bytes(entries) > kMostSharedBytes) return false;
+  if (!run_.batches.empty() && bytes(sizes) > kMostSharedBytes) return false;
   arrangement_.matrix_count = count;
-  entries_ = entries;
+  sizes_ = sizes;
   run_.batches.push_back(counts);
   return true;
 }
 
 void RunBuilder::allocate_slabs(const Allocate& allocate) {
   const std::vector<OutputSpec>& outputs = run_.spec->outputs;
-  const bool shared = bytes(entries_) <= kMostSharedBytes;
+  const bool shared = bytes(sizes_) <= kMostSharedBytes;
   std::array<DType, kMaxOutputs> dtypes{};
   std::array<i64, kMaxOutputs> sizes{};
   std::size_t slabs = 0;
@@ -68,7 +67,7 @@ void RunBuilder::allocate_slabs(const Allocate& allocate) {
     run_.regions.push_back({slab, first});
   }
   const std::string purpose =
-      shared ? "a batch" : text("a tensor of a batch that takes ", bytes(entries_), " bytes");
+      shared ? "a batch" : text("a tensor of a batch that takes ", bytes(sizes_), " bytes");
   run_.slabs.reserve(slabs);
   for (std::size_t slab = 0; slab < slabs; ++slab) {
     run_.slabs.push_back(allocate(bytes_of(sizes[slab], dtypes[slab]), purpose));

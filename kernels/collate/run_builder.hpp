@@ -31,14 +31,14 @@ class RunBuilder {
 
  private:
   // Entries by extent, for each sequence.
-  using Entries = std::array<std::array<u32, 3>, kMaxSequences>;
+  using Sizes = std::array<std::array<u32, 3>, kMaxSequences>;
 
-  [[nodiscard]] i64 bytes(const Entries& entries) const;
+  [[nodiscard]] i64 bytes(const Sizes& sizes) const;
   void allocate_slabs(const Allocate& allocate);
 
   Run run_;
   Arrangement arrangement_;
-  Entries entries_{};
+  Sizes sizes_{};
 };
 
 }  // namespace snugbatch::detail

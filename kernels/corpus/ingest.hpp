@@ -231,6 +231,7 @@ CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns,
 template <class Exec>
 CorpusData ingest_lengths(Exec& exec, const RawArray& lengths) {
   CorpusData corpus{.device = exec.runtime().device(), .size = integer_vector_size(lengths, "lengths")};
+  corpus.only_lengths = true;
   require_within("the number of lengths", corpus.size, 0, kMaxExamples);
   corpus.columns.push_back(
       {std::string(kIds), /*ragged=*/true, {Shard{}}, offsets_from_lengths(exec, lengths, "lengths")});
@@ -253,7 +254,7 @@ void refuse_different_lengths(Exec& exec, i64 examples, const ColumnData& column
   refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",
          column.name, "' but ", download_length(exec, offsets_of(sequence), example), " in '", sequence.name,
          "', whose lengths it must have",
-         column.name == "labels" ? "; for targets with lengths of their own, use the Seq2Seq objective" : "");
+         may_be_target(column) ? "; for targets with lengths of their own, use the Seq2Seq objective" : "");
 }
 
 }  // namespace snugbatch::detail

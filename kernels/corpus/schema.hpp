@@ -14,6 +14,8 @@ inline constexpr std::string_view kIds = "input_ids";
 
 inline bool names_token_ids(std::string_view name) { return name.ends_with(kIds); }
 
+inline bool may_be_target(const ColumnData& column) { return column.name == "labels"; }
+
 // Labels are padded with -100.
 inline bool names_labels(std::string_view name) { return name == "labels" || name.ends_with("_labels"); }
 

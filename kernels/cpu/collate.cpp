@@ -129,7 +129,7 @@ class MatrixWriter {
   template <class From>
   void write_causal_labels(const From* values, const Output& output, Segments segments) const {
     const i64 fill = output.fill;
-    const i32 shift = output.rule;
+    const i32 shift = output.variant;
     const ColumnId mask_column = causal_->rules[matrix_.sequence].mask;
     i64* out = cells<i64>(output);
     for (const Segment& each : segments) {
@@ -170,7 +170,7 @@ class MatrixWriter {
   }
 
   [[nodiscard]] bool is_masked_labels(const Output& output) const {
-    return masked_ != nullptr && output.content == Content::derived && output.rule == Masked::labels;
+    return masked_ != nullptr && output.content == Content::derived && output.variant == Masked::labels;
   }
 
   void mask_tokens(OutputRange range, Segments segments) {
@@ -249,8 +249,10 @@ void collate_tuned(CpuExec& exec, const CollateTask& task, const AnyObjective& o
     exec.guarded([&] { writer.write(); });
   };
   const std::span<const Matrix> matrices = task.arrangement.all_matrices();
-  if (std::ranges::all_of(matrices, [&](const Matrix& matrix) { return threads_for(matrix) == 1; }))
-    return write(matrices, 0, kMaxCells);
+  if (std::ranges::all_of(matrices, [&](const Matrix& matrix) { return threads_for(matrix) == 1; })) {
+    write(matrices, 0, kMaxCells);
+    return;
+  }
   for (const Matrix& matrix : matrices)
     in_slices(matrix.cells, threads_for(matrix),
               [&](i64 /*slice*/, i64 begin, i64 end) { write({&matrix, 1}, begin, end); });

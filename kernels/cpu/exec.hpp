@@ -112,7 +112,7 @@ class CpuExec {
     in_slices(count, threads_for(work), [&](i64 /*slice*/, i64 begin, i64 end) {
       guarded([&] {
         run_vectorised([&] {
-          const F f = functor;
+          const F f = functor;  // NOLINT(performance-unnecessary-copy-initialization): see above.
           for (i64 i = begin, stop = end; i < stop; ++i) body(f, i);
         });
       });

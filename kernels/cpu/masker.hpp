@@ -57,8 +57,8 @@ class Masker {
     }
   }
 
-  std::vector<u32>
-      ordinary_before_;  // 0 and then, for each special token, how many ordinary ones precede it.
+  // 0 and then, for each special token, how many ordinary ones precede it.
+  std::vector<u32> ordinary_before_;
 };
 
 }  // namespace snugbatch::detail

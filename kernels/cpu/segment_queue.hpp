@@ -163,13 +163,13 @@ class SegmentQueue {
     const Values ids = sources.columns[column];
     if (sources.shard_count == 1) {
       const Source source{ids.as<u8>(), static_cast<i64>(size_of(ids.dtype)), sequence.tokens};
-      return find_spans(group, [&](const Segment& /*segment*/) { return source; });
+      find_spans(group, [&](const Segment& /*segment*/) { return source; });
+      return;
     }
     find_spans(group, [&](Segment& segment) {
       const u32 shard = segment.shard = sources.shard_of(segment.piece.example);
       const Values own = sources.column(column, shard);
-      const i64 end = shard + 1 < sources.shard_count ? sequence.offsets[sources.shard_starts[shard + 1]]
-                                                      : sequence.tokens;
+      const i64 end = sequence.offsets[sources.shard_starts[shard + 1]];
       return Source{own.as<u8>(), static_cast<i64>(size_of(own.dtype)), own.dtype == ids.dtype ? end : 0};
     });
   }

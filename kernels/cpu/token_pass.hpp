@@ -33,7 +33,7 @@ class TokenPass {
       const Output& output = task.outputs.each[i];
       Target* target = i == range.first ? &ids_ : nullptr;
       if (output.content == Content::positions) target = &positions_;
-      if (labels_are_ids && output.content == Content::derived && output.rule == 0) target = &labels_;
+      if (labels_are_ids && output.content == Content::derived && output.variant == 0) target = &labels_;
       if (target == nullptr) continue;
       *target = {static_cast<i64*>(output.data) + matrix.cells_at, output.fill};
       outputs_ |= u64{1} << i;

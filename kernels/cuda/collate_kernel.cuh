@@ -9,7 +9,7 @@ inline constexpr u32 kCollateWarps = 4;  // In a thread block.
 
 __device__ inline void write_lists(const CollateTask& task, const Matrix& matrix, const Division& division,
                                    u32 warp) {
-  const u32 index = division.first_apart[matrix.sequence] + (warp % division.list_outputs);
+  const u32 index = division.first_separate_list[matrix.sequence] + (warp % division.list_outputs);
   if (index >= task.outputs.ranges[matrix.sequence].end) return;
   const Output& output = task.outputs.each[index];
   const i64 size = CollateTask::list_size(matrix, output);
@@ -47,7 +47,7 @@ __global__ void __launch_bounds__(kWarps* kWarpSize, kResident)
   for (u32 begin = first; begin < end;) {
     const Strip strip = window.strip_from(begin, division.cells_per_strip);
     StripWriter<Objective>(task, objective, matrix, strip, memory[own])
-        .template write_all<kAtOnce>(division.first_apart[matrix.sequence]);
+        .template write_all<kAtOnce>(division.first_separate_list[matrix.sequence]);
     begin = strip.base + static_cast<u32>(strip.cells.end);
   }
 }

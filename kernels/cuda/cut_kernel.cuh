@@ -84,7 +84,7 @@ class TileReader {
 
   // Starts to bring the slots around `slot` into the cache.
   __device__ void prefetch(u64 slot) const {
-    constexpr u32 kSectorSlots = 8;
+    constexpr u64 kSectorSlots = 8;
     constexpr u32 kSectors = 12;
     const u64 own = (slot - lesser<u64>(slot, kSectors / 2 * kSectorSlots)) + (threadIdx.x * kSectorSlots);
     if (threadIdx.x >= kSectors || own >= u64{end_chunk_} * kChunkSlots) return;

@@ -16,7 +16,7 @@ u32 cells_per_strip(const Sources& sources, u32 most) {
 }
 
 // A padded row is a segment, so its length and its example's id come with its cells.
-u8 first_apart(const CollateTask& task, OutputRange range) {
+u8 first_separate_list(const CollateTask& task, OutputRange range) {
   u8 index = range.first_list;
   while (!task.arrangement.shares_rows && index < range.end && comes_with_segments(task.outputs.each[index]))
     ++index;
@@ -36,13 +36,13 @@ u32 cells_for_whole_waves(i64 work, i64 warps, const Sizing& sizing) {
 Division divide_work(const CollateTask& task, const Sizing& sizing, Occupancy occupancy) {
   Division division{.cells_per_strip = cells_per_strip(task.sources, occupancy.strip_cells)};
   for (u32 i = 0; i < task.sources.sequences.count; ++i)
-    division.first_apart[i] = first_apart(task, task.outputs.ranges[i]);
+    division.first_separate_list[i] = first_separate_list(task, task.outputs.ranges[i]);
 
   u32 most_cells = 1;
   i64 most_entries = 0;
   i64 work = 0;  // In cells.
   for (const Matrix& matrix : task.arrangement.all_matrices()) {
-    const u32 first = division.first_apart[matrix.sequence];
+    const u32 first = division.first_separate_list[matrix.sequence];
     const u32 end = task.outputs.ranges[matrix.sequence].end;
     most_cells = std::max(most_cells, matrix.cells);
     work += matrix.cells;

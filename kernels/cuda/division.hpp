@@ -27,7 +27,7 @@ struct Occupancy {
 // How a row of the grid is divided. Row y works on `task.arrangement.matrices[y]`.
 struct Division {
   // For each sequence, the first output that the cells' warps do not write.
-  u8 first_apart[kMaxSequences] = {};
+  u8 first_separate_list[kMaxSequences] = {};
   u32 list_outputs = 0;  // The first warps take the outputs from there on, in turn.
   u32 list_warps = 0;
   u32 cells_per_warp = 0;

@@ -13,7 +13,7 @@ __device__ __forceinline__ T of_first_in_group(T value) {
   return __shfl_sync(kWholeWarp, value, 0, kGroupSegments);
 }
 
-struct Segment {
+struct LaneSegment {
   Span span{};
   Piece piece{};
   i32 first_cell = 0;  // Of the span.
@@ -25,7 +25,7 @@ struct Strip {
   Range cells;
 
   u32 number;  // Of the segment, in the batch.
-  Segment segment;
+  LaneSegment segment;
   Range segment_cells;
 
   // The cells at these positions of the span.
@@ -57,7 +57,7 @@ class SegmentWindow {
       end = aligned > begin ? aligned : window_end_;
     }
     const auto from_base = [&](u32 cell) { return static_cast<i32>(cell - base); };
-    Segment segment = segment_;
+    LaneSegment segment = segment_;
     segment.first_cell -= static_cast<i32>(base);
     return {.base = base,
             .cells = {from_base(begin), from_base(end)},
@@ -109,7 +109,7 @@ class SegmentWindow {
 
   u32 start_ = kNone;  // These three are of this lane's segment, once there is a window.
   u32 end_ = 0;
-  Segment segment_;
+  LaneSegment segment_;
 };
 
 }  // namespace snugbatch::detail

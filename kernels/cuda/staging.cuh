@@ -45,7 +45,7 @@ class Staging {
   }
 
  private:
-  // The vectors that the warp loads are numbered in one row. These are one lane's.
+  // The vectors that the warp loads are numbered consecutively across lanes. These are one lane's.
   struct alignas(16) LaneVectors {
     i64 vector_offset;  // Added to a vector's number, gives its place in the column.
     i32 cell_offset;    // The cell at which vector 0 would begin.

@@ -50,15 +50,15 @@ class StripWriter {
                          const Strip& strip, WarpMemory<Objective>& memory)
       : task_(task), objective_(objective), matrix_(matrix), strip_(strip), memory_(memory) {}
 
-  // Outputs from `first_apart` on are left to other warps.
+  // Outputs from `first_separate_list` on are left to other warps.
   template <u32 kAtOnce>
-  __device__ __forceinline__ void write_all(u32 first_apart) {
+  __device__ __forceinline__ void write_all(u32 first_separate_list) {
     if constexpr (kMasked)
       draw_replacements<kAtOnce>(task_, objective_, strip_, memory_.masked, memory_.replacements);
     memory_.real.set(strip_.cells_at(0, span().length).within(strip_.cells));
     const OutputRange range = task_.outputs.ranges[matrix_.sequence];
     for (u32 i = range.first; i < range.first_list; ++i) write(task_.outputs.each[i]);
-    if (!task_.arrangement.shares_rows) write_row_facts(range.first_list, first_apart);
+    if (!task_.arrangement.shares_rows) write_lengths_and_ids(range.first_list, first_separate_list);
   }
 
  private:
@@ -119,7 +119,7 @@ class StripWriter {
       }
       store<i64>(output, token, real, values);
     } else if constexpr (kCausal) {
-      const T* labels = values + output.rule;
+      const T* labels = values + output.variant;
       const auto label = [&](i32 cell, u8 mark) { return token(cell, mark, labels[cell]); };
       store<i64>(output, label, memory_.labelled.at);
     } else if constexpr (kDecoder) {
@@ -135,13 +135,13 @@ class StripWriter {
       const auto id = [&](i32 cell, i32 drawn, u8 shown, T value) {
         return drawn >= 0 ? drawn : token(cell, shown, value);
       };
-      if (output.rule == Masked::labels) return store<i64>(output, label, memory_.replacements, values);
+      if (output.variant == Masked::labels) return store<i64>(output, label, memory_.replacements, values);
       store<i64>(output, id, memory_.replacements, real, values);
     }
   }
 
   // The window has looked these up already. A group is written with the strip in which it begins.
-  __device__ void write_row_facts(u32 first, u32 end) const {
+  __device__ void write_lengths_and_ids(u32 first, u32 end) const {
     const u32 row = strip_.number;
     if (!strip_.cells.holds(of_first_in_group(strip_.segment_cells.begin)) || row >= matrix_.example_rows)
       return;
@@ -160,7 +160,7 @@ class StripWriter {
   // Marks the cells that show a label.
   __device__ void mark_labels(const Output& output) {
     if constexpr (kCausal) {
-      const i32 shift = output.rule;
+      const i32 shift = output.variant;
       const Tokens tokens{&task_.sources, matrix_.sequence, strip_.segment.piece, span()};
       const i32 first =
           span().length > 0 ? objective_.first_label(tokens, task_.arrangement.shares_rows, shift) : shift;
@@ -191,7 +191,7 @@ class StripWriter {
     __syncwarp();
   }
 
-  // Writes `value(cell, its entry in each table...)` to each cell, 16 bytes at a time. Stripes are cut from
+  // Writes `value(cell, its entry in each table...)` to each cell, 16 bytes at a time. Strips are cut from
   // the batch's cells as one array, not from its rows, so odd widths misalign nothing.
   template <class T, class Value, class... Tables>
   __device__ void store(const Output& output, const Value& value, const Tables*... tables) const {

@@ -74,7 +74,7 @@ class FlatLayout : public OrderedLayout {
   }
 
   // The table has no sum of squared lengths, so every token is charged as if it were in the longest example.
-  SNUG_HD static u32 attended(const Matrix& matrix) { return matrix.longest_segment; }
+  SNUG_HD static u32 keys_per_query(const Matrix& matrix) { return matrix.longest_segment; }
 
   [[nodiscard]] BatchBound largest_batch(const PlanSetup& setup) const {
     const BatchBound most = bound_batches(setup, kMaxExamples);

@@ -7,7 +7,7 @@
 //   arrange           draws one epoch: its arrangement, and the rows and lengths in its table
 //   measure_lengths   fills in the lengths of a table whose rows are given
 //   shape             completes a matrix that the table has located
-//   attended          how many keys a query is charged for, with `quadratic_length`
+//   keys_per_query    how many keys a query is charged for, with `quadratic_length`
 //   largest_batch     bounds the batches of every epoch
 //
 // The class is passed to kernels by value.
@@ -32,11 +32,18 @@ inline bool shares_rows(Layout layout) {
   return std::visit([](const auto& own) { return own.kSharesRows; }, make_layout(layout));
 }
 
-// Checks the options, and fills in those that follow from the layout.
+inline void check_layout(const PlanOptions& options, u32 sequences) {
+  std::visit([&](const auto& layout) { layout.check(options, sequences); }, make_layout(options.layout));
+  if (options.overlong == Overlong::split)
+    require_one_sequence("overlong = split", sequences, "their parts would not pair up");
+}
+
+// Checks the options as far as no corpus is needed, and fills in those that follow from the layout.
 inline PlanOptions resolve_options(PlanOptions options) {
   const bool pads = !shares_rows(options.layout);
   options.group_by_length = options.group_by_length.value_or(pads);
   check_options(options);
+  check_layout(options, /*sequences=*/1);
   options.pad_to_bucket |= pads && options.fixed_shapes;
   return options;
 }

@@ -40,7 +40,7 @@ class OrderedLayout {
 
   template <class Exec>
   void prepare_order(Exec& exec, PlanSetup& setup, const Histogram& histogram, const BatchSizes& sizes) {
-    setup.adopt(exec, sizes);
+    setup.upload_batch_sizes(exec, sizes);
     const PlanOptions& options = setup.options;
     const auto noise = static_cast<u64>(std::ldexp(options.noise, 32));
     const i64 sorted_together = std::min<i64>(options.sort_window.value_or(kMaxExamples), setup.pieces.count);
@@ -102,7 +102,7 @@ class OrderedLayout {
     const u32 most = trials.back().first;
     const u32 margin = trials.front().first == most ? 0 : most / 1000;
     setup.batches = std::min({most + margin, median + (most_split_batches(median) * 2 / 3), setup.rows});
-    setup.proven_key = median_key;
+    setup.fallback_key = median_key;
   }
 
   KeyRule keys_{};  // Without lengths, which are the epoch's.

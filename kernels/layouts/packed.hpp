@@ -50,7 +50,7 @@ class PackedLayout {
         pack(histogram, capacity, static_cast<u32>(options.max_examples_per_row.value_or(kNone)));
     BatchSizes sizes;
     add_rectangles(sizes, bucket, packing.rows, setup.budget, options);
-    setup.adopt(exec, sizes);
+    setup.upload_batch_sizes(exec, sizes);
     rows_ = packing.rows;
     patterns_ = setup.keep(exec, packing.patterns).data();
     pattern_count_ = static_cast<u32>(packing.patterns.size());
@@ -114,7 +114,7 @@ class PackedLayout {
     shape_lists(matrix, fixed_ ? most_examples_ : 0, most_bounds_);
   }
 
-  SNUG_HD static u32 attended(const Matrix& matrix) { return matrix.width; }
+  SNUG_HD static u32 keys_per_query(const Matrix& matrix) { return matrix.width; }
 
   [[nodiscard]] BatchBound largest_batch(const PlanSetup& setup) const {
     const i64 rows = setup.buckets.empty() ? 0 : std::min(setup.buckets[0].rows, setup.buckets[0].count);

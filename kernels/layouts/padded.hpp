@@ -54,7 +54,7 @@ class PaddedLayout : public OrderedLayout {
     matrix.cells = matrix.example_rows * matrix.width;
   }
 
-  SNUG_HD static u32 attended(const Matrix& matrix) { return matrix.width; }
+  SNUG_HD static u32 keys_per_query(const Matrix& matrix) { return matrix.width; }
 
   static BatchBound largest_batch(const PlanSetup& setup) {
     return bound_batches(setup, setup.options.max_tokens.value_or(kMaxCells));

@@ -66,8 +66,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) 
   Planner planner{{.sequences = sequences.count, .budget = make_budget(options)},
                   make_layout(options.layout),
                   collator.objective};
-  check_options_against(options, collator.corpus->size, sequences.count);
-  std::visit([&](const auto& layout) { layout.check(options, sequences.count); }, planner.layout);
+  check_layout(options, sequences.count);
   PlanSetup& setup = planner.setup;
   Pieces& pieces = setup.pieces;
   setup.options = std::move(options);
@@ -130,7 +129,7 @@ EpochPlan draw_plan(Exec& exec, const Planner& planner, i64 epoch, bool by_cost,
     const u32 count = *plan.table.greedy_count();
     if (count <= setup.batches && setup.batches - count <= most_split_batches(setup.batches)) return plan;
   }
-  return draw_epoch(exec, planner, key, setup.proven_key, by_cost);
+  return draw_epoch(exec, planner, key, setup.fallback_key, by_cost);
 }
 
 // Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.

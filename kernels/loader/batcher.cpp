@@ -1,7 +1,6 @@
 #include "snugbatch/detail/batcher.hpp"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <utility>
 
@@ -104,8 +103,8 @@ struct Batcher::State {
     planned.reset();  // First, so that two plans never take memory at once.
     streams.clear();
     step = {};
-    planner.setup.storage.share_with_stream(
-        *runtime);  // If planning throws, it has not waited for its kernels.
+    // If planning throws, it has not waited for its kernels.
+    planner.setup.storage.share_with_stream(*runtime);
     planned = std::make_unique<Epoch>(planner, number, stretches, *runtime, std::move(spare));
   }
 
@@ -140,7 +139,14 @@ Batcher::Batcher(const CorpusData& corpus, const PlanOptions& plan, const Collat
                  const ObjectiveChoice* objective)
     : state_(std::make_unique<State>()) {
   State& s = *state_;
+  const bool ordered =
+      std::visit([](const auto& layout) { return layout.kOrdered; }, make_layout(plan.layout));
+  if (corpus.only_lengths && (!ordered || plan.overlong == Overlong::split))
+    refuse(
+        "a plan made from lengths lists whole examples; for the packed layout or overlong = split, use a "
+        "Loader");
   PlanOptions options = resolve_options(plan);
+  if (options.indices) check_indices(*options.indices, corpus.size);
   const bool streamed = stream_bytes || corpus.sharded() || corpus.device != target;
   if (streamed && corpus.device.cuda) {
     refuse("stream_bytes and another device are for a corpus on the host, but this one is on cuda:",
@@ -315,11 +321,6 @@ std::optional<BatchOfRun> Batcher::next_into(std::span<const Run* const> buffers
 
 ExampleList Batcher::list_examples() {
   State& s = *state_;
-  const bool ordered = std::visit([](const auto& layout) { return layout.kOrdered; }, s.planner.layout);
-  if (!ordered || s.options().overlong == Overlong::split) {
-    refuse("a plan of lengths lists whole examples, one a row; for the packed layout or overlong = split, ",
-           "use a Loader");
-  }
   s.rewind(s.epoch);
   s.plan(s.epoch, {});
   ExampleList list;

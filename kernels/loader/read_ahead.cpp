@@ -11,7 +11,8 @@ namespace {
 u32 window_for(std::size_t batch_bytes) {
   constexpr std::size_t kAmpleBytes = std::size_t{4} << 20;
   constexpr std::size_t kMostBytes = std::size_t{256} << 20;
-  const std::size_t ample = std::clamp<std::size_t>(kAmpleBytes / batch_bytes, 2 * kMaxMatrices, 1024);
+  const std::size_t ample =
+      std::clamp<std::size_t>(kAmpleBytes / batch_bytes, std::size_t{2} * kMaxMatrices, 1024);
   return static_cast<u32>(std::clamp<std::size_t>(kMostBytes / batch_bytes, 2, ample));
 }
 

@@ -31,7 +31,7 @@ struct Causal : ObjectiveDefaults {
         rule.prompt = outputs.consume({&prompt(outputs.schema, i, options), i, /*counts_tokens=*/true});
       outputs.count_labels(i, rule);
 
-      // An output's `rule` is its shift.
+      // An output's `variant` is its shift.
       const ColumnId labels = rule.labels != kNoColumn ? rule.labels : outputs.ids(i);
       outputs.derive(i, "labels", labels, outputs.label_fill(i), 0);
       if (options.shift || outputs.options.padding_side == Side::left)
@@ -48,9 +48,9 @@ struct Causal : ObjectiveDefaults {
   [[nodiscard]] SNUG_HD i64 cell(const Output& output, const Cell& cell) const {
     const Tokens& tokens = cell.tokens;
     const ColumnId mask = rules[tokens.sequence].mask;
-    const i32 position = cell.position + output.rule;
+    const i32 position = cell.position + output.variant;
     const bool labelled = tokens.holds(position) &&
-                          position >= first_label(tokens, cell.shares_row, output.rule) &&
+                          position >= first_label(tokens, cell.shares_row, output.variant) &&
                           (mask == kNoColumn || tokens.at(mask, position) != 0);
     return labelled ? tokens.at(output.column, position) : output.fill;
   }

@@ -20,12 +20,6 @@ struct LabelRule {
   [[nodiscard]] SNUG_HD bool reads_tokens() const {
     return labels != kNoColumn || mask != kNoColumn || ids != kNoColumn;
   }
-
-  [[nodiscard]] SNUG_HD bool allows(const Tokens& tokens, i32 position) const {
-    return (labels == kNoColumn || tokens.at(labels, position) != kNoLabel) &&
-           (mask == kNoColumn || tokens.at(mask, position) != 0) &&
-           (ids == kNoColumn || !tokens.sources->special.contains(tokens.at(ids, position)));
-  }
 };
 
 using LabelRules = std::array<LabelRule, kMaxSequences>;
@@ -43,18 +37,31 @@ struct CountLabels {
     u32 size;   // Tokens that have to be read.
     u32 known;  // Labels that need no reading.
     i32 first;
-    Tokens tokens;
+    Span span;
+    Values labels;
+    Values mask;
+    Values ids;
   };
 
   [[nodiscard]] SNUG_HD Range range(i64 i) const {
     const Tokens tokens = Tokens::of(sources, sequence, pieces[static_cast<u32>(i)]);
     const i32 first = greater<i32>(tokens.leading(rule.prompt), rule.first);
     const auto candidates = static_cast<u32>(greater(tokens.span.length - first, 0));
-    return {rule.reads_tokens() ? candidates : 0, rule.reads_tokens() ? 0 : candidates, first, tokens};
+    if (!rule.reads_tokens()) return {0, candidates, first, {}, {}, {}, {}};
+    const auto values = [&](ColumnId id) {
+      return id == kNoColumn ? Values{} : sources.column(id, tokens.shard);
+    };
+    return {candidates, 0, first, tokens.span, values(rule.labels), values(rule.mask), values(rule.ids)};
   }
 
+  // The tests are multiplied, since a branch on a token's value would often be predicted wrongly.
   [[nodiscard]] SNUG_HD Tally item(const Range& range, u32 k) const {
-    return {0, rule.allows(range.tokens, range.first + static_cast<i32>(k)) ? 1U : 0U};
+    const i64 source = range.span.source(range.first + static_cast<i32>(k));
+    u32 labelled = 1;
+    if (rule.labels != kNoColumn) labelled *= range.labels[source] != kNoLabel ? 1 : 0;
+    if (rule.mask != kNoColumn) labelled *= range.mask[source] != 0 ? 1 : 0;
+    if (rule.ids != kNoColumn) labelled *= sources.special.contains(range.ids[source]) ? 0 : 1;
+    return {0, labelled};
   }
 
   SNUG_HD void store(i64 i, const Range& range, Tally tally) const {

@@ -18,7 +18,7 @@ struct Masked : ObjectiveDefaults {
   using Options = MaskedLM;
   static constexpr bool kHasFastPath = true;
 
-  enum Rule : u8 { ids, labels };
+  enum Variant : u8 { ids, labels };
 
   // In place of the id that replaces a token.
   static constexpr i32 kNotChosen = -1;
@@ -60,7 +60,7 @@ struct Masked : ObjectiveDefaults {
     const u32 ordinary = tokens.ordinary_in_first(tokens.span.length);
     const bool chosen = tokens.ordinary_in_first(cell.position + 1) > number &&
                         Permutation(ordinary, cell.key).inverse(number) < drawn_labels(cell.key, ordinary);
-    if (output.rule == labels) return chosen ? id : output.fill;
+    if (output.variant == labels) return chosen ? id : output.fill;
     const i32 drawn = chosen ? replacement(cell.key, number) : kNotChosen;
     return drawn >= 0 ? drawn : id;
   }

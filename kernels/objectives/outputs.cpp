@@ -76,10 +76,10 @@ i64 OutputList::label_fill(u32 sequence) {
   return fill_for(schema.sequences[sequence].prefix + "labels", DType::int64, kNoLabel);
 }
 
-void OutputList::derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 rule) {
+void OutputList::derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 variant) {
   derived_.push_back({sequence,
                       text(schema.sequences[sequence].prefix, name),
-                      {.content = Content::derived, .column = column, .rule = rule, .fill = fill}});
+                      {.content = Content::derived, .column = column, .variant = variant, .fill = fill}});
 }
 
 void OutputList::count_labels(u32 sequence, LabelRule rule) {
@@ -111,7 +111,7 @@ Contents OutputList::finish() && {
     contents_.spec.sequences.push_back({.name = sequence.ids->name, .prefix = sequence.prefix});
     check_stored_mask(sequence);
     range.first = count();
-    add_capped(i);
+    add_cell_outputs(i);
     range.first_list = count();
     add_lists(i);
     range.end = count();
@@ -134,7 +134,7 @@ void OutputList::check_stored_mask(const SequenceSchema& sequence) {
   if (!sequence.is_target) consumed_.insert(mask);
 }
 
-void OutputList::add_capped(u32 index) {
+void OutputList::add_cell_outputs(u32 index) {
   const SequenceSchema& sequence = schema.sequences[index];
   const auto replaces_ids = [&](const Derived& each) {
     return each.sequence == index && each.name == sequence.ids->name;

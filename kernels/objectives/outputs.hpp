@@ -31,7 +31,7 @@ struct Output {
   Content content = Content::tokens;
   DType dtype = DType::int64;
   ColumnId column = kNoColumn;
-  u8 rule = 0;  // Tells an objective which of its outputs this is.
+  u8 variant = 0;  // Set by the objective, to tell its outputs apart.
   u32 entry_size = 1;
   i64 fill = 0;  // The padding, as bits of `dtype`. For a mask, the value of real tokens instead.
   void* data = nullptr;
@@ -88,11 +88,12 @@ class OutputList {
 
   // Adds an int64 output that the objective's `cell` writes. `name` gets the sequence's prefix, and
   // "input_ids" takes the place of the stored ids.
-  void derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 rule = 0);
+  void derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 variant = 0);
 
   void count_labels(u32 sequence, LabelRule rule);
 
-  // Has the tokens of `column` indexed. Returns `column`, or kNoColumn if none of `ids` can occur in it.
+  // Asks for an index of `column`'s ordinary tokens. Returns `column`, or kNoColumn if none of `ids` can
+  // occur in it.
   ColumnId set_special_ids(ColumnId column, const std::vector<i64>& ids);
 
   Contents finish() &&;
@@ -107,7 +108,7 @@ class OutputList {
   ColumnId read(const ColumnUse& use);
   i64 fill_for(const std::string& name, DType dtype, i64 otherwise);
   void check_stored_mask(const SequenceSchema& sequence);
-  void add_capped(u32 index);
+  void add_cell_outputs(u32 index);
   void add_lists(u32 index);
   void add_column(u32 sequence, const ColumnData& column);
   std::size_t add(u32 sequence, const std::string& name, const Output& output);

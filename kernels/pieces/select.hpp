@@ -50,75 +50,75 @@ inline Sequences limit_sequences(const Schema& schema, const PlanOptions& option
 }
 
 // The examples that `indices` names.
-struct Entries {
+struct ChosenExamples {
   const u32* examples;
   Sequences sequences;
 
-  [[nodiscard]] SNUG_HD i64 excess(i64 entry, u32 sequence) const {
+  [[nodiscard]] SNUG_HD i64 excess(i64 index, u32 sequence) const {
     const Sequence& each = sequences.each[sequence];
-    return greater(each.stored_length(examples[entry]) - each.limit, 0);
+    return greater(each.stored_length(examples[index]) - each.limit, 0);
   }
 
-  [[nodiscard]] SNUG_HD i64 excess(i64 entry) const {
+  [[nodiscard]] SNUG_HD i64 excess(i64 index) const {
     i64 sum = 0;
-    for (u32 i = 0; i < sequences.count; ++i) sum += excess(entry, i);
+    for (u32 i = 0; i < sequences.count; ++i) sum += excess(index, i);
     return sum;
   }
 };
 
 struct CountTokens {
-  Entries entries;
+  ChosenExamples chosen;
   SNUG_HD i64 operator()(i64 i) const {
     i64 sum = 0;
-    for (u32 s = 0; s < entries.sequences.count; ++s)
-      sum += entries.sequences.each[s].stored_length(entries.examples[i]);
+    for (u32 s = 0; s < chosen.sequences.count; ++s)
+      sum += chosen.sequences.each[s].stored_length(chosen.examples[i]);
     return sum;
   }
 };
 
 struct CountExcess {
-  Entries entries;
-  SNUG_HD i64 operator()(i64 i) const { return entries.excess(i); }
+  ChosenExamples chosen;
+  SNUG_HD i64 operator()(i64 i) const { return chosen.excess(i); }
 };
 
 struct FindOverlong {
-  Entries entries;
+  ChosenExamples chosen;
   u32 sequence;
   SNUG_HD i64 operator()(i64 i) const {
-    return entries.excess(i, sequence) > 0 ? entries.examples[i] : kNotFound;
+    return chosen.excess(i, sequence) > 0 ? chosen.examples[i] : kNotFound;
   }
 };
 
-// Leaves a 0 after the last entry, for the scan to turn into the total.
+// Leaves a 0 after the last example, for the scan to turn into the total.
 struct CountParts {
-  Entries entries;
+  ChosenExamples chosen;
   i64 count;
   bool split;
   u32* parts;
   SNUG_HD i64 operator()(i64 i) const {
-    const i64 excess = i < count ? entries.excess(i) : 0;
-    const i64 extra = split ? divide_up<i64>(excess, entries.sequences.each[0].limit) : (excess > 0 ? -1 : 0);
+    const i64 excess = i < count ? chosen.excess(i) : 0;
+    const i64 extra = split ? divide_up<i64>(excess, chosen.sequences.each[0].limit) : (excess > 0 ? -1 : 0);
     parts[i] = i < count ? static_cast<u32>(1 + extra) : 0;
     return parts[i];
   }
 };
 
 struct WritePart {
-  const u32* entries;
+  const u32* chosen;
   Sequence sequence;
   const u32* first_parts;
   u32* examples;
   u32* skips;  // These two are null unless splitting.
   u32* lengths;
 
-  [[nodiscard]] SNUG_HD static u32 range(u32 entry) { return entry; }
-  SNUG_HD void item(u32 entry, u32 part) const {
-    const u32 piece = first_parts[entry] + part;
-    examples[piece] = entries[entry];
+  [[nodiscard]] SNUG_HD static u32 range(u32 index) { return index; }
+  SNUG_HD void item(u32 index, u32 part) const {
+    const u32 piece = first_parts[index] + part;
+    examples[piece] = chosen[index];
     if (skips == nullptr) return;
     const i32 skip = static_cast<i32>(part) * sequence.limit;
     skips[piece] = static_cast<u32>(skip);
-    lengths[piece] = static_cast<u32>(lesser(sequence.stored_length(entries[entry]) - skip, sequence.limit));
+    lengths[piece] = static_cast<u32>(lesser(sequence.stored_length(chosen[index]) - skip, sequence.limit));
   }
 };
 
@@ -139,10 +139,10 @@ struct CountUnlabelled {
 };
 
 template <class Exec>
-void refuse_overlong(Exec& exec, const Entries& entries, i64 count, const Schema& schema) {
-  for (u32 i = 0; i < entries.sequences.count; ++i) {
-    const Sequence& sequence = entries.sequences.each[i];
-    if (const auto example = find_least(exec, count, FindOverlong{entries, i})) {
+void refuse_overlong(Exec& exec, const ChosenExamples& chosen, i64 count, const Schema& schema) {
+  for (u32 i = 0; i < chosen.sequences.count; ++i) {
+    const Sequence& sequence = chosen.sequences.each[i];
+    if (const auto example = find_least(exec, count, FindOverlong{chosen, i})) {
       refuse("example ", *example, " has ", download_length(exec, sequence.offsets, *example), " tokens in '",
              schema.sequences[i].ids->name, "' but max_length is ", sequence.limit,
              "; raise it, or set overlong to truncate, split or drop");
@@ -151,9 +151,9 @@ void refuse_overlong(Exec& exec, const Entries& entries, i64 count, const Schema
 }
 
 template <class Exec>
-Pieces drop_or_split(Exec& exec, const Entries& entries, i64 count, bool split) {
+Pieces drop_or_split(Exec& exec, const ChosenExamples& chosen, i64 count, bool split) {
   const Array<u32> first_parts = allocate<u32>(exec, count + 1);
-  const u64 total = exec.summarise(count + 1, CountParts{entries, count, split, first_parts.data()}).sum;
+  const u64 total = exec.summarise(count + 1, CountParts{chosen, count, split, first_parts.data()}).sum;
   if (total > kMaxExamples)
     refuse("splitting at max_length gives ", total, " parts, above the limit of ", kMaxExamples);
   exec.scan(first_parts);
@@ -162,7 +162,7 @@ Pieces drop_or_split(Exec& exec, const Entries& entries, i64 count, bool split) 
   if (split) pieces.skips = allocate<u32>(exec, pieces.count);
   if (split) pieces.lengths = allocate<u32>(exec, pieces.count);
   exec.for_each_in_ranges(first_parts.data(), static_cast<u32>(count), pieces.count,
-                          WritePart{entries.examples, entries.sequences.each[0], first_parts.data(),
+                          WritePart{chosen.examples, chosen.sequences.each[0], first_parts.data(),
                                     pieces.examples.data(), pieces.skips.data(), pieces.lengths.data()});
   return pieces;
 }
@@ -171,21 +171,21 @@ Pieces drop_or_split(Exec& exec, const Entries& entries, i64 count, bool split) 
 template <class Exec>
 Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& sequences, const PlanOptions& options,
                      Totals& totals) {
-  const Array<u32> chosen =
+  const Array<u32> examples =
       options.indices ? upload(exec, std::vector<u32>(options.indices->begin(), options.indices->end()))
                       : count_up(exec, schema.corpus->size);
-  const Entries entries{chosen.data(), sequences};
-  totals.examples = chosen.size();
-  totals.tokens = static_cast<i64>(exec.summarise(chosen.size(), CountTokens{entries}).sum);
-  const auto excess = static_cast<i64>(exec.summarise(chosen.size(), CountExcess{entries}).sum);
+  const ChosenExamples chosen{examples.data(), sequences};
+  totals.examples = examples.size();
+  totals.tokens = static_cast<i64>(exec.summarise(examples.size(), CountTokens{chosen}).sum);
+  const auto excess = static_cast<i64>(exec.summarise(examples.size(), CountExcess{chosen}).sum);
   if (excess > 0) {
-    if (options.overlong == Overlong::error) refuse_overlong(exec, entries, chosen.size(), schema);
+    if (options.overlong == Overlong::error) refuse_overlong(exec, chosen, examples.size(), schema);
     if (options.overlong != Overlong::truncate) {
-      return drop_or_split(exec, entries, chosen.size(), options.overlong == Overlong::split);
+      return drop_or_split(exec, chosen, examples.size(), options.overlong == Overlong::split);
     }
     totals.truncated_tokens = excess;
   }
-  return {.count = static_cast<u32>(chosen.size()), .examples = chosen};
+  return {.count = static_cast<u32>(examples.size()), .examples = examples};
 }
 
 }  // namespace snugbatch::detail

@@ -22,7 +22,7 @@ struct ColumnUse {
 struct Sources {
   Sequences sequences{};
   Values columns[kMaxColumns];  // Of the first shard.
-  u32 column_count = 0;
+  ColumnId column_count = 0;
   u64 ragged_columns = 0;  // A bit for each.
 
   ColumnId indexed_column = kNoColumn;  // The ids that the next two describe, if any id is special.
@@ -31,7 +31,7 @@ struct Sources {
 
   // Only a corpus on the host has several shards.
   u32 shard_count = 1;
-  const u32* shard_starts = nullptr;
+  const u32* shard_starts = nullptr;      // Each shard's first example, and then the number of examples.
   const Values* shard_columns = nullptr;  // Shard after shard.
   const CorpusData* guarded = nullptr;    // If set, a failed read of its files throws. See read_guard.hpp.
 
@@ -40,7 +40,7 @@ struct Sources {
   }
 
   [[nodiscard]] SNUG_HD Values column(ColumnId id, u32 shard) const {
-    return shard == 0 ? columns[id] : shard_columns[(shard * column_count) + id];
+    return shard_count == 1 ? columns[id] : shard_columns[(shard * column_count) + id];
   }
 };
 

@@ -56,7 +56,8 @@ class BatchTable {
     u64 sum = 0;
     for (u32 i = 0; i < sequences_; ++i) {
       const Matrix own = matrix(layout, batch, i);
-      sum += u64{own.cells} * (budget_.quadratic == 0 ? 1 : u64{budget_.quadratic} + Layout::attended(own));
+      sum += u64{own.cells} *
+             (budget_.quadratic == 0 ? 1 : u64{budget_.quadratic} + Layout::keys_per_query(own));
     }
     return sum;
   }

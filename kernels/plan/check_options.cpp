@@ -21,7 +21,9 @@ void check_sizes(const PlanOptions& o) {
   require_count("max_examples_per_row", o.max_examples_per_row, kMaxExamples);
   require_count("accumulation", o.accumulation, kMaxExamples);
   require_count("world_size", o.world_size, kMaxWorldSize);
-  require_within("rank", o.rank, 0, o.world_size - 1);
+  if (o.rank < 0 || o.rank >= o.world_size)
+    refuse("rank is ", o.rank, " but must be from 0 to ", o.world_size - 1, ", since world_size is ",
+           o.world_size);
   if (!o.batch_size && !o.max_tokens && o.bucket_batch_sizes.empty()) {
     refuse("a loader needs batch_size, max_tokens or bucket_batch_sizes");
   }
@@ -98,18 +100,12 @@ void check_options(const PlanOptions& options) {
   check_buckets(options);
 }
 
-void check_options_against(const PlanOptions& options, i64 examples, u32 sequences) {
-  if (options.indices) {
-    const std::vector<i64>& indices = *options.indices;
-    require_within("the number of indices", std::ssize(indices), 0, kMaxExamples);
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      if (indices[i] < 0 || indices[i] >= examples) {
-        refuse("indices[", i, "] is ", indices[i], " but the corpus has ", examples, " examples");
-      }
-    }
+void check_indices(const std::vector<i64>& indices, i64 examples) {
+  require_within("the number of indices", std::ssize(indices), 0, kMaxExamples);
+  for (std::size_t i = 0; i < indices.size(); ++i) {
+    if (indices[i] < 0 || indices[i] >= examples)
+      refuse("indices[", i, "] is ", indices[i], " but the corpus has ", examples, " examples");
   }
-  if (options.overlong == Overlong::split)
-    require_one_sequence("overlong = split", sequences, "their parts would not pair up");
 }
 
 void require_one_sequence(std::string_view feature, u32 sequences, std::string_view reason) {

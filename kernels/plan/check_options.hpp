@@ -9,8 +9,7 @@ namespace snugbatch::detail {
 // `group_by_length` must be set.
 void check_options(const PlanOptions& options);
 
-// Likewise, for a corpus with this many examples and sequences.
-void check_options_against(const PlanOptions& options, i64 examples, u32 sequences);
+void check_indices(const std::vector<i64>& indices, i64 examples);
 
 // `reason` says why the `feature` needs one.
 void require_one_sequence(std::string_view feature, u32 sequences, std::string_view reason);

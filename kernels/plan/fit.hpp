@@ -1,7 +1,6 @@
 // Refuses an example that no batch can hold.
 #pragma once
 
-#include <algorithm>
 #include <string>
 
 #include "plan/check_options.hpp"

@@ -89,7 +89,7 @@ struct KeyRule {
     Interval interval = Interval::of(range.low + scale64(random, range.width));
     u32 intervals = 1;
     if (lengths.sequences > 1) {
-      // Neighbouring bands run in opposite directions, so that a batch that spans two stays snug.
+      // Neighbouring bands run in opposite directions, so that a batch that spans two needs little padding.
       const u32 band = interval.index >> bucket.band_bits;
       const u32 place = proportion(piece, size, draw(random, 0));
       interval = {band << bucket.band_bits, band % 2 == 0 ? place : ~place};

@@ -75,8 +75,7 @@ void measure(Exec& exec, const PlanSetup& setup, const Table& table, const Read&
 
 // A paired table has only a few batches, which read too few pieces to prepare for.
 template <class Exec>
-typename Exec::Lookup look_up_pieces(Exec& exec, const u32* values, const EpochPlan& plan,
-                                     const Table& table) {
+Exec::Lookup look_up_pieces(Exec& exec, const u32* values, const EpochPlan& plan, const Table& table) {
   return exec.look_up(values, plan.pieces.count, table.paired ? 0 : plan.pieces.count);
 }
 
@@ -90,7 +89,7 @@ void measure_counts(Exec& exec, const PlanSetup& setup, const AnyObjective& any,
     measure(exec, setup, table, ReadFirstPart{plan.pieces.skips.data(), arrangement.order}, fields.first_slot,
             fields.examples);
   if (fields.labels == kNone) return;
-  using Lookup = typename Exec::Lookup;
+  using Lookup = Exec::Lookup;
   const Lookup counted = look_up_pieces(exec, plan.pieces.labels.data(), plan, table);
   const auto measure_labels = [&]<class Objective>(const Objective& objective) {
     if constexpr (DrawsLabels<Objective>) {

@@ -10,17 +10,17 @@
 
 namespace snugbatch::detail {
 
-// An epoch's table has one row for each of these facts, with an entry for each batch and one more. These are
-// the rows' numbers, or kNone. Padded batches of the lengths {2, 3} and {5} give
+// An epoch's table has a *field* for each of these facts, with an entry for each batch and one more. These
+// are the fields' numbers, or kNone. Padded batches of the lengths {2, 3} and {5} give
 //
 //     first_row  0 2 3
 //     longest    3 5 0
 //     tokens     5 5 0
 struct Fields {
   u32 first_row = 0;
-  u32 first_slot = 0;  // These two have rows of their own only if a row holds several slots.
+  u32 first_slot = 0;  // These two are `first_row` too, unless a row holds several slots.
   u32 first_segment = 0;
-  u32 longest = 0;  // These two are each followed by the other sequences' rows.
+  u32 longest = 0;  // These two are each followed by the other sequences' fields.
   u32 tokens = 0;
   u32 labels = kNone;
   u32 examples = kNone;  // The first parts of examples, when splitting.
@@ -63,7 +63,7 @@ struct PlanSetup {
   u32 rows = 0;                         // In those batches.
   std::span<const EvenBatches> even{};  // One of these two is empty. Both lie on the device.
   std::span<const Tile> tiles{};
-  u64 proven_key = 0;  // Gives an order that the tiles cut into no more than `batches`.
+  u64 fallback_key = 0;  // Gives an order that the tiles cut into no more than `batches`.
 
   Storage storage{};
 
@@ -73,7 +73,7 @@ struct PlanSetup {
   }
 
   template <class Exec>
-  void adopt(Exec& exec, const BatchSizes& sizes) {
+  void upload_batch_sizes(Exec& exec, const BatchSizes& sizes) {
     batches = sizes.batches;
     rows = sizes.rows;
     device_buckets = keep(exec, buckets).data();
@@ -81,7 +81,8 @@ struct PlanSetup {
     tiles = keep(exec, sizes.tiles);
   }
 
-  // Every step of an epoch takes its pieces from here. No option makes them differ between epochs.
+  // An epoch's pieces. They are the same in every epoch. Pieces that differed would have to keep their number
+  // and their sizes, on which the buckets, the batch sizes and the packing rest.
   [[nodiscard]] const Pieces& draw_pieces(u64 /*key*/) const { return pieces; }
 
   [[nodiscard]] LengthTable lengths_of(const Pieces& drawn) const {
@@ -99,7 +100,7 @@ struct EpochPlan {
   Storage storage{};
 };
 
-// At least what any batch holds.
+// Upper bounds on one batch.
 struct BatchBound {
   i64 pieces = 0;
   i64 segments = 0;  // Those that the arrangement lists.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <numeric>
 #include <random>
+#include <ranges>
 
 #include "cpu/images.hpp"
 #include "layouts/packing.hpp"
@@ -91,11 +92,11 @@ TEST(Packing, UsesAsManyRowsAsBestFitDecreasing) {
       if (count > 0) histogram.push_back({size, std::exchange(start, start + count), count});
     }
     Words room;
-    for (auto sizes = histogram.rbegin(); sizes != histogram.rend(); ++sizes) {
-      for (u32 i = 0; i < sizes->count; ++i) {
+    for (const SizeClass& sizes : std::views::reverse(histogram)) {
+      for (u32 i = 0; i < sizes.count; ++i) {
         std::ranges::sort(room);
-        const auto best = std::ranges::lower_bound(room, sizes->size);
-        (best != room.end() ? *best : room.emplace_back(capacity)) -= sizes->size;
+        const auto best = std::ranges::lower_bound(room, sizes.size);
+        (best != room.end() ? *best : room.emplace_back(capacity)) -= sizes.size;
       }
     }
     EXPECT_EQ(pack(histogram, capacity, kNone).rows, room.size()) << trial;

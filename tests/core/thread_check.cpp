@@ -28,7 +28,9 @@ class HostTransfer final : public Transfer {
   }
 
   void* open(std::size_t buffer) override {
-    if (opens_until_failure >= 0 && opens_until_failure-- == 0) throw std::bad_alloc();
+    const int left = opens_until_failure;
+    if (left >= 0) --opens_until_failure;
+    if (left == 0) throw std::bad_alloc();
     return buffers_[buffer].data;
   }
   void send(std::size_t /*buffer*/, std::size_t /*bytes*/) override {}

@@ -52,7 +52,7 @@ void check_verbs(const Run& run, std::initializer_list<u32> counts) {
       Words starts{0};  // Some ranges are empty.
       while (starts.back() < count || starts.size() < 2)
         starts.push_back(
-            std::min(count, starts.back() + static_cast<u32>(random() % (static_cast<u32>(bits) * 7))));
+            std::min(count, starts.back() + (static_cast<u32>(random()) % static_cast<u32>(bits * 7))));
       const VerbResults results = run(keys, bits, starts);
 
       check_sort(results, keys);

@@ -60,6 +60,17 @@ def test_launcher_variables_give_the_share_also_to_a_copy_made_before(monkeypatc
     assert one_pass(make()) == one_pass(early) == one_pass(pickle.loads(pickled)) == expected
 
 
+@pytest.mark.parametrize("options", [{"layout": "packed"}, {"overlong": "split"}])
+def test_a_sampler_names_the_loader_before_it_looks_at_lengths(options):
+    with pytest.raises(ValueError, match="use a Loader"):
+        snugbatch.BatchSampler([9, 1], max_tokens=2, max_length=4, **options)
+
+
+def test_a_sampler_asks_for_the_lengths_of_a_corpus():
+    with pytest.raises(TypeError, match=r"corpus\.lengths\(\)"):
+        snugbatch.BatchSampler(snugbatch.Corpus(ROWS), batch_size=2)
+
+
 def test_a_sampler_refuses_exactly_where_a_loader_has_fillers():
     draw, outcomes = random.Random(0), set()
     for seed in range(100):

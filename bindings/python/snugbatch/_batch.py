@@ -43,7 +43,7 @@ class Batch(dict[str, Any]):
     @property
     def lengths(self) -> torch.Tensor:
         """Each example's tokens in the first sequence: int64, 0 for fillers."""
-        return next(iter(self._attribute("all_lengths").values()))  # type: ignore[no-any-return]
+        return self._attribute("lengths")  # type: ignore[no-any-return]
 
     def lengths_of(self, sequence: str) -> torch.Tensor:
         """As `lengths`, for a sequence such as "rejected_input_ids", or "labels" under `Seq2Seq`."""
@@ -102,17 +102,20 @@ class Batch(dict[str, Any]):
 
         batch = Batch(changed(self))
         if attributes := self._attributes():
-            batch._source = changed(attributes) | {"all_lengths": changed(attributes["all_lengths"])}
+            lengths = changed(attributes["all_lengths"])
+            batch._source = changed(attributes) | {
+                "all_lengths": lengths,
+                "lengths": next(iter(lengths.values())),
+            }
         return batch
 
     def __reduce__(self) -> tuple[Any, ...]:
         alone = self._map(torch.Tensor.clone)  # Or the storage that it shares with its neighbours goes too.
-        return Batch, (dict(alone),), alone._attributes()
+        return Batch, (dict(alone),), getattr(alone, "_source", None)
 
     def __setstate__(self, attributes: dict[str, Any]) -> None:
-        if "lengths" in attributes:  # Release 0.1 pickled only the first sequence's.
-            attributes["all_lengths"] = {next(iter(self), ""): attributes.pop("lengths")}
-        self._source = attributes
+        # Release 0.1 pickled only the first sequence's lengths.
+        self._source = {"all_lengths": {next(iter(self), ""): attributes["lengths"]}} | attributes
 
 
 torch.serialization.add_safe_globals([Batch])

@@ -6,6 +6,7 @@ import torch
 
 from . import _accelerate, _core
 from ._columns import Integers, array_at, integer_vector
+from ._corpus import Corpus
 from ._epochs import Epochs
 from ._place import HOST
 
@@ -50,6 +51,8 @@ class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
         world_size: int | None = None,
         accumulation: int = 1,
     ) -> None:
+        if isinstance(lengths, Corpus):
+            raise TypeError("snugbatch: a BatchSampler takes lengths, not a Corpus; give it corpus.lengths()")
         self._lengths = integer_vector(lengths, "lengths")
         self._start(locals())
 
@@ -57,7 +60,6 @@ class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
         batcher = _core.Batcher(
             _core.of_lengths(array_at(self._lengths, HOST, "lengths"), HOST), options, HOST
         )
-        batcher.list_examples()  # Refuses the options that only a loader can follow.
         examples, batches, *_ = batcher.report()
         # A loader would make a filler, but an empty list breaks a collator, and on one rank only.
         if examples < batches:

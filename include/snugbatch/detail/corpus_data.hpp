@@ -71,6 +71,7 @@ struct CorpusData {
   std::int64_t size = 0;
   std::vector<ColumnData> columns{};
   std::vector<std::uint32_t> shard_starts{0};  ///< The first example of each shard.
+  bool only_lengths = false;                   ///< It has no values, so it can be planned but not collated.
   std::shared_ptr<const ScanCache> cache{};
   std::string label_names{};  ///< JSON, which the core only keeps with the labels. Empty if they have none.
 
@@ -90,7 +91,6 @@ struct CorpusData {
 CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
                        const std::shared_ptr<const ScanCache>& cache = {});
 
-/// A corpus whose `input_ids` have lengths but no values: enough to plan from.
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
 
 /// The corpus on `device`, in one shard. It shares its memory with `corpus` if that is so already.

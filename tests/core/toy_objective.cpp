@@ -1,7 +1,7 @@
-// Runs the last objective of the registry, which `check` has made the manual's toy.
+// Runs the last objective of the registry, which tests/toy/check has made the manual's toy.
 #include <iostream>
 
-#include "core/host_runtime.hpp"
+#include "host_runtime.hpp"
 #include "objectives/registry.hpp"
 #include "plain_runtime.hpp"
 #include "snugbatch/detail/batcher.hpp"
