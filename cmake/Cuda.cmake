@@ -1,6 +1,7 @@
 # Enables CUDA if it is wanted and can be built. Sets SNUGBATCH_WITH_CUDA; with it, defines snugbatch_cudart.
 include(${CMAKE_CURRENT_LIST_DIR}/CudaArchitectures.cmake)
 include(${CMAKE_CURRENT_LIST_DIR}/CudaToolkit.cmake)
+include(${CMAKE_CURRENT_LIST_DIR}/Imports.cmake)
 
 # pip hides what a build prints, so the library repeats the reason when it is asked for CUDA.
 function(snugbatch_record_no_cuda reason)
