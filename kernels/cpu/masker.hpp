@@ -13,7 +13,7 @@ namespace snugbatch::detail {
 
 class Masker {
  public:
-  // `ids` has the span's tokens, and `labels` is blank. Not inlined, since that would only slow the caller.
+  // `ids` has the span's tokens, and `labels` is blank. The chosen tokens are changed in both.
   [[gnu::noinline]] void mask(const Masked& objective, const Sources& sources, u64 key, const Span& span,
                               i64* ids, i64* labels) {
     run_vectorised([&] {

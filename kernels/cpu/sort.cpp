@@ -86,7 +86,7 @@ class PartSorter {
 }  // namespace
 
 void CpuExec::sort_pairs(Array<u32>& keys, Array<u32>& values, int bits) {
-  spare_.clear();  // This takes so much scratch that keeping them too would raise the peak.
+  spare_.clear();  // With the sort's scratch beside them, spare arrays would raise the peak of memory.
   const i64 count = keys.size();
   const int wanted = static_cast<int>(std::bit_width(static_cast<u64>(count / kPairsInPart)));
   // Ten bits at the top leave two passes of eleven.

@@ -42,7 +42,6 @@ void check_progress(const PlanSetup& setup, std::span<const LoaderState::Stretch
 Epoch::Epoch(const Planner& planner, i64 number, std::vector<LoaderState::Stretch> earlier, Runtime& runtime,
              std::vector<Buffer> spare)
     : planner_(&planner),
-      setup_(&planner.setup),
       number_(number),
       earlier_(std::move(earlier)),
       plan_(backend_for(runtime).draw_plan(runtime, planner, number,
@@ -65,10 +64,10 @@ Schedule Epoch::deal(Runtime& runtime) {
     const std::vector<u32> used = past.used(static_cast<u32>(earlier_[i].batches));
     used_.insert(used_.end(), used.begin(), used.end());
     std::ranges::sort(used_);
-    std::ranges::set_difference(std::views::iota(0U, setup_->batches), used_,
+    std::ranges::set_difference(std::views::iota(0U, planner_->setup.batches), used_,
                                 std::back_inserter(left.emplace()));
   }
-  return schedule(setup_->options.world_size, setup_->options.accumulation, earlier_.size());
+  return schedule(planner_->setup.options.world_size, planner_->setup.options.accumulation, earlier_.size());
 }
 
 Matrix Epoch::matrix(u32 position, u32 sequence) const {
@@ -82,8 +81,8 @@ i64 Epoch::tokens(u32 position) const {
 }
 
 bool Epoch::add_to(RunBuilder& builder, u32 position, StepLabels& step) const {
-  const auto accumulation = static_cast<u32>(setup_->options.accumulation);
-  const auto world_size = static_cast<u32>(setup_->options.world_size);
+  const auto accumulation = static_cast<u32>(planner_->setup.options.accumulation);
+  const auto world_size = static_cast<u32>(planner_->setup.options.world_size);
   const auto [table, batch] = own_batch(position);
   const u32 first = position - (position % accumulation);
   const u32 end = std::min(first + accumulation, size());
@@ -99,20 +98,20 @@ bool Epoch::add_to(RunBuilder& builder, u32 position, StepLabels& step) const {
     }
   }
   std::array<Matrix, kMaxSequences> matrices;
-  for (u32 i = 0; i < setup_->sequences; ++i) matrices[i] = table.matrix_of(batch, i);
+  for (u32 i = 0; i < planner_->setup.sequences; ++i) matrices[i] = table.matrix_of(batch, i);
   return builder.add(
-      std::span(matrices).first(setup_->sequences),
+      std::span(matrices).first(planner_->setup.sequences),
       {table.bucket(batch), table.tokens(batch), table.labels(batch), step.labels, position + 1 == end});
 }
 
 Report Epoch::report() const {
-  const Totals& totals = setup_->totals;
+  const Totals& totals = planner_->setup.totals;
   Report report{.truncated_tokens = totals.truncated_tokens,
                 .unlabelled_examples = totals.unlabelled_examples};
   std::set<std::array<u32, kMaxSequences + 1>> shapes;
   const auto count = [&](const BatchRef& each) {
     std::array<u32, kMaxSequences + 1> shape{};
-    for (u32 i = 0; i < setup_->sequences; ++i) {
+    for (u32 i = 0; i < planner_->setup.sequences; ++i) {
       const Matrix matrix = each.table.matrix_of(each.batch, i);
       report.cells += matrix.cells;
       shape[0] = matrix.cells / matrix.width;
@@ -125,7 +124,7 @@ Report Epoch::report() const {
   };
   for (const u32 batch : used_) count({table_, batch});
   for (u32 position = 0; position < size(); ++position) {
-    for (u32 rank = 0; rank < setup_->options.world_size; ++rank) count(schedule_.at(position, rank));
+    for (u32 rank = 0; rank < planner_->setup.options.world_size; ++rank) count(schedule_.at(position, rank));
   }
   report.shapes = std::ssize(shapes);
   if (report.cells > 0)

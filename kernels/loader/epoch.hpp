@@ -46,11 +46,10 @@ class Epoch {
  private:
   Schedule deal(Runtime& runtime);
   [[nodiscard]] BatchRef own_batch(u32 position) const {
-    return schedule_.at(position, static_cast<u32>(setup_->options.rank));
+    return schedule_.at(position, static_cast<u32>(planner_->setup.options.rank));
   }
 
   const Planner* planner_;
-  const PlanSetup* setup_;
   i64 number_;
   std::vector<LoaderState::Stretch> earlier_;
   EpochPlan plan_;

@@ -40,8 +40,7 @@ def load(batcher: _core.Batcher, state: Mapping[str, Any]) -> None:
             raise ValueError(f"snugbatch: the saved state has no {name!r}")
         if not is_valid(state[name]):
             raise ValueError(f"snugbatch: the saved state's {name!r} is damaged: {state[name]!r:.100}")
-        _core.check_state_version(
-            state["version"]
-        )  # Before the other entries, which a later version may lack.
+        if name == "version":  # Checked first, since a later version may lack the other entries.
+            _core.check_state_version(state[name])
     *numbers, fingerprint = (state[name] for name in _CHECKS)
     batcher.load(*numbers, dict(fingerprint))

@@ -60,7 +60,7 @@ class Batcher {
   [[nodiscard]] std::vector<BatchOfRun> make_buffers();
   std::optional<BatchOfRun> next_into(std::span<const Run* const> buffers);
 
-  /// In place of a pass, for a caller who collates: the next pass's batches, and then the end of that epoch.
+  /// For a caller who collates itself. The first lists the next epoch's batches; the second ends that epoch.
   [[nodiscard]] ExampleList list_examples();
   void skip_pass();
 

@@ -33,7 +33,7 @@ struct RawColumn {
   std::string file{};  ///< For messages, if it came from one.
 };
 
-/// Sums of values, and of values times their index, modulo 2^64. The whole's follow from its shards'.
+/// Sums of values, and of values times their index, modulo 2^64. Shards' sums give the column's.
 struct Checksum {
   std::uint64_t plain = 0;
   std::uint64_t weighted = 0;
@@ -93,7 +93,7 @@ CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
 
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
 
-/// The corpus on `device`, in one shard. It shares its memory with `corpus` if that is so already.
+/// The corpus on `device`, in one shard. Nothing is copied if it is there in one shard already.
 CorpusData copy_corpus(CorpusData corpus, Device device, const MakeRuntime& runtime_for);
 
 CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const MakeRuntime& runtime_for);
