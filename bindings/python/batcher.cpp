@@ -64,16 +64,18 @@ class Batcher {
   // The next batch, and whether the pass has another.
   nb::tuple next(int64_t pass, std::uintptr_t stream) {
     const auto lock = hold();
-    if (pass != core_->pass() || !core_->in_pass()) {
-      throw std::runtime_error(
-          "snugbatch: this pass was ended by another pass over the loader, or by set_epoch or "
-          "load_state_dict; a loop within a loop needs a loader of its own");
-    }
-    if (core_->must_collate(pointer_from(stream)))
-      work_at(target_, [&](detail::Runtime& target) { core_->collate(target); });
-    const nb::object batch = make(core_->peek());
-    core_->take();
+    core_->require_pass(pass);
+    const nb::object batch = take(stream);
     return nb::make_tuple(batch, core_->in_pass());
+  }
+
+  nb::object step(std::uintptr_t stream) {
+    const auto lock = hold();
+    if (!core_->stepping()) {
+      const nb::gil_scoped_release unlocked;
+      core_->begin_step();
+    }
+    return take(stream);
   }
 
   nb::list make_buffers() {
@@ -123,6 +125,14 @@ class Batcher {
     return {std::move(lock), decltype(Hold::busy)(&busy_)};
   }
 
+  nb::object take(std::uintptr_t stream) {
+    if (core_->must_collate(pointer_from(stream)))
+      work_at(target_, [&](detail::Runtime& target) { core_->collate(target); });
+    nb::object batch = make(core_->peek());
+    core_->take();
+    return batch;
+  }
+
   nb::object make(detail::BatchOfRun source) {
     if (maker_ == nullptr) maker_ = std::make_shared<BatchMaker>(target_, *source.run->spec, causal_);
     return maker_->make(std::move(source));
@@ -152,7 +162,8 @@ class Batcher {
 nb::tuple report(Batcher& batcher) {
   const Report r = batcher.call<&Core::report>();
   return nb::make_tuple(r.examples, r.batches, r.tokens, r.cells, r.efficiency, r.shapes, r.dropped_examples,
-                        r.dropped_tokens, r.truncated_tokens, r.unlabelled_examples);
+                        r.dropped_tokens, r.truncated_tokens, r.unlabelled_examples, r.removed_padding,
+                        r.cut_positions);
 }
 
 template <class... Fields>
@@ -175,12 +186,16 @@ void bind_batcher(nb::module_& module) {
       .def("begin_pass", [](Batcher& batcher) { return batcher.call<&Core::begin_pass>(); })
       .def("in_pass", [](Batcher& batcher) { return batcher.read<&Core::in_pass>(); })
       .def("next", &Batcher::next)
+      .def("step", &Batcher::step)
+      .def("warnings", [](Batcher& batcher) { return batcher.read<&Core::warnings>(); })
+      .def("describe_rank", [](Batcher& batcher) { return batcher.read<&Core::describe_rank>(); })
       .def("make_buffers", &Batcher::make_buffers)
       .def("next_into", &Batcher::next_into)
       .def("list_examples", &Batcher::list_examples)
       .def("skip_pass", [](Batcher& batcher) { batcher.call<&Core::skip_pass>(); });
   using I = int64_t;
-  module.def("describe_report", describe_report<I, I, I, I, double, I, I, I, I, I>);
+  module.def("describe_report", describe_report<I, I, I, I, double, I, I, I, I, I, I, I>);
+  module.def("compare_ranks", detail::compare_ranks);
   module.def("check_state_version", detail::check_state_version);
 }
 

@@ -23,13 +23,42 @@ using detail::DType;
 using detail::Runtime;
 using Path = std::filesystem::path;
 
+using RoleNames = std::map<std::string, std::string>;
+
+Roles roles_named(const RoleNames& names) {
+  Roles roles;
+  for (const auto& [column, name] : names)
+    roles[column] = detail::role_named(name, "column '" + column + "'");
+  return roles;
+}
+
+nb::dict list_roles(const CorpusData& corpus, bool only_declared) {
+  const Roles roles = corpus.roles();
+  nb::dict names;
+  for (const ColumnData& column : corpus.columns) {
+    if (column.declared || !only_declared)
+      names[nb::cast(column.name)] = detail::name_of(roles.at(column.name));
+  }
+  return names;
+}
+
+std::optional<std::string_view> role_suggested_by(std::string_view name) {
+  const std::optional<Role> role = detail::role_suggested_by(name);
+  return role ? std::optional(detail::name_of(*role)) : std::nullopt;
+}
+
+CorpusData with_roles(const CorpusData& corpus, const RoleNames& roles) {
+  return detail::with_roles(corpus, roles_named(roles), make_runtime);
+}
+
 // `columns` holds (name, values, offsets or None).
-CorpusData ingest(const nb::list& columns, nb::handle place) {
+CorpusData ingest(const nb::list& columns, const RoleNames& roles, nb::handle place) {
   std::vector<detail::RawColumn> raw;
   for (const nb::handle column : columns) {
     raw.push_back({.name = nb::cast<std::string>(column[0]), .values = raw_array(column[1])});
     if (const nb::object offsets = column[2]; !offsets.is_none()) raw.back().bounds = raw_array(offsets);
   }
+  declare(raw, roles_named(roles));
   return work_at(place, [&](Runtime& runtime) { return make_corpus(raw, runtime); });
 }
 
@@ -86,6 +115,8 @@ void bind_corpus(nb::module_& module) {
       .def("place", [](const CorpusData& corpus) { return place_of(corpus.device); })
       .def("select", detail::select_columns)
       .def("rename", detail::rename_columns)
+      .def("with_roles", with_roles, kUnlocked)
+      .def("roles", list_roles)
       .def("lengths", lengths)
       .def("value_range", &CorpusData::value_range)
       .def("narrowed_nbytes", &CorpusData::narrowed_bytes)
@@ -95,6 +126,7 @@ void bind_corpus(nb::module_& module) {
       .def("save", detail::write_folder, kUnlocked);
   module.attr("LABEL_NAMES_FILE") = detail::kLabelNamesFile;
   module.def("check_destination", detail::check_destination);
+  module.def("role_suggested_by", role_suggested_by);
   module.def("ingest", ingest);
   module.def("load", load, nb::arg(), nb::arg().none(), nb::arg().none(), nb::arg().none(), nb::arg());
   module.def("of_lengths", of_lengths);

@@ -151,6 +151,7 @@ PlanOptions plan_options(const nb::dict& keywords) {
   given.read("rank", plan.rank);
   given.read("world_size", plan.world_size);
   given.read("accumulation", plan.accumulation);
+  given.read("same_every_epoch", plan.same_every_epoch);
   return plan;
 }
 
@@ -166,6 +167,7 @@ CollateOptions collate_options(const nb::dict& keywords) {
   given.read("position_ids", collate.position_ids);
   given.read("position_offset", collate.position_offset);
   given.read("seq_idx", collate.seq_idx);
+  given.read("attend_fillers", collate.attend_fillers);
   if (given.is_set("objective")) collate.objective = read_objective(given.find("objective"));
   return collate;
 }

@@ -47,7 +47,7 @@ Corpus Access::corpus(CorpusData data) {
   return corpus;
 }
 
-CorpusData Access::ingest(const std::vector<Column>& columns) {
+CorpusData Access::ingest(const std::vector<Column>& columns, const Roles& roles) {
   at::Device home = at::kCPU;
   for (const Column& column : columns) {
     if (!column.values_.defined() || column.values_.is_cpu()) continue;
@@ -65,6 +65,7 @@ CorpusData Access::ingest(const std::vector<Column>& columns) {
                    .bounds_are_lengths = column.bounds_are_lengths_});
     if (column.bounds_.defined()) raw.back().bounds = raw_array(column.bounds_, runtime.device(), what);
   }
+  declare(raw, roles);
   return make_corpus(raw, runtime);
 }
 
@@ -101,8 +102,8 @@ Column Column::from_lengths(std::string name, at::Tensor values, at::Tensor leng
   return column;
 }
 
-Corpus::Corpus(const std::vector<Column>& columns)
-    : data_(std::make_shared<const detail::CorpusData>(Access::ingest(columns))) {}
+Corpus::Corpus(const std::vector<Column>& columns, const Roles& roles)
+    : data_(std::make_shared<const detail::CorpusData>(Access::ingest(columns, roles))) {}
 
 Corpus Corpus::to(at::Device device) const {
   return Access::corpus(detail::copy_corpus(*data_, detail::usable_device(device), detail::make_runtime));
@@ -115,6 +116,12 @@ Corpus Corpus::select(const std::vector<std::string>& names) const {
 Corpus Corpus::rename(const std::map<std::string, std::string>& names) const {
   return Access::corpus(detail::rename_columns(*data_, names));
 }
+
+Corpus Corpus::with_roles(const Roles& roles) const {
+  return Access::corpus(detail::with_roles(*data_, roles, detail::make_runtime));
+}
+
+Roles Corpus::roles() const { return data_->roles(); }
 
 std::int64_t Corpus::size() const { return data_->size; }
 

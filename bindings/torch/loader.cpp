@@ -10,39 +10,57 @@ using detail::Access;
 struct Loader::State {
   detail::Batcher batcher;
   detail::SlabCache slabs{};
+
+  Batch take() {
+    if (batcher.must_collate(detail::current_stream(batcher.target()))) {
+      slabs.start_batch();
+      detail::TorchRuntime target(batcher.target(), &slabs);
+      batcher.collate(target);
+    }
+    Batch batch = Access::batch(batcher.peek());
+    batcher.take();
+    if (!batcher.in_pass()) slabs.clear();
+    return batch;
+  }
 };
+
+Loader::Iterator::Iterator(std::shared_ptr<State> state)
+    : state_(std::move(state)), pass_(state_->batcher.begin_pass()) {
+  if (state_->batcher.in_pass()) ++*this;
+}
+
+Loader::Iterator& Loader::Iterator::operator++() {
+  batch_.reset();  // First, so that the allocator can reuse its memory.
+  if (state_ == nullptr) return *this;
+  state_->batcher.require_pass(pass_);
+  batch_ = state_->take();
+  if (!state_->batcher.in_pass()) state_.reset();
+  return *this;
+}
 
 Loader::Loader(const Corpus& corpus, const PlanOptions& plan, const CollateOptions& collate,
                const StreamOptions& stream)
     : state_(new State{{Access::data(corpus), plan, collate,
                         detail::usable_device(stream.device.value_or(corpus.device())), stream.stream_bytes,
-                        detail::make_runtime}}) {}
+                        detail::make_runtime}}) {
+  for (const std::string& warning : state_->batcher.warnings()) TORCH_WARN(warning);
+}
 
 Loader::Loader(Loader&& other) noexcept = default;
 Loader& Loader::operator=(Loader&& other) noexcept = default;
 Loader::~Loader() = default;
 
-detail::Batcher& Access::batcher(Loader& loader) { return loader.state_->batcher; }
+detail::Batcher& Access::batcher(const Loader& loader) { return loader.state_->batcher; }
+
+Batch Access::take(Loader& loader) { return loader.state_->take(); }
 
 void detail::use_plain_collator(Loader& loader) { Access::batcher(loader).use_plain_collator(); }
 
-Loader::Iterator Loader::begin() {
-  state_->batcher.begin_pass();
-  return Iterator(*this);
-}
+Loader::Iterator Loader::begin() { return Iterator(state_); }
 
-std::optional<Batch> Loader::next() {
-  detail::Batcher& batcher = state_->batcher;
-  if (!batcher.in_pass()) return std::nullopt;
-  if (batcher.must_collate(detail::current_stream(batcher.target()))) {
-    state_->slabs.start_batch();
-    detail::TorchRuntime target(batcher.target(), &state_->slabs);
-    batcher.collate(target);
-  }
-  Batch batch = Access::batch(batcher.peek());
-  batcher.take();
-  if (!batcher.in_pass()) state_->slabs.clear();
-  return batch;
+Batch Loader::next() {
+  state_->batcher.begin_step();
+  return state_->take();
 }
 
 std::vector<Batch> Loader::make_buffers() {
@@ -72,5 +90,9 @@ Report Loader::report() { return state_->batcher.report(); }
 LoaderState Loader::state_dict() const { return state_->batcher.state(); }
 
 void Loader::load_state_dict(const LoaderState& state) { state_->batcher.load(state); }
+
+void check_ranks(const Loader& loader, const AllGather& all_gather) {
+  detail::compare_ranks(all_gather(Access::batcher(loader).describe_rank()));
+}
 
 }  // namespace snugbatch

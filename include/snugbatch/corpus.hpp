@@ -13,6 +13,8 @@
 #include <utility>
 #include <vector>
 
+#include "snugbatch/role.hpp"
+
 namespace snugbatch {
 
 namespace detail {
@@ -59,7 +61,8 @@ class Column {
   /// Ragged: one 1-D tensor for each example, all of one dtype and on one device.
   Column(std::string name, const std::vector<at::Tensor>& rows);
 
-  /// Per example: a tensor of shape [examples, ...].
+  /// Per example: a tensor of shape [examples, ...]. Or padded data: a matrix of token ids, or of their
+  /// width.
   Column(std::string name, at::Tensor values);
 
   /// Ragged: example i is `values[offsets[i] : offsets[i + 1]]`. Offsets run from 0 to `values.numel()`.
@@ -85,7 +88,7 @@ class Corpus {
  public:
   /// Lives on the GPU if any column's values do, and otherwise on the host. Waits for the current stream.
   /// @throws std::invalid_argument naming the column and the value, for malformed columns.
-  explicit Corpus(const std::vector<Column>& columns);
+  explicit Corpus(const std::vector<Column>& columns, const Roles& roles = {});
   Corpus(std::initializer_list<Column> columns) : Corpus(std::vector<Column>(columns)) {}
 
   /// The same columns on `device`. A copy has its integers in the narrowest type that holds them, and is
@@ -93,18 +96,25 @@ class Corpus {
   /// @throws std::runtime_error if the device is not there; c10::OutOfMemoryError with the size needed.
   [[nodiscard]] Corpus to(at::Device device) const;
 
-  /// Only these columns, in this order. Shares memory with this corpus.
+  /// Only these columns, in this order, and then any mask that says where their padding is. Shares memory
+  /// with this corpus.
   [[nodiscard]] Corpus select(const std::vector<std::string>& names) const;
 
   /// With columns renamed, from old name to new. Shares memory with this corpus.
   [[nodiscard]] Corpus rename(const std::map<std::string, std::string>& names) const;
 
+  /// With these roles declared, beside any earlier ones. Shares memory with this corpus.
+  /// @throws std::invalid_argument for a column that does not suit its role.
+  [[nodiscard]] Corpus with_roles(const Roles& roles) const;
+
+  [[nodiscard]] Roles roles() const;        ///< Of every column, declared or not.
   [[nodiscard]] std::int64_t size() const;  ///< The number of examples.
   [[nodiscard]] at::Device device() const;
   [[nodiscard]] std::vector<std::string> columns() const;
   [[nodiscard]] std::int64_t nbytes() const;  ///< What it occupies on its device.
 
-  /// The length of each example in a ragged column: int64, on the corpus's device.
+  /// The length of each example in a ragged column: int64, on the corpus's device. A sequence's padding is
+  /// left out.
   [[nodiscard]] at::Tensor lengths(const std::string& column = "input_ids") const;
 
   /// The least and the greatest value of an integer column, such as to size an embedding. {0, 0} if empty.

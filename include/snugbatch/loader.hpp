@@ -2,10 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <iterator>
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "snugbatch/batch.hpp"
@@ -30,8 +32,11 @@ struct StreamOptions {
 ///       for (const snugbatch::Batch& batch : loader) train_step(batch["input_ids"], batch["labels"]);
 ///
 /// Handing out the last batch ends the epoch, so the next pass is the next epoch. A pass after a `break`
-/// restarts the epoch. Planning an epoch waits for the stream; a step never does. One thread at a time.
+/// restarts from where the last one began. Planning an epoch waits for the stream; a step never does. One
+/// thread at a time.
 class Loader {
+  struct State;
+
  public:
   class Iterator {
    public:
@@ -42,19 +47,20 @@ class Loader {
     const Batch& operator*() const { return *batch_; }
     const Batch* operator->() const { return &*batch_; }
     // NOLINTEND(bugprone-unchecked-optional-access)
-    Iterator& operator++() {
-      batch_.reset();  // First, so that the allocator can reuse its memory.
-      batch_ = loader_->next();
-      return *this;
-    }
+
+    /// @throws std::runtime_error if the loader has left this pass: for another, or through `next`,
+    /// `set_epoch`
+    ///         or `load_state_dict`.
+    Iterator& operator++();
     void operator++(int) { ++*this; }
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
 
    private:
     friend class Loader;
-    explicit Iterator(Loader& loader) : loader_(&loader), batch_(loader.next()) {}
+    explicit Iterator(std::shared_ptr<State> state);
 
-    Loader* loader_;
+    std::shared_ptr<State> state_;  // Null once the last batch has been taken.
+    std::int64_t pass_;
     std::optional<Batch> batch_;
   };
 
@@ -73,13 +79,17 @@ class Loader {
   Iterator begin();
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
+  /// The next batch from where the loader stands, on into the next epoch. For training by steps.
+  /// @throws std::invalid_argument if an epoch has no batch.
+  Batch next();
+
   /// This rank's batches in a whole epoch. The same on every rank and in every epoch.
   [[nodiscard]] std::int64_t size() const;
 
   /// The epoch that the next pass yields, from 0.
   [[nodiscard]] std::int64_t epoch() const;
 
-  /// The next pass starts this epoch, unless a state of the same epoch has just been loaded.
+  /// The next pass starts this epoch: where a loaded state points if it is of that epoch, else at its start.
   void set_epoch(std::int64_t epoch);
 
   /// Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the coming one.
@@ -106,12 +116,18 @@ class Loader {
 
  private:
   friend struct detail::Access;
-  struct State;
 
-  std::optional<Batch> next();
-
-  std::unique_ptr<State> state_;
+  std::shared_ptr<State> state_;  // Shared only with iterators.
 };
+
+/// Sends this process's text to all, and returns every process's, in their order.
+using AllGather = std::function<std::vector<std::string>(const std::string&)>;
+
+/// Call it on every rank, before training and after a resume. It calls `all_gather` once.
+/// @throws std::invalid_argument on every rank, naming what differs, unless the loaders have one corpus, plan
+/// and
+///         position, and their ranks cover the epoch.
+void check_ranks(const Loader& loader, const AllGather& all_gather);
 
 namespace detail {
 /// For tests and benchmarks: see `Batcher::use_plain_collator`.

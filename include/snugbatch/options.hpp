@@ -71,9 +71,12 @@ struct PlanOptions {
   std::int64_t rank = 0;  ///< This process's share of each step.
   std::int64_t world_size = 1;
   std::int64_t accumulation = 1;  ///< Batches in one optimizer step, on each rank.
+
+  bool same_every_epoch = false;  ///< Every epoch has the batches and the masks of epoch 0. For validation.
 };
 
-/// Next-token prediction: adds `labels`. A `labels` column, if there is one, is used in place of the ids.
+/// Next-token prediction: adds `labels`. A column of labels, if there is one, is used in place of the ids.
+/// Columns with the role `loss_mask` or `prompt_length` are applied without being named here.
 struct CausalLM {
   bool shift = false;           ///< Also add `shift_labels`: each cell's label is the next token's.
   std::string loss_mask{};      ///< A ragged column; tokens where it is 0 get no label.
@@ -99,12 +102,13 @@ using Objective = std::variant<std::monostate, CausalLM, MaskedLM, Seq2Seq>;
 struct CollateOptions {
   std::int64_t pad_id = 0;                     ///< The fill of sequences.
   std::map<std::string, double> pad_values{};  ///< Fills by column. Otherwise -100 for labels, else 0.
-  Side padding_side = Side::right;
+  Side padding_side = Side::right;  ///< Of padded rows. A decoder's are always padded on the right.
   MaskDtype mask_dtype = MaskDtype::boolean;
   std::optional<bool> position_ids{};  ///< Unset: on, except for rows padded on the right.
   std::int64_t position_offset = 0;    ///< The first position. RoBERTa needs 2.
   bool seq_idx = false;                ///< Each cell's segment number, when flat or packed.
   Objective objective{};
+  bool attend_fillers = false;  ///< A padded row with no token attends to one pad token, and has length 1.
 };
 
 }  // namespace snugbatch

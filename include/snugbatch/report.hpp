@@ -17,7 +17,10 @@ struct Report {
   std::int64_t dropped_examples = 0;     ///< By `Overlong::drop` or `drop_last`.
   std::int64_t dropped_tokens = 0;       ///< Likewise. With the truncated ones and `tokens`, all there are.
   std::int64_t truncated_tokens = 0;     ///< Cut off by `Overlong::truncate`.
-  std::int64_t unlabelled_examples = 0;  ///< Examples without one labelled token, where tokens have labels.
+  std::int64_t unlabelled_examples = 0;  ///< Examples without one label, where there are labels.
+  std::int64_t removed_padding = 0;      ///< Stored pad tokens, which are in no batch and in no other count.
+  std::int64_t cut_positions =
+      0;  ///< Positions whose token is not in their row, so that they name its first.
 
   friend bool operator==(const Report&, const Report&) = default;
 };

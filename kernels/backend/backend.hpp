@@ -23,7 +23,8 @@ struct Backend {
   Step<CorpusData, const CorpusData&> merge_shards;
   Step<CorpusData, const CorpusData&> upload_corpus;
   Step<CorpusData, const CorpusData&, Runtime&> download_corpus;
-  Step<Buffer, const ColumnData&, i64> list_lengths;
+  Step<CorpusData, const CorpusData&, const Roles&> declare_roles;
+  Step<Buffer, const CorpusData&, const ColumnData&> list_lengths;
 
   Step<Collator, const CorpusData&, const PlanOptions&, const CollateOptions&, const ObjectiveChoice&, bool,
        bool>

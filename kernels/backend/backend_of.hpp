@@ -25,6 +25,7 @@ Backend backend_of() {
           .merge_shards = on_runtime(merge_shards<Exec>),
           .upload_corpus = on_runtime(upload_corpus<Exec>),
           .download_corpus = on_runtime(download_corpus<Exec>),
+          .declare_roles = on_runtime(declare_roles<Exec>),
           .list_lengths = on_runtime(list_lengths<Exec>),
           .make_collator = on_runtime(make_collator<Exec>),
           .arrange_chosen_rows = on_runtime(arrange_chosen_rows<Exec>),

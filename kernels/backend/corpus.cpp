@@ -10,7 +10,8 @@ std::string name_of(Device device) { return device.cuda ? text("cuda:", device.i
 
 CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
                        const std::shared_ptr<const ScanCache>& cache) {
-  return backend_for(runtime).ingest_corpus(runtime, columns, cache);
+  const Backend& backend = backend_for(runtime);
+  return backend.declare_roles(runtime, backend.ingest_corpus(runtime, columns, cache), {});
 }
 
 CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime) {
@@ -38,11 +39,16 @@ CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const M
   return device.cuda ? cuda_backend().merge_shards(*runtime, joined) : joined;
 }
 
+CorpusData with_roles(const CorpusData& corpus, const Roles& roles, const MakeRuntime& runtime_for) {
+  const auto runtime = runtime_for(corpus.device);
+  return backend_for(*runtime).declare_roles(*runtime, corpus, roles);
+}
+
 Buffer column_lengths(const CorpusData& corpus, std::string_view name, Runtime& runtime) {
   const ColumnData& column = corpus.at(name, "lengths");
   if (!column.ragged) refuse("column '", name, "' has no lengths, because it is not ragged");
   runtime.share_with_stream(column.offsets);
-  return backend_for(runtime).list_lengths(runtime, column, corpus.size);
+  return backend_for(runtime).list_lengths(runtime, corpus, column);
 }
 
 }  // namespace snugbatch::detail

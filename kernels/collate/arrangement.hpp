@@ -67,6 +67,13 @@ struct Arrangement {
     if (!shares_rows) return piece_of_example(matrix, index);
     return index < matrix.segments ? segment_pieces[matrix.first_segment + index] : kNone;
   }
+
+  // For a real example. Only tails come between its number and its segment's, so the search is short.
+  [[nodiscard]] SNUG_HD u32 segment_of_example(const Matrix& matrix, u32 index) const {
+    const u32 piece = piece_of_example(matrix, index);
+    while (piece_in_segment(matrix, index) != piece) ++index;
+    return index;
+  }
 };
 
 }  // namespace snugbatch::detail

@@ -19,7 +19,7 @@ struct CheckExampleId {
   SNUG_HD i64 operator()(i64 i) const {
     const i64 id = ids[i];
     narrow[i] = static_cast<u32>(id);
-    return id < 0 || id >= examples ? i - count : sequence.stored_length(narrow[i]);
+    return id < 0 || id >= examples ? i - count : sequence.ranges.length(narrow[i]);
   }
 };
 
@@ -28,6 +28,7 @@ struct CheckExampleId {
 template <class Exec>
 RunBuilder arrange_chosen_rows(Exec& exec, const Collator& collator, Values ids, const Array<u32>& order,
                                std::optional<i64> width) {
+  exec.guard_reads(collator.sources.guarded);
   const i64 count = order.size();
   const auto rows = static_cast<u32>(count);
   const i64 examples = collator.corpus->size;
@@ -57,7 +58,7 @@ RunBuilder arrange_chosen_rows(Exec& exec, const Collator& collator, Values ids,
                         .cells = rows * own,
                         .longest_segment = own});
   }
-  if (collator.contents->tokens_have_labels()) {
+  if (!collator.contents->labels.empty()) {
     const Array<u32> labels =
         count_labels(exec, collator.sources, collator.contents->labels, {order.data()}, rows, counts.tokens);
     counts.labels = static_cast<i64>(value_range(exec, Values{labels.data(), DType::uint32}, count).sum);

@@ -4,7 +4,8 @@
 #include <memory>
 
 #include "collate/plain.hpp"
-#include "corpus/checks.hpp"
+#include "corpus/padding.hpp"
+#include "corpus/shapes.hpp"
 #include "objectives/registry.hpp"
 #include "pieces/select.hpp"
 
@@ -78,17 +79,22 @@ template <class Exec>
 Collator make_collator(Exec& exec, const CorpusData& corpus, const PlanOptions& plan,
                        const CollateOptions& options, const ObjectiveChoice& choice, bool shares_rows,
                        bool streamed) {
-  Collator collator{std::make_shared<const CorpusData>(corpus)};
+  const auto shaped = std::make_shared<CorpusData>(corpus);
+  Collator collator{shaped};
+  collator.sources.guarded = shaped->if_mapped();
+  exec.guard_reads(collator.sources.guarded);
   with_objective_type(choice.options.index(), [&]<class Objective>(std::type_identity<Objective> /*type*/) {
-    collator.schema =
-        make_schema(*collator.corpus, Objective::kLabelsAreTarget, [&](const auto& column, const auto& ids) {
-          refuse_different_lengths(exec, corpus.size, column, ids);
-        });
-    collator.sources.sequences = limit_sequences(collator.schema, plan);
+    shape_labels(exec, *shaped, Objective::kLabelsAreTarget);
+    collator.schema = make_schema(
+        *collator.corpus, Objective::kLabelsAreTarget,
+        [&](const auto& column, const auto& ids) { refuse_different_lengths(exec, *shaped, column, ids); });
+    collator.sources.sequences =
+        limit_sequences(collator.schema, find_token_ranges(exec, collator.schema, collator.storage), plan);
     OutputList outputs(collator.schema, options, shares_rows);
     collator.objective = Objective(std::get<typename Objective::Options>(choice.options), outputs);
     collator.contents = std::make_shared<const Contents>(std::move(outputs).finish());
   });
+  collator.plain = collator.contents->needs_plain_collator;
   add_sources(exec, collator, streamed);
   return collator;
 }

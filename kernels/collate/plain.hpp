@@ -26,14 +26,14 @@ struct WriteEntry {
       for (u32 k = range.first; k < range.first_list; ++k) {
         const Output& output = task.outputs.each[k];
         store_value(output.data, output.dtype, matrix.cells_at + index,
-                    task.cell_value(objective, output, segment, cell));
+                    task.relabel(k, task.cell_value(objective, output, segment, cell)));
       }
     }
     for (u32 k = range.first_list; k < range.end; ++k) {
       const Output& output = task.outputs.each[k];
       if (index >= CollateTask::list_size(matrix, output)) continue;
       store_value(output.data, output.dtype, CollateTask::list_offset(matrix, output) + index,
-                  task.list_value(matrix, output, index));
+                  task.relabel(k, task.list_value(matrix, output, index)));
     }
   }
 };

@@ -23,11 +23,22 @@ struct CollateTask {
       result.key = piece_key(arrangement.key, arrangement.origin(result.tokens.piece));
     }
     result.position = within - padding_before(matrix, result.tokens.span);
+    result.origin = origin_of(matrix, segment, result.tokens.span);
     return result;
   }
 
   [[nodiscard]] SNUG_HD i32 padding_before(const Matrix& matrix, const Span& span) const {
-    return outputs.pad_left ? static_cast<i32>(matrix.width) - span.length : 0;
+    return outputs.ranges[matrix.sequence].pad_left ? static_cast<i32>(matrix.width) - span.length : 0;
+  }
+
+  [[nodiscard]] SNUG_HD u32 origin_of(const Matrix& matrix, u32 segment, const Span& span) const {
+    return arrangement.shares_rows ? arrangement.segment_start(matrix, segment)
+                                   : static_cast<u32>(padding_before(matrix, span));
+  }
+
+  // `value` is what the rules below give for the output of this index.
+  [[nodiscard]] SNUG_HD i64 relabel(u32 index, i64 value) const {
+    return value == kNoLabel && ((outputs.relabelled >> index) & 1) != 0 ? outputs.each[index].fill : value;
   }
 
   [[nodiscard]] SNUG_HD static i64 list_size(const Matrix& matrix, const Output& output) {
@@ -45,9 +56,14 @@ struct CollateTask {
     if (found == kNone) return output.fill;
     const Piece piece = arrangement.pieces[found];
     if (output.content == Content::example_ids) return arrangement.origin(piece).example;
-    if (output.content == Content::lengths) return sources.sequences.each[matrix.sequence].span(piece).length;
+    if (output.content == Content::lengths)
+      return greater<i64>(sources.sequences.each[matrix.sequence].span(piece).length, output.fill);
     const Values values = sources.column(output.column, sources.shard_of(piece.example));
-    return values[((piece.example - row) * output.entry_size) + index];
+    const i64 value = values[((piece.example - row) * output.entry_size) + index];
+    if (output.content == Content::example_values) return value;
+    const Tokens tokens = Tokens::of(sources, matrix.sequence, piece);
+    const u32 segment = arrangement.segment_of_example(matrix, static_cast<u32>(row));
+    return tokens.moved_index(value, origin_of(matrix, segment, tokens.span));
   }
 
   template <class Objective>
@@ -57,8 +73,14 @@ struct CollateTask {
     switch (output.content) {
       case Content::tokens:
         return real ? cell.tokens.at(output.column, cell.position) : output.fill;
-      case Content::mask:
-        return real ? output.fill : 0;
+      case Content::token_indices:
+        return real ? cell.tokens.moved_index(cell.tokens.at(output.column, cell.position), cell.origin)
+                    : output.fill;
+      case Content::mask: {
+        // In an empty row, these are the first cell and the last.
+        const bool at_edge = cell.position == 0 || cell.position == -1;
+        return real || (outputs.attend_fillers && cell.tokens.span.length == 0 && at_edge) ? output.fill : 0;
+      }
       case Content::positions:
         if (real) return outputs.position_offset + cell.position;
         return cell.shares_row ? outputs.position_offset + lesser(cell.position, arrangement.last_position)

@@ -88,8 +88,8 @@ concept Executor = requires(Exec exec, Array<u32> array, u32* data, i64 n, u32 i
   exec.fetch(array.buffer);                // A large array, on the host. Waits.
   exec.wait();                             // Waits for all queued work.
   exec.is_capturing();                     // Whether work goes into a CUDA graph instead of running.
-  exec.guard_reads(nullptr);  // Makes failed reads of a corpus's files throw, in later calls of for_each.
-  exec.stage("name");         // Marks a stage for profilers, while the result lives.
+  exec.guard_reads(nullptr);               // Makes failed reads of a corpus's files throw, from here on.
+  exec.stage("name");                      // Marks a stage for profilers, while the result lives.
 };
 
 template <class T, class Exec>

@@ -1,5 +1,6 @@
 #include "corpus/checks.hpp"
 
+#include <algorithm>
 #include <limits>
 #include <set>
 
@@ -12,11 +13,11 @@ namespace {
 i64 count_examples(const RawColumn& column) {
   const std::string what = describe(column);
   const std::vector<i64>& shape = column.values.shape;
-  if (names_token_ids(column.name)) {
+  if (is_sequence(column)) {
     if (!is_integer(column.values.dtype)) {
       refuse(what, " holds ", name_of(column.values.dtype), ", but token ids must be integers");
     }
-    if (!column.bounds) {
+    if (!column.bounds && shape.size() != 2) {
       refuse(what, " must be ragged, but has no offsets",
              column.file.empty() ? "" : text(": there is no ", column.name, ".offsets.npy beside it"));
     }
@@ -64,6 +65,15 @@ i64 check_shapes(const std::vector<RawColumn>& columns) {
     }
   }
   return examples;
+}
+
+void declare(std::vector<RawColumn>& columns, const Roles& roles) {
+  for (const auto& [name, role] : roles) {
+    const auto column = std::ranges::find(columns, name, &RawColumn::name);
+    if (column == columns.end())
+      refuse("roles names the column '", name, "', but the corpus has ", list_names(columns));
+    column->declared = role;
+  }
 }
 
 DType narrowest_type(const ColumnData& column) {

@@ -15,13 +15,6 @@ struct ShiftOffset {
   SNUG_HD void operator()(i64 i) const { to[i] = from[i] + shift; }
 };
 
-inline std::string describe_kind(const ColumnData& column) {
-  std::string kind = text(column.ragged ? "ragged " : "per-example ",
-                          is_integer(column.dtype()) ? "integers" : name_of(column.dtype()));
-  for (const i64 size : column.trailing_shape) kind += text(" x ", size);
-  return kind;
-}
-
 inline void append_shards(ColumnData& whole, const ColumnData& part) {
   for (Shard shard : part.shards) {
     shard.first += whole.count;
@@ -55,6 +48,20 @@ inline std::vector<const ColumnData*> matching_columns(const std::vector<const C
   return parts;
 }
 
+// A role that one corpus declares holds for all, so that folders from before and after it was declared join.
+inline std::optional<Role> common_role(const std::vector<const ColumnData*>& parts) {
+  std::optional<Role> role;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const std::optional<Role> own = parts[i]->declared;
+    if (role && own && own != role) {
+      refuse("concat found '", parts[i]->name, "' to have the role ", name_of(*own), " in corpus ", i,
+             " but ", name_of(*role), " in an earlier one; give them one role with with_roles");
+    }
+    if (own) role = own;
+  }
+  return role;
+}
+
 inline std::string common_label_names(const std::vector<const CorpusData*>& corpora) {
   const auto shown = [](const std::string& names) { return names.empty() ? "none" : names.substr(0, 200); };
   for (std::size_t i = 1; i < corpora.size(); ++i) {
@@ -80,6 +87,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
   for (const ColumnData& first : corpora.front()->columns) {
     const std::vector<const ColumnData*> parts = matching_columns(corpora, first);
     ColumnData column{.name = first.name, .ragged = first.ragged, .trailing_shape = first.trailing_shape};
+    column.declared = common_role(parts);
     std::vector<const void*> sources;
     for (const ColumnData* part : parts) {
       append_shards(column, *part);
@@ -101,6 +109,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
     whole.columns.push_back(std::move(column));
   }
   whole.label_names = common_label_names(corpora);
+  check_roles(whole);
   return whole;
 }
 

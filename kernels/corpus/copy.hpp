@@ -6,6 +6,7 @@
 
 #include "common/threads.hpp"
 #include "corpus/ingest.hpp"
+#include "corpus/read_guard.hpp"
 
 namespace snugbatch::detail {
 
@@ -39,6 +40,7 @@ CorpusData copy_columns(const CorpusData& from, Runtime& target, const Copy& cop
 
 template <class Exec>
 CorpusData merge_shards(Exec& exec, const CorpusData& corpus) {
+  exec.guard_reads(corpus.if_mapped());
   return copy_columns(corpus, exec.runtime(), [&](Values values, i64 count, u8* to, DType dtype) {
     convert_values(exec, values, count, to, dtype);
     exec.wait();
@@ -68,7 +70,9 @@ CorpusData upload_corpus(Exec& gpu, const CorpusData& corpus) {
       u8* const narrow = static_cast<u8*>(pinned.data) + (copies++ % 2 * half_bytes);
       const i64 threads = std::clamp<i64>(now / kValuesWorthAThread, 1, std::max(gpu.runtime().threads(), 1));
       in_slices(now, threads, [&](i64 /*slice*/, i64 begin, i64 end) {
-        convert_on_host(values.from(done + begin), end - begin, narrow + bytes_of(begin, dtype), dtype);
+        read_guarded(corpus.if_mapped(), [&] {
+          convert_on_host(values.from(done + begin), end - begin, narrow + bytes_of(begin, dtype), dtype);
+        });
       });
       gpu.wait();  // For the other half, which is filled next.
       gpu.start_copy(to + bytes_of(done, dtype), narrow, bytes_of(now, dtype));

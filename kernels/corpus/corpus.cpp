@@ -13,15 +13,14 @@ void check_names(const CorpusData& corpus) {
   for (const ColumnData& column : corpus.columns) {
     if (column.name.empty()) refuse("a column's name must not be empty");
     if (!names.insert(column.name).second) refuse("two columns would be named '", column.name, "'");
-    if (names_token_ids(column.name) && (!column.ragged || !is_integer(column.dtype()) || column.least < 0)) {
-      refuse("'", column.name, "' names token ids, which must be ragged integers that are not negative");
-    }
   }
 }
 
 CorpusData with_changed_columns(CorpusData corpus) {
   check_names(corpus);
-  if (std::ranges::count(corpus.columns, "labels", name_in_batch) == 0) corpus.label_names.clear();
+  check_roles(corpus);
+  if (std::ranges::none_of(corpus.columns, [&](const ColumnData& each) { return is_labels(corpus, each); }))
+    corpus.label_names.clear();
   return corpus;
 }
 
@@ -36,6 +35,13 @@ CorpusData outline_of_copy(CorpusData corpus) {
   return corpus;
 }
 
+std::string describe_kind(const ColumnData& column) {
+  std::string kind = text(column.ragged ? "ragged " : "per-example ",
+                          is_integer(column.dtype()) ? "integers" : name_of(column.dtype()));
+  for (const i64 size : column.trailing_shape) kind += text(" x ", size);
+  return kind;
+}
+
 i64 ColumnData::entry_size() const {
   i64 product = 1;
   for (const i64 size : trailing_shape)
@@ -47,6 +53,13 @@ std::vector<std::string> CorpusData::names() const {
   std::vector<std::string> names(columns.size());
   std::ranges::transform(columns, names.begin(), &ColumnData::name);
   return names;
+}
+
+const CorpusData* CorpusData::if_mapped() const {
+  const auto is_mapped = [](const ColumnData& column) {
+    return std::ranges::any_of(column.shards, &Shard::mapped);
+  };
+  return std::ranges::any_of(columns, is_mapped) ? this : nullptr;
 }
 
 const ColumnData* CorpusData::find(std::string_view name) const {
@@ -93,6 +106,11 @@ CorpusData select_columns(const CorpusData& corpus, const std::vector<std::strin
   CorpusData selected = corpus;
   selected.columns.clear();
   for (const std::string& name : names) selected.columns.push_back(corpus.at(name, "select"));
+  // Without its mask, a padded sequence's padding would pass for tokens.
+  for (const std::string& name : names) {
+    const ColumnData* mask = padding_mask_of(corpus, corpus.at(name, "select"));
+    if (mask != nullptr && selected.find(mask->name) == nullptr) selected.columns.push_back(*mask);
+  }
   return with_changed_columns(std::move(selected));
 }
 

@@ -1,6 +1,7 @@
 // Checks raw columns where they lie, and stores them narrow.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <functional>
 #include <numeric>
@@ -61,12 +62,6 @@ struct FindDifferentLength {
   SNUG_HD i64 operator()(i64 i) const { return a[i + 1] != b[i + 1] ? i : kNotFound; }
 };
 
-struct WriteLength {
-  const i64* offsets;
-  i64* lengths;
-  SNUG_HD void operator()(i64 i) const { lengths[i] = offsets[i + 1] - offsets[i]; }
-};
-
 // These two touch every token, so CpuExec has vectorised overloads.
 template <class Exec>
 Summary value_range(Exec& exec, Values values, i64 count) {
@@ -108,11 +103,9 @@ Buffer offsets_from_lengths(Exec& exec, const RawArray& raw, const std::string& 
 template <class Exec>
 Buffer checked_offsets(Exec& exec, const RawArray& raw, i64 values, const std::string& what) {
   const i64 examples = raw.shape.front() - 1;
-  Array<i64> offsets{raw.memory};
-  if (!raw.immutable || raw.dtype != DType::int64) {
-    offsets = allocate<i64>(exec, examples + 1, "the corpus's offsets");
-    convert_values(exec, values_of(raw), examples + 1, offsets.data(), DType::int64);
-  }
+  // Always a copy: offsets decide where we read and write, and a mapped file can change after the check.
+  const Array<i64> offsets = allocate<i64>(exec, examples + 1, "the corpus's offsets");
+  convert_values(exec, values_of(raw), examples + 1, offsets.data(), DType::int64);
   if (const i64 first = download_one(exec, offsets.data()); first != 0) {
     refuse("the offsets of ", what, " start at ", first, " but must start at 0");
   }
@@ -131,23 +124,30 @@ Buffer checked_offsets(Exec& exec, const RawArray& raw, i64 values, const std::s
   return offsets.buffer;
 }
 
+// A column's equal offsets, if the corpus has such a column, and otherwise `buffer`.
+template <class Exec>
+Buffer shared_offsets(Exec& exec, const CorpusData& corpus, const Buffer& buffer, i64 values) {
+  const auto* offsets = static_cast<const i64*>(buffer.data);
+  for (const ColumnData& other : corpus.columns) {
+    if (other.ragged && other.count == values &&
+        !find_least(exec, corpus.size, FindDifferentLength{offsets, offsets_of(other)})) {
+      return other.offsets;
+    }
+  }
+  return buffer;
+}
+
 template <class Exec>
 Buffer ingest_offsets(Exec& exec, const RawColumn& raw, const RawArray& bounds, const CorpusData& corpus) {
   const i64 values = raw.values.shape.front();
-  Buffer buffer = raw.bounds_are_lengths ? offsets_from_lengths(exec, bounds, describe(raw))
-                                         : checked_offsets(exec, bounds, values, describe(raw));
+  const Buffer buffer = raw.bounds_are_lengths ? offsets_from_lengths(exec, bounds, describe(raw))
+                                               : checked_offsets(exec, bounds, values, describe(raw));
   const auto* offsets = static_cast<const i64*>(buffer.data);
   if (const i64 end = download_one(exec, offsets + corpus.size); end != values) {
     refuse(raw.bounds_are_lengths ? "the lengths of " : "the offsets of ", describe(raw),
            raw.bounds_are_lengths ? " add up to " : " end at ", end, " but it has ", values, " values");
   }
-  for (const ColumnData& earlier : corpus.columns) {
-    if (earlier.ragged && earlier.count == values &&
-        !find_least(exec, corpus.size, FindDifferentLength{offsets, offsets_of(earlier)})) {
-      return earlier.offsets;
-    }
-  }
-  return buffer;
+  return shared_offsets(exec, corpus, buffer, values);
 }
 
 // A uint64 beyond int64 reads as negative too.
@@ -194,7 +194,8 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
   ColumnData column{.name = raw.name,
                     .ragged = raw.bounds.has_value(),
                     .trailing_shape = {shape.begin() + 1, shape.end()},
-                    .count = count};
+                    .count = count,
+                    .declared = raw.declared};
   Shard& shard = column.shards.emplace_back(Shard{raw.values.memory, raw.values.dtype, 0, count});
   if (raw.bounds) {
     column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
@@ -205,7 +206,7 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
     column.least = summary.least;
     column.greatest = summary.greatest;
     column.values_checksum = {summary.sum, summary.weighted_sum};
-    if (column.least < 0 && (column.dtype() == DType::uint64 || names_token_ids(column.name))) {
+    if (column.least < 0 && (column.dtype() == DType::uint64 || is_sequence(column))) {
       refuse_negative_value(exec, raw, column, corpus.size);
     }
   }
@@ -217,13 +218,15 @@ ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
   return column;
 }
 
+// `declare_roles` must follow.
 template <class Exec>
 CorpusData ingest_corpus(Exec& exec, const std::vector<RawColumn>& columns,
                          const std::shared_ptr<const ScanCache>& cache) {
   const auto stage = exec.stage("snugbatch corpus");
   CorpusData corpus{.device = exec.runtime().device(), .size = check_shapes(columns), .cache = cache};
+  if (std::ranges::any_of(columns, [](const RawColumn& raw) { return raw.values.immutable; }))
+    exec.guard_reads(&corpus);
   for (const RawColumn& raw : columns) corpus.columns.push_back(ingest_column(exec, raw, corpus));
-  exec.wait();  // From here on, any stream may read it.
   return corpus;
 }
 
@@ -235,26 +238,23 @@ CorpusData ingest_lengths(Exec& exec, const RawArray& lengths) {
   require_within("the number of lengths", corpus.size, 0, kMaxExamples);
   corpus.columns.push_back(
       {std::string(kIds), /*ragged=*/true, {Shard{}}, offsets_from_lengths(exec, lengths, "lengths")});
+  corpus.columns.front().offsets_checksum =
+      checksum_offsets(exec, corpus.columns.front().offsets, corpus.size);
   return corpus;
-}
-
-template <class Exec>
-Buffer list_lengths(Exec& exec, const ColumnData& column, i64 examples) {
-  const Array<i64> lengths = allocate<i64>(exec, examples, "lengths");
-  exec.for_each(examples, WriteLength{offsets_of(column), lengths.data()});
-  return lengths.buffer;
 }
 
 // For two ragged columns that do not share their offsets.
 template <class Exec>
-void refuse_different_lengths(Exec& exec, i64 examples, const ColumnData& column,
+void refuse_different_lengths(Exec& exec, const CorpusData& corpus, const ColumnData& column,
                               const ColumnData& sequence) {
   const i64 example =
-      exec.summarise(examples, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
+      exec.summarise(corpus.size, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
   refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",
          column.name, "' but ", download_length(exec, offsets_of(sequence), example), " in '", sequence.name,
          "', whose lengths it must have",
-         may_be_target(column) ? "; for targets with lengths of their own, use the Seq2Seq objective" : "");
+         is_labels(corpus, column) ? "; for targets with lengths of their own, use the Seq2Seq objective, "
+                                     "and for a vector of labels, the role per_example"
+                                   : "");
 }
 
 }  // namespace snugbatch::detail

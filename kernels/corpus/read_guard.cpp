@@ -50,7 +50,6 @@ bool holds(const Buffer& buffer, const void* address) {
 // "column 'x' of shard 2", or "the corpus" for an address just beside a column, which a wide load may report.
 std::string describe_address(const CorpusData& corpus, const void* address) {
   for (const ColumnData& column : corpus.columns) {
-    if (holds(column.offsets, address)) return text("the offsets of column '", column.name, "'");
     for (std::size_t i = 0; i < column.shards.size(); ++i) {
       if (holds(column.shards[i].values, address))
         return text("column '", column.name, "'", corpus.sharded() ? text(" of shard ", i) : "");

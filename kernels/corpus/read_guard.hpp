@@ -33,4 +33,9 @@ std::optional<const void*> find_failed_read(GuardedRead read);
 // Likewise, but throws a ReadError that names the column.
 void read_or_throw(const CorpusData& corpus, GuardedRead read);
 
+// Without a corpus, the read is not guarded.
+inline void read_guarded(const CorpusData* corpus, GuardedRead read) {
+  corpus == nullptr ? read.call(read.object) : read_or_throw(*corpus, read);
+}
+
 }  // namespace snugbatch::detail

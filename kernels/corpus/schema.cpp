@@ -9,26 +9,54 @@ namespace snugbatch::detail {
 namespace {
 
 SequenceSchema target_sequence(const CorpusData& corpus) {
-  const ColumnData& labels = corpus.at("labels", "Seq2Seq");
-  if (!labels.ragged || !is_integer(labels.dtype())) refuse("Seq2Seq needs 'labels' to be ragged integers");
-  return {.ids = &labels, .prefix = "decoder_", .is_target = true};
+  const ColumnData& labels = target_of(corpus);
+  if (!labels.ragged || !is_integer(labels.dtype()))
+    refuse("Seq2Seq needs '", labels.name, "' to be ragged integers");
+  return {.ids = &labels, .prefix = std::string(kDecoderPrefix), .is_target = true};
 }
 
-// The sequence with the longest prefix that the column's name starts with.
-SequenceSchema& sequence_for(const ColumnData& column, std::vector<SequenceSchema>& sequences) {
-  SequenceSchema* best = nullptr;
-  for (SequenceSchema& sequence : sequences) {
-    if (!column.name.starts_with(sequence.prefix)) continue;
-    if (best == nullptr || sequence.prefix.size() > best->prefix.size()) best = &sequence;
-  }
-  if (best == nullptr) {
-    refuse("ragged column '", column.name, "' carries no sequence's prefix, such as '",
-           sequences.front().prefix, "'; rename it, or leave it out with select");
-  }
-  return *best;
+[[noreturn]] void refuse_without_prefix(const Schema& schema, const ColumnData& column) {
+  refuse(column.ragged ? "ragged " : "", "column '", column.name, "' carries no sequence's prefix, such as '",
+         schema.sequences.front().prefix, "'; rename it, or leave it out with select");
+}
+
+void align(Schema& schema, const ColumnData& column, const RefuseLengths& refuse_lengths) {
+  const std::optional<u32> index = schema.sequence_named_in(column);
+  if (!index) refuse_without_prefix(schema, column);
+  SequenceSchema& sequence = schema.sequences[*index];
+  if (column.offsets.data != sequence.ids->offsets.data) refuse_lengths(column, *sequence.ids);
+  sequence.aligned.push_back(&column);
+  if (sequence.is_target ? column.name == sequence.prefix + "attention_mask"
+                         : &column == mask_of(*schema.corpus, *sequence.ids))
+    sequence.mask = &column;
+  if (is_labels(*schema.corpus, column)) sequence.labels.push_back(&column);
 }
 
 }  // namespace
+
+std::optional<u32> Schema::sequence_named_in(const ColumnData& column) const {
+  std::optional<u32> best;
+  for (u32 i = 0; i < size(); ++i) {
+    if (!column.name.starts_with(sequences[i].prefix)) continue;
+    if (!best || sequences[i].prefix.size() > sequences[*best].prefix.size()) best = i;
+  }
+  return best;
+}
+
+u32 Schema::sequence_indexed_by(const ColumnData& column) const {
+  if (const auto named = sequence_named_in(column)) return *named;
+  if (std::ranges::count(sequences, false, &SequenceSchema::is_target) > 1)
+    refuse_without_prefix(*this, column);
+  return 0;
+}
+
+const SequenceSchema* Schema::stored_decoder_ids() const {
+  const auto found = std::ranges::find_if(sequences, [&](const SequenceSchema& each) {
+    return each.feeds_decoder() && !each.is_target &&
+           each.ids->offsets.data == sequences.back().ids->offsets.data;
+  });
+  return found == sequences.end() ? nullptr : &*found;
+}
 
 const ColumnData& Schema::column_for(u32 sequence, const std::string& name, std::string_view option,
                                      bool may_share) const {
@@ -36,30 +64,45 @@ const ColumnData& Schema::column_for(u32 sequence, const std::string& name, std:
   return corpus->at(may_share && corpus->find(own) == nullptr ? name : own, option);
 }
 
-Schema make_schema(const CorpusData& corpus, bool labels_are_target, const RefuseLengths& refuse_lengths) {
-  std::vector<SequenceSchema> sequences;
+const ColumnData& target_of(const CorpusData& corpus) {
+  const ColumnData* target = corpus.find("labels");
+  if (target != nullptr && is_labels(corpus, *target)) return *target;
+  target = nullptr;
   for (const ColumnData& column : corpus.columns) {
-    if (!names_token_ids(column.name)) continue;
-    sequences.push_back({.ids = &column, .prefix = column.name.substr(0, column.name.size() - kIds.size())});
+    if (column.declared != Role::labels || (!column.ragged && column.trailing_shape.empty())) continue;
+    if (target != nullptr) {
+      refuse("Seq2Seq has one target, but both '", target->name, "' and '", column.name,
+             "' have the role labels; rename the target to 'labels'");
+    }
+    target = &column;
+  }
+  if (target == nullptr) {
+    refuse("Seq2Seq names the column 'labels', but the corpus has ", list_names(corpus.columns),
+           "; give the targets the role labels");
+  }
+  return *target;
+}
+
+Schema make_schema(const CorpusData& corpus, bool labels_are_target, const RefuseLengths& refuse_lengths) {
+  Schema schema{&corpus};
+  std::vector<SequenceSchema>& sequences = schema.sequences;
+  for (const ColumnData& column : corpus.columns) {
+    if (is_sequence(column)) sequences.push_back({.ids = &column, .prefix = prefix_of(corpus, column)});
   }
   // The plan depends on the order of the sequences, and a corpus folder does not keep the order of columns.
   std::ranges::sort(sequences, {}, &SequenceSchema::prefix);
   if (sequences.empty()) {
-    refuse("no column is named 'input_ids' or '<prefix>input_ids'; the corpus has ",
+    refuse("no column is named 'input_ids' or '<prefix>input_ids', or has the role sequence; the corpus has ",
            list_names(corpus.columns));
   }
   if (labels_are_target) sequences.push_back(target_sequence(corpus));
   require_within("the number of sequences", std::ssize(sequences), 1, kMaxSequences);
 
   for (const ColumnData& column : corpus.columns) {
-    if (!column.ragged || std::ranges::count(sequences, &column, &SequenceSchema::ids) > 0) continue;
-    SequenceSchema& sequence = sequence_for(column, sequences);
-    if (column.offsets.data != sequence.ids->offsets.data) refuse_lengths(column, *sequence.ids);
-    sequence.aligned.push_back(&column);
-    if (column.name == sequence.prefix + "attention_mask") sequence.mask = &column;
-    if (name_in_batch(column) == sequence.prefix + "labels") sequence.labels = &column;
+    if (column.ragged && std::ranges::count(sequences, &column, &SequenceSchema::ids) == 0)
+      align(schema, column, refuse_lengths);
   }
-  return {&corpus, std::move(sequences)};
+  return schema;
 }
 
 }  // namespace snugbatch::detail

@@ -106,9 +106,13 @@ class MatrixWriter {
 
   // Most cells are real, so it is cheapest to say that all are and then correct the few.
   template <class T>
-  static void write_mask(T* out, i64 real, Segments segments) {
+  void write_mask(T* out, i64 real, Segments segments) const {
     std::fill(out + segments.front().start, out + segments.back().end, static_cast<T>(real));
     for (const Segment& each : segments) pad(out, each, 0);
+    if (!task_.outputs.attend_fillers) return;
+    for (const Segment& each : segments) {
+      if (each.span.length == 0) out[std::min(each.first, each.end - 1)] = static_cast<T>(real);
+    }
   }
 
   void write_positions(i64* out, Segments segments) const {
@@ -130,7 +134,7 @@ class MatrixWriter {
   void write_causal_labels(const From* values, const Output& output, Segments segments) const {
     const i64 fill = output.fill;
     const i32 shift = output.variant;
-    const ColumnId mask_column = causal_->rules[matrix_.sequence].mask;
+    const LabelRule rule = causal_->rules[matrix_.sequence];
     i64* out = cells<i64>(output);
     for (const Segment& each : segments) {
       const Span span = each.span;
@@ -145,12 +149,13 @@ class MatrixWriter {
       std::fill(out + each.start, labelled, fill);
       copy_span(values, span, first, span.length, labelled);
       std::fill(out + each.last() - shift, out + each.end, fill);
-      if (mask_column == kNoColumn) continue;
-      const Values mask = task_.sources.column(mask_column, each.shard);
-      with_element_type(mask.dtype, [&]<class T>(T /*zero*/) {
-        for (i32 i = first; i < span.length; ++i)
-          labelled[i - first] = mask.as<T>()[span.source(i)] != 0 ? labelled[i - first] : fill;
-      });
+      for (const ColumnId id : std::span(rule.masks).first(rule.mask_count)) {
+        const Values mask = task_.sources.column(id, each.shard);
+        with_element_type(mask.dtype, [&]<class T>(T /*zero*/) {
+          for (i32 i = first; i < span.length; ++i)
+            labelled[i - first] = mask.as<T>()[span.source(i)] != 0 ? labelled[i - first] : fill;
+        });
+      }
     }
   }
 
@@ -163,7 +168,9 @@ class MatrixWriter {
       const i32 last = std::min(each.last() + 1, each.end);
       std::fill(out + each.start, out + first, decoder.decoder_id(output.fill));
       copy_span(labels, each.span, 0, last - first, out + first);
-      if constexpr (std::is_signed_v<From>) std::replace(out + first, out + last, kNoLabel, decoder.pad_id);
+      if constexpr (std::is_signed_v<From>)
+        std::transform(out + first, out + last, out + first,
+                       [&](i64 label) { return decoder.decoder_id(label); });
       std::fill(out + last, out + each.end, decoder.decoder_id(output.fill));
       out[each.start] = decoder.start_id;
     }
@@ -196,11 +203,12 @@ class MatrixWriter {
             static_cast<i64*>(output.data) + matrix_.examples_at;
     }
     const u32* const origins = task_.arrangement.origins.examples;
+    const i32 least_length = task_.outputs.attend_fillers ? 1 : 0;
     i64 row = listed_examples_;
     for (const Segment& each : segments) {
       if (each.number == kNone) continue;
       if (ids != nullptr) ids[row] = origins != nullptr ? origins[each.piece.example] : each.piece.example;
-      lengths[row++] = each.span.length;
+      lengths[row++] = std::max(each.span.length, least_length);
     }
     listed_examples_ = static_cast<u32>(row);
   }

@@ -26,9 +26,7 @@ class CpuExec {
   static Lookup look_up(const u32* values, i64 size, i64 reads) { return {values, size, reads}; }
 
   void guard_reads(const CorpusData* corpus) { guarded_ = corpus; }
-  void guarded(GuardedRead read) const {
-    guarded_ == nullptr ? read.call(read.object) : read_or_throw(*guarded_, read);
-  }
+  void guarded(GuardedRead read) const { read_guarded(guarded_, read); }
 
   [[nodiscard]] static Stage stage(const char* /*name*/) { return {nullptr, nullptr}; }
 
@@ -71,7 +69,7 @@ class CpuExec {
   [[nodiscard]] Summary summarise_slices(i64 count, const F& summarise_slice) const {
     std::vector<Summary> slices(static_cast<std::size_t>(threads_for(count)));
     in_slices(count, std::ssize(slices), [&](i64 slice, i64 begin, i64 end) {
-      slices[static_cast<std::size_t>(slice)] = summarise_slice(begin, end);
+      guarded([&] { slices[static_cast<std::size_t>(slice)] = summarise_slice(begin, end); });
     });
     Summary summary;
     for (const Summary& slice : slices) summary = summary.with(slice);
@@ -134,8 +132,8 @@ void cut_tiles(CpuExec& exec, const GreedyRule& rule, const TileCuts& cuts);
 void collate_tuned(CpuExec& exec, const CollateTask& task, const AnyObjective& objective);
 Summary value_range(CpuExec& exec, Values values, i64 count);
 
-inline void convert_values(CpuExec& /*exec*/, Values from, i64 count, void* to, DType dtype) {
-  convert_on_host(from, count, to, dtype);
+inline void convert_values(CpuExec& exec, Values from, i64 count, void* to, DType dtype) {
+  exec.guarded([&] { convert_on_host(from, count, to, dtype); });
 }
 
 }  // namespace snugbatch::detail

@@ -147,11 +147,11 @@ class SegmentQueue {
   void find_examples(SegmentGroup& group) const {
     if (group.matrix == nullptr) return;
     const PieceTable pieces = arrangement_.pieces;
-    const i64* const offsets = task_.sources.sequences.each[group.matrix->sequence].offsets;
+    const TokenRanges ranges = task_.sources.sequences.each[group.matrix->sequence].ranges;
     for (Segment& segment : group.segments()) {
       segment.piece = segment.number != kNone ? pieces[segment.number] : Piece{};
-      __builtin_prefetch(offsets + segment.piece.example);
-      __builtin_prefetch(offsets + segment.piece.example + 1);
+      __builtin_prefetch(ranges.begins + segment.piece.example);
+      __builtin_prefetch(ranges.ends + segment.piece.example);
     }
   }
 
@@ -169,7 +169,7 @@ class SegmentQueue {
     find_spans(group, [&](Segment& segment) {
       const u32 shard = segment.shard = sources.shard_of(segment.piece.example);
       const Values own = sources.column(column, shard);
-      const i64 end = sequence.offsets[sources.shard_starts[shard + 1]];
+      const i64 end = sequence.ranges.offsets[sources.shard_starts[shard + 1]];
       return Source{own.as<u8>(), static_cast<i64>(size_of(own.dtype)), own.dtype == ids.dtype ? end : 0};
     });
   }
@@ -178,7 +178,7 @@ class SegmentQueue {
   void find_spans(SegmentGroup& group, const FindSource& find_source) const {
     const Sequence sequence = task_.sources.sequences.each[group.matrix->sequence];
     const auto stop = static_cast<i32>(stop_in(*group.matrix));
-    const bool pad_left = task_.outputs.pad_left;
+    const bool pad_left = task_.outputs.ranges[group.matrix->sequence].pad_left;
     const u32* const index = task_.sources.ordinary.bits;
     const auto find = [&](Segment& segment, bool steps) {
       const Span span = segment.span = segment.number != kNone ? sequence.span(segment.piece) : Span{};

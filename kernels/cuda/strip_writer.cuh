@@ -78,6 +78,7 @@ class StripWriter {
         // A mask of bytes is the marks as they are.
         const auto one = sizeof(T) == 1 ? T{1} : static_cast<T>(output.fill);
         store<T>(output, [&](i32 /*cell*/, u8 mark) { return mark * one; }, real);
+        if (task_.outputs.attend_fillers) attend_if_empty(static_cast<T*>(output.data), one);
       });
     } else if (output.content == Content::positions) {
       const auto offset = static_cast<u32>(task_.outputs.position_offset);
@@ -96,6 +97,15 @@ class StripWriter {
         write_column(output, memory_.staging.template values<decltype(zero)>());
       });
     }
+  }
+
+  // An empty row's tokens would begin at its first cell, or after its last.
+  template <class T>
+  __device__ void attend_if_empty(T* mask, T one) const {
+    const i32 cell = lesser(strip_.segment.first_cell, strip_.segment_cells.end - 1);
+    __syncwarp();  // Another lane has just written a zero there.
+    if (span().length == 0 && own_cells().holds(cell))
+      mask[matrix_.cells_at + strip_.base + static_cast<u32>(cell)] = one;
   }
 
   // Ids and the labels that are made of them share one load.
@@ -150,7 +160,7 @@ class StripWriter {
       const Output& output = task_.outputs.each[i];
       i64 value = output.fill;
       if (row < matrix_.examples) {
-        value = output.content == Content::lengths ? i64{span().length}
+        value = output.content == Content::lengths ? greater<i64>(span().length, output.fill)
                                                    : task_.arrangement.origin(strip_.segment.piece).example;
       }
       static_cast<i64*>(output.data)[matrix_.examples_at + row] = value;
@@ -165,14 +175,16 @@ class StripWriter {
       const i32 first =
           span().length > 0 ? objective_.first_label(tokens, task_.arrangement.shares_rows, shift) : shift;
       memory_.labelled.set(strip_.cells_at(first - shift, span().length - shift).within(strip_.cells));
-      const ColumnId mask = objective_.rules[matrix_.sequence].mask;
-      if (mask == kNoColumn) return;
-      with_bits_type(stage(mask), [&](auto zero) {
-        const auto* counted = memory_.staging.template values<decltype(zero)>() + shift;
-        each_cell([&](i32 cell) {
-          if (counted[cell] == 0) memory_.labelled.at[cell] = 0;
+      const LabelRule& rule = objective_.rules[matrix_.sequence];
+#pragma unroll 1
+      for (u32 i = 0; i < rule.mask_count; ++i) {
+        with_bits_type(stage(rule.masks[i]), [&](auto zero) {
+          const auto* counted = memory_.staging.template values<decltype(zero)>() + shift;
+          each_cell([&](i32 cell) {
+            if (counted[cell] == 0) memory_.labelled.at[cell] = 0;
+          });
         });
-      });
+      }
     } else if constexpr (kDecoder) {
       const Range own = own_cells();
       memory_.labelled.set(strip_.cells_at(1, span().length + 1).within(own));

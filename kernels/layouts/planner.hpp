@@ -5,6 +5,7 @@
 
 #include "collate/collator.hpp"
 #include "layouts/layout.hpp"
+#include "pieces/positions.hpp"
 #include "plan/fingerprint.hpp"
 #include "plan/sort_by_cost.hpp"
 #include "plan/sort_by_size.hpp"
@@ -62,6 +63,7 @@ inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
 template <class Exec>
 Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) {
   const auto stage = exec.stage("snugbatch set-up");
+  exec.guard_reads(collator.sources.guarded);
   const Sequences& sequences = collator.sources.sequences;
   Planner planner{{.sequences = sequences.count, .budget = make_budget(options)},
                   make_layout(options.layout),
@@ -71,11 +73,13 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) 
   Pieces& pieces = setup.pieces;
   setup.options = std::move(options);
   pieces = select_pieces(exec, collator.schema, sequences, setup.options, setup.totals);
-  if (pieces.count > 0 && collator.contents->tokens_have_labels()) {
+  if (pieces.count > 0 && !collator.contents->labels.empty()) {
     pieces.labels = count_or_recall_labels(exec, collator, setup);
     const CountUnlabelled unlabelled{pieces.table(), pieces.labels.data(), pieces.count};
     setup.totals.unlabelled_examples = static_cast<i64>(exec.summarise(pieces.count, unlabelled).sum);
   }
+  setup.totals.cut_positions =
+      count_cut_positions(exec, collator.sources, collator.contents->columns, pieces.table(), pieces.count);
   setup.options.indices.reset();
   const auto prepare = [&](auto& layout) {
     setup.input_order = layout.kOrdered && !*setup.options.group_by_length && !setup.options.shuffle;

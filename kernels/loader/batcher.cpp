@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "corpus/read_guard.hpp"
+#include "loader/compare_ranks.hpp"
 #include "loader/read_ahead.hpp"
 #include "loader/streamer.hpp"
 
@@ -50,9 +51,13 @@ struct Batcher::State {
   Stretches earlier;
   u32 position = 0;
 
+  // Within this epoch.
+  u32 resumed_at = 0;  // Where a loaded state pointed. `set_epoch` comes back to here.
+  u32 pass_start = 0;  // Where the next pass begins. Single steps move it, and a pass does not.
+
   i64 pass = 0;
   bool in_pass = false;
-  bool just_loaded = false;
+  bool stepping = false;    // The pass in progress consists of single steps.
   bool just_ended = false;  // The planned epoch has ended, and is still the one to report.
   bool owes_end = false;    // `next_into` gave that epoch's last batch, and has yet to return nothing.
 
@@ -73,16 +78,15 @@ struct Batcher::State {
   void leave_pass() {
     if (streamer) streamer->stop();
     if (read_ahead) read_ahead->stop();
-    in_pass = just_ended = owes_end = false;
+    in_pass = stepping = just_ended = owes_end = false;
     ready = {};
   }
 
   void rewind(i64 to_epoch) {
     leave_pass();
-    just_loaded = false;
     epoch = to_epoch;
     earlier.clear();
-    position = 0;
+    position = pass_start = resumed_at = 0;
   }
 
   void end_epoch() {
@@ -90,7 +94,8 @@ struct Batcher::State {
     just_ended = true;
   }
 
-  void plan(i64 number, const Stretches& stretches) {
+  void plan(i64 of_epoch, const Stretches& stretches) {
+    const i64 number = options().same_every_epoch ? 0 : of_epoch;
     if (planned != nullptr && planned->number() == number && planned->earlier() == stretches) return;
     const auto runtime = runtime_for(collator.corpus->device);
     refuse_capture("planning an epoch", *runtime);
@@ -166,7 +171,6 @@ Batcher::Batcher(const CorpusData& corpus, const PlanOptions& plan, const Collat
   if (target.cuda) {
     s.streamer.emplace(s.collator, batch_bytes, stream_bytes, *s.runtime_for(target));
   } else {
-    s.collator.sources.guarded = s.collator.corpus.get();
     s.read_ahead.emplace(s.collator, batch_bytes);
   }
 }
@@ -175,20 +179,25 @@ Batcher::~Batcher() = default;
 
 Device Batcher::target() const { return state_->target; }
 
+const std::vector<std::string>& Batcher::warnings() const { return state_->collator.contents->warnings; }
+
 i64 Batcher::size() const { return epoch_size(state_->planner.setup); }
 
 i64 Batcher::next_pass_size() {
   State& s = *state_;
-  if (!s.just_loaded) return size();
+  if (s.earlier.empty()) return size() - s.pass_start;
   s.plan(s.epoch, s.earlier);
-  return s.planned->size() - s.position;
+  return s.planned->size() - s.pass_start;
 }
 
 i64 Batcher::epoch() const { return state_->epoch; }
 
 void Batcher::set_epoch(i64 epoch) {
   check_epoch(epoch);
-  if (!state_->just_loaded || epoch != state_->epoch) state_->rewind(epoch);
+  State& s = *state_;
+  if (epoch != s.epoch) return s.rewind(epoch);
+  if (!s.in_pass || s.position != s.resumed_at) s.leave_pass();
+  s.position = s.pass_start = s.resumed_at;
 }
 
 Report Batcher::report() {
@@ -221,18 +230,28 @@ void Batcher::load(const LoaderState& state) {
   if (position > 0) require_within("the state's number of batches", position, 1, i64{s.planned->size()} - 1);
   s.rewind(state.epoch);
   s.earlier = std::move(earlier);
-  s.position = static_cast<u32>(position);
-  s.just_loaded = true;
+  s.position = s.pass_start = s.resumed_at = static_cast<u32>(position);
+}
+
+std::string Batcher::describe_rank() const {
+  const State& s = *state_;
+  std::string progress;
+  for (const i64 number : flatten_progress(state())) progress += text(progress.empty() ? "" : ", ", number);
+  Fingerprint entries = s.fingerprint;
+  entries.insert({{"rank", std::to_string(s.options().rank)},
+                  {"world_size", std::to_string(s.options().world_size)},
+                  {"accumulation", std::to_string(s.options().accumulation)},
+                  {"epoch", std::to_string(s.epoch)},
+                  {"the progress in the epoch", "[" + progress + "]"},
+                  {"the count of labels", "for " + describe_labels(s.collator)}});
+  return write_description(entries);
 }
 
 i64 Batcher::begin_pass() {
   State& s = *state_;
   check_epoch(s.epoch);  // The epoch after the last one could not end.
-  if (s.just_loaded) {
-    s.leave_pass();
-  } else {
-    s.rewind(s.epoch);
-  }
+  s.leave_pass();
+  s.position = s.pass_start;
   s.plan(s.epoch, s.earlier);
   s.in_pass = true;
   if (s.planned->size() == 0) s.end_epoch();
@@ -241,7 +260,31 @@ i64 Batcher::begin_pass() {
 
 bool Batcher::in_pass() const { return state_->in_pass; }
 
-i64 Batcher::pass() const { return state_->pass; }
+void Batcher::require_pass(i64 number) const {
+  if (number == state_->pass && state_->in_pass) return;
+  throw std::runtime_error(
+      "snugbatch: this pass was ended by another pass over the loader, or by next, set_epoch or "
+      "load_state_dict; a loop within a loop needs a loader of its own");
+}
+
+void Batcher::begin_step() {
+  State& s = *state_;
+  if (s.stepping) return;
+  if (size() == 0)
+    refuse("next has no batch to give, since an epoch has none; report() says what was dropped");
+  check_epoch(s.epoch);
+  s.leave_pass();
+  s.plan(s.epoch, s.earlier);
+  if (s.planned->size() == 0) {  // What a loaded state left does not fill a step.
+    s.end_epoch();
+    s.plan(s.epoch, s.earlier);
+  }
+  s.in_pass = s.stepping = true;
+  s.just_ended = false;
+  ++s.pass;
+}
+
+bool Batcher::stepping() const { return state_->stepping; }
 
 bool Batcher::must_collate(const void* stream) const {
   return state_->ready.run == nullptr || state_->ready_stream != stream;
@@ -267,10 +310,11 @@ const BatchOfRun& Batcher::peek() const { return state_->ready; }
 
 BatchOfRun Batcher::take() {
   State& s = *state_;
-  s.just_loaded = false;  // Only now, so that a first step that throws can be tried again.
   BatchOfRun taken = s.ready;
   if (++s.ready.index == taken.run->batches.size()) s.ready = {};
-  if (++s.position == s.planned->size()) s.end_epoch();
+  ++s.position;
+  if (s.stepping) s.pass_start = s.position;
+  if (s.position == s.planned->size()) s.end_epoch();
   return taken;
 }
 

@@ -107,7 +107,9 @@ bool Epoch::add_to(RunBuilder& builder, u32 position, StepLabels& step) const {
 Report Epoch::report() const {
   const Totals& totals = planner_->setup.totals;
   Report report{.truncated_tokens = totals.truncated_tokens,
-                .unlabelled_examples = totals.unlabelled_examples};
+                .unlabelled_examples = totals.unlabelled_examples,
+                .removed_padding = totals.removed_padding,
+                .cut_positions = totals.cut_positions};
   std::set<std::array<u32, kMaxSequences + 1>> shapes;
   const auto count = [&](const BatchRef& each) {
     std::array<u32, kMaxSequences + 1> shape{};

@@ -3,18 +3,34 @@
 #include <iomanip>
 #include <ostream>
 #include <sstream>
+#include <string>
 
 namespace snugbatch {
+namespace {
+
+std::string counted(std::int64_t count, const std::string& noun, const char* plural = "s") {
+  return std::to_string(count) + " " + noun + (count == 1 ? "" : plural);
+}
+
+}  // namespace
 
 std::ostream& operator<<(std::ostream& out, const Report& report) {
   std::ostringstream line;  // So that the caller's formatting flags stay as they are.
-  line << report.examples << " examples in " << report.batches << " batches of " << report.shapes
-       << " shapes, " << std::fixed << std::setprecision(1) << 100 * report.efficiency << "% real tokens";
+  line << counted(report.examples, "example") << " in " << counted(report.batches, "batch", "es") << " of "
+       << counted(report.shapes, "shape") << ", " << std::fixed << std::setprecision(1)
+       << 100 * report.efficiency << "% real tokens";
+  if (report.removed_padding > 0) line << "; removed " << counted(report.removed_padding, "stored pad token");
   if (report.dropped_examples > 0 || report.dropped_tokens > 0) {
-    line << "; dropped " << report.dropped_examples << " examples, " << report.dropped_tokens << " tokens";
+    line << "; dropped " << counted(report.dropped_examples, "example") << ", "
+         << counted(report.dropped_tokens, "token");
   }
-  if (report.truncated_tokens > 0) line << "; truncated " << report.truncated_tokens << " tokens";
-  if (report.unlabelled_examples > 0) line << "; " << report.unlabelled_examples << " examples have no label";
+  if (report.truncated_tokens > 0) line << "; truncated " << counted(report.truncated_tokens, "token");
+  if (report.cut_positions > 0)
+    line << "; cut away the tokens of " << counted(report.cut_positions, "position");
+  if (report.unlabelled_examples > 0) {
+    line << "; " << counted(report.unlabelled_examples, "example")
+         << (report.unlabelled_examples == 1 ? " has" : " have") << " no label";
+  }
   return out << line.str();
 }
 

@@ -21,6 +21,7 @@ namespace snugbatch::detail {
 struct Cell {
   Tokens tokens;  // Empty in a filler row or a tail.
   i32 position = 0;
+  u32 origin = 0;  // The index of the piece's first token: in its row, or in the matrix if rows are shared.
   bool starts_segment = false;
   bool shares_row = false;
   u64 key = 0;  // For random draws. It differs from piece to piece and from epoch to epoch.

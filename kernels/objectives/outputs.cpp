@@ -15,6 +15,19 @@ DType dtype_of(MaskDtype dtype) {
   return kDTypes[static_cast<std::size_t>(dtype)];
 }
 
+DType dtype_in_batch(const ColumnData& column) {
+  return is_integer(column.dtype()) ? DType::int64 : column.dtype();
+}
+
+Output mask_output(DType dtype) {
+  return {.content = Content::mask, .dtype = dtype, .fill = bits_of(1, dtype, "a mask")};
+}
+
+// Labels that cannot hold an ignore index need not be read to be counted.
+bool may_be_ignored(const ColumnData& labels, i64 fill) {
+  return is_integer(labels.dtype()) && (labels.least <= kNoLabel || (fill < 0 && labels.least <= fill));
+}
+
 Extent extent_of(Content content) {
   if (content < Content::example_values) return Extent::cells;
   return content == Content::bounds ? Extent::bounds : Extent::examples;
@@ -32,18 +45,15 @@ std::size_t BatchSpec::sequence_named(std::string_view name) const {
   return static_cast<std::size_t>(found - sequences.begin());
 }
 
-bool Contents::tokens_have_labels() const { return std::ranges::any_of(labels, &LabelRule::counted); }
-
 OutputList::OutputList(const Schema& of_corpus, const CollateOptions& chosen, bool rows_are_shared)
     : schema(of_corpus), options(chosen), shares_rows(rows_are_shared) {
   require_within("position_offset", options.position_offset, 0, kMaxCells);
   if (options.seq_idx && !shares_rows)
     refuse("seq_idx numbers the segments of a flat or packed layout, but layout is padded");
-  if (options.padding_side == Side::left && shares_rows)
-    refuse("padding_side is left, but a flat or packed layout pads only its tails");
   contents_.spec.shares_rows = shares_rows;
   contents_.outputs.position_offset = options.position_offset;
-  contents_.outputs.pad_left = options.padding_side == Side::left;
+  // The padding of a shared row is a segment, and so attends to itself already.
+  contents_.outputs.attend_fillers = options.attend_fillers && !shares_rows;
 }
 
 ColumnId OutputList::read(const ColumnUse& use) {
@@ -72,23 +82,74 @@ i64 OutputList::id_fill(u32 sequence) {
   return fill_for(own.ids->name, DType::int64, own.is_target ? kNoLabel : options.pad_id);
 }
 
-i64 OutputList::label_fill(u32 sequence) {
-  return fill_for(schema.sequences[sequence].prefix + "labels", DType::int64, kNoLabel);
+i64 OutputList::label_fill(const std::string& name) { return fill_for(name, DType::int64, kNoLabel); }
+
+i64 OutputList::column_fill(const ColumnData& column) {
+  const std::string name = name_in_batch(column);
+  const DType dtype = dtype_in_batch(column);
+  const bool as_labels = dtype == DType::int64 && (names_labels(name) || is_labels(*schema.corpus, column));
+  return fill_for(column.name, dtype, fill_for(name, dtype, as_labels ? kNoLabel : 0));
 }
 
 void OutputList::derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 variant) {
-  derived_.push_back({sequence,
-                      text(schema.sequences[sequence].prefix, name),
-                      {.content = Content::derived, .column = column, .variant = variant, .fill = fill}});
+  const SequenceSchema& own = schema.sequences[sequence];
+  derive_named(sequence, name == kIds && !own.is_target ? own.ids->name : text(own.prefix, name), column,
+               fill, variant);
 }
 
-void OutputList::count_labels(u32 sequence, LabelRule rule) {
-  rule.counted = true;
-  if (rule.labels != kNoColumn) {  // A column that cannot hold -100 need not be read.
-    const ColumnData& column = *contents_.columns[rule.labels].column;
-    if (!is_integer(column.dtype()) || column.least > kNoLabel) rule.labels = kNoColumn;
+void OutputList::derive_named(u32 sequence, const std::string& name, ColumnId column, i64 fill, u8 variant) {
+  derived_.push_back(
+      {sequence, name, {.content = Content::derived, .column = column, .variant = variant, .fill = fill}});
+}
+
+void OutputList::count_labels(u32 sequence, LabelRule rule, i64 fill) {
+  rule.sequence = static_cast<u8>(sequence);
+  rule.ignored = fill < 0 ? fill : kNoLabel;
+  if (rule.labels != kNoColumn && !may_be_ignored(*contents_.columns[rule.labels].column, fill))
+    rule.labels = kNoColumn;
+  contents_.labels.push_back(rule);
+}
+
+// Tokens' labels are the terms of a loss if there are any. Otherwise examples are, unless their one label is
+// ignored.
+void OutputList::count_stored_labels() {
+  for (u32 i = 0; i < schema.size(); ++i) {
+    for (const ColumnData* labels : schema.sequences[i].labels)
+      count_labels(i, {.labels = read({labels, i})}, column_fill(*labels));
   }
-  contents_.labels[sequence] = rule;
+  if (!contents_.labels.empty()) return;
+  std::vector<const ColumnData*> found;
+  for (const ColumnData& column : schema.corpus->columns) {
+    if (is_labels(*schema.corpus, column)) found.push_back(&column);
+  }
+  if (found.size() != 1 || found.front()->entry_size() != 1) return;
+  if (const i64 fill = column_fill(*found.front()); may_be_ignored(*found.front(), fill))
+    count_labels(0, {.per_example = true, .labels = read({found.front(), 0})}, fill);
+}
+
+void OutputList::warn_of_suggested_roles() {
+  for (const ColumnData& column : schema.corpus->columns) {
+    const std::optional<Role> role = suggested_role(column);
+    if (!role || consumed_.contains(&column)) continue;
+    contents_.warnings.push_back(
+        text("snugbatch: the column '", column.name,
+             "' is passed on but not applied, so prompts get labels too. To ", "apply it, give it the role ",
+             name_of(*role), ", as in corpus.with_roles({\"", column.name, "\": \"", name_of(*role),
+             "\"}); the role ", column.ragged ? "per_token" : "per_example", " ends this warning"));
+  }
+}
+
+void OutputList::warn_of_unused_roles() {
+  if (contents_.labels.empty() || contents_.labels.front().per_example) return;
+  for (const ColumnData& column : schema.corpus->columns) {
+    if (column.declared != Role::loss_mask && column.declared != Role::prompt_length) continue;
+    if (consumed_.contains(&column)) continue;
+    contents_.warnings.push_back(
+        text("snugbatch: the column '", column.name, "' has the role ", name_of(*column.declared),
+             ", but is passed ",
+             "on and takes no label away. CausalLM applies it, unless its options name another; the role ",
+             column.ragged ? "per_token" : "per_example", " ends this warning"));
+  }
 }
 
 ColumnId OutputList::set_special_ids(ColumnId column, const std::vector<i64>& ids) {
@@ -105,11 +166,13 @@ ColumnId OutputList::set_special_ids(ColumnId column, const std::vector<i64>& id
 
 Contents OutputList::finish() && {
   const auto count = [&] { return static_cast<u8>(contents_.spec.outputs.size()); };
+  if (contents_.labels.empty()) count_stored_labels();
   for (u32 i = 0; i < schema.size(); ++i) {
     const SequenceSchema& sequence = schema.sequences[i];
     OutputRange& range = contents_.outputs.ranges[i];
     contents_.spec.sequences.push_back({.name = sequence.ids->name, .prefix = sequence.prefix});
-    check_stored_mask(sequence);
+    // Padding on the left would part a decoder's tokens from its start token.
+    range.pad_left = rows_pad_left() && !sequence.feeds_decoder();
     range.first = count();
     add_cell_outputs(i);
     range.first_list = count();
@@ -119,19 +182,8 @@ Contents OutputList::finish() && {
   for (const auto& [name, value] : options.pad_values) {
     if (!filled_.contains(name)) refuse("pad_values names '", name, "', which is not a column of the batch");
   }
+  warn_of_unused_roles();
   return std::move(contents_);
-}
-
-void OutputList::check_stored_mask(const SequenceSchema& sequence) {
-  const ColumnData* mask = sequence.mask;
-  if (mask == nullptr) return;
-  if (mask->count > 0 && (mask->dtype() > DType::int64 || mask->least != 1 || mask->greatest != 1)) {
-    refuse("the stored '", mask->name,
-           "' is not all integer ones, so the examples seem to be padded already; ",
-           "store them without padding, or rename that column");
-  }
-  // The loader makes its own mask, except for a target, whose stored mask therefore goes into the batch.
-  if (!sequence.is_target) consumed_.insert(mask);
 }
 
 void OutputList::add_cell_outputs(u32 index) {
@@ -143,22 +195,23 @@ void OutputList::add_cell_outputs(u32 index) {
   add(index, sequence.ids->name,
       own_ids != derived_.end() ? own_ids->output : Output{.column = ids(index), .fill = id_fill(index)});
   if (!sequence.is_target) {
-    const DType dtype = dtype_of(options.mask_dtype);
-    if (!shares_rows) {
-      add(index, sequence.prefix + "attention_mask",
-          {.content = Content::mask, .dtype = dtype, .fill = bits_of(1, dtype, "a mask")});
-    }
-    if (options.position_ids.value_or(shares_rows || options.padding_side == Side::left))
+    if (!shares_rows)
+      add(index, sequence.prefix + "attention_mask", mask_output(dtype_of(options.mask_dtype)));
+    if (options.position_ids.value_or(shares_rows || rows_pad_left()))
       add(index, sequence.prefix + "position_ids", {Content::positions});
     if (options.seq_idx) add(index, sequence.prefix + "seq_idx", {Content::segment_index, DType::int32});
   }
   for (const Derived& each : derived_) {
     if (each.sequence == index && !replaces_ids(each)) add(index, each.name, each.output);
   }
-  for (const ColumnData* column : sequence.aligned) add_column(index, *column);
-  if (sequence.labels != nullptr && !consumed_.contains(sequence.labels) &&
-      !schema.sequences.back().is_target)
-    count_labels(index, {.labels = read({sequence.labels, index})});
+  for (const ColumnData* column : sequence.aligned) {
+    // The loader makes its own mask. A target gets one only if one was stored.
+    if (column != sequence.mask || (sequence.is_target && !options.attend_fillers)) {
+      add_column(index, *column);
+    } else if (sequence.is_target) {
+      add(index, column->name, mask_output(dtype_in_batch(*column)));
+    }
+  }
 }
 
 void OutputList::add_lists(u32 index) {
@@ -167,11 +220,14 @@ void OutputList::add_lists(u32 index) {
     sequence.bounds_output = add(index, sequence.prefix + "cu_seq_lens_q", {Content::bounds, DType::int32});
     add(index, sequence.prefix + "cu_seq_lens_k", {Content::bounds, DType::int32});
   }
-  sequence.lengths_output = add(index, "", {Content::lengths});
-  if (index > 0) return;
-  contents_.spec.example_ids_output = add(0, "", {.content = Content::example_ids, .fill = -1});
+  sequence.lengths_output =
+      add(index, "", {.content = Content::lengths, .fill = contents_.outputs.attend_fillers ? 1 : 0});
+  if (index == 0)
+    contents_.spec.example_ids_output = add(0, "", {.content = Content::example_ids, .fill = -1});
   for (const ColumnData& column : schema.corpus->columns) {
-    if (!column.ragged) add_column(0, column);
+    if (column.ragged) continue;
+    const bool is_position = role_of(*schema.corpus, column) == Role::position;
+    if (index == (is_position ? schema.sequence_indexed_by(column) : 0)) add_column(index, column);
   }
 }
 
@@ -180,15 +236,24 @@ void OutputList::add_column(u32 sequence, const ColumnData& column) {
   const std::string name = name_in_batch(column);
   if (column.entry_size() > kMaxCells)
     refuse("'", name, "' has more than ", kMaxCells, " values for each example");
-  const DType dtype = is_integer(column.dtype()) ? DType::int64 : column.dtype();
-  const i64 usual = names_labels(name) && dtype == DType::int64 ? kNoLabel : 0;
-  const std::size_t index = add(sequence, name,
-                                {.content = column.ragged ? Content::tokens : Content::example_values,
-                                 .dtype = dtype,
-                                 .column = read({&column, sequence}),
-                                 .entry_size = static_cast<u32>(column.entry_size()),
-                                 .fill = fill_for(column.name, dtype, fill_for(name, dtype, usual))});
+  const bool is_position = role_of(*schema.corpus, column) == Role::position;
+  Content content = column.ragged ? Content::tokens : Content::example_values;
+  if (is_position) content = column.ragged ? Content::token_indices : Content::example_indices;
+  const std::size_t index =
+      add(sequence, name,
+          {.content = content,
+           .dtype = dtype_in_batch(column),
+           .column = read({&column, sequence, is_position ? Meaning::token_index : Meaning::plain}),
+           .entry_size = static_cast<u32>(column.entry_size()),
+           .fill = column_fill(column)});
   contents_.spec.outputs[index].trailing_shape = column.trailing_shape;
+}
+
+// Whether the output shows stored labels, whose -100 must give way to another ignore index.
+bool OutputList::must_relabel(const Output& output) const {
+  if (output.column == kNoColumn || output.fill >= 0 || output.fill == kNoLabel) return false;
+  const ColumnData& column = *contents_.columns[output.column].column;
+  return is_integer(column.dtype()) && column.least <= kNoLabel && is_labels(*schema.corpus, column);
 }
 
 // An output with an empty name is an attribute of the batch, and not one of its keys.
@@ -206,6 +271,8 @@ std::size_t OutputList::add(u32 sequence, const std::string& name, const Output&
   }
   spec.outputs.push_back({name, output.dtype, extent_of(output.content), sequence, {}, output.entry_size});
   contents_.outputs.each[index] = output;
+  if (must_relabel(output)) contents_.outputs.relabelled |= u64{1} << index;
+  contents_.needs_plain_collator |= must_relabel(output) || output.content == Content::token_indices;
   return index;
 }
 

@@ -19,9 +19,11 @@ enum class Content : u8 {
   mask,
   positions,
   segment_index,
-  derived,  // By the objective.
+  derived,        // By the objective.
+  token_indices,  // Stored indices into the sequence. Only the plain collator writes these.
   // These are *lists*. They have an entry for each example, except that `bounds` has one for each segment.
   example_values,
+  example_indices,
   example_ids,
   lengths,
   bounds,
@@ -33,7 +35,8 @@ struct Output {
   ColumnId column = kNoColumn;
   u8 variant = 0;  // Set by the objective, to tell its outputs apart.
   u32 entry_size = 1;
-  i64 fill = 0;  // The padding, as bits of `dtype`. For a mask, the value of real tokens instead.
+  i64 fill =
+      0;  // The padding, as bits of `dtype`. For a mask, the value of real tokens; for lengths, the least.
   void* data = nullptr;
 };
 
@@ -47,11 +50,14 @@ struct OutputRange {
   u8 first = 0;
   u8 first_list = 0;
   u8 end = 0;
+  bool pad_left = false;
 };
 
 struct Outputs {
   i64 position_offset = 0;
-  bool pad_left = false;
+  bool attend_fillers = false;
+  u64 relabelled =
+      0;  // A bit for each output that shows a stored -100 as its fill. Needs the plain collator.
   OutputRange ranges[kMaxSequences];
   Output each[kMaxOutputs];
 };
@@ -61,11 +67,11 @@ struct Contents {
   BatchSpec spec{};
   Outputs outputs{};
   std::vector<ColumnUse> columns{};  // By ColumnId.
-  LabelRules labels{};               // If none is counted, a loss has a term for each example.
+  LabelRules labels{};               // If there is none, a loss has a term for each example.
   ColumnId indexed_column = kNoColumn;
   std::vector<u32> special_ids{};  // As the bits of an IdSet.
-
-  [[nodiscard]] bool tokens_have_labels() const;
+  bool needs_plain_collator = false;
+  std::vector<std::string> warnings{};
 };
 
 // An objective's constructor says here what it reads and writes. `finish` then adds all that any batch has.
@@ -84,13 +90,22 @@ class OutputList {
 
   // What a sequence's ids and labels are padded with.
   i64 id_fill(u32 sequence);
-  i64 label_fill(u32 sequence);
+  i64 label_fill(u32 sequence) { return label_fill(schema.sequences[sequence].prefix + "labels"); }
+  i64 label_fill(const std::string& name);
+
+  [[nodiscard]] bool rows_pad_left() const { return options.padding_side == Side::left && !shares_rows; }
 
   // Adds an int64 output that the objective's `cell` writes. `name` gets the sequence's prefix, and
   // "input_ids" takes the place of the stored ids.
   void derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 variant = 0);
+  // Likewise, under this very name.
+  void derive_named(u32 sequence, const std::string& name, ColumnId column, i64 fill, u8 variant);
 
-  void count_labels(u32 sequence, LabelRule rule);
+  // A negative `fill` of the labels is their ignore index. Without a call, the stored labels are counted.
+  void count_labels(u32 sequence, LabelRule rule, i64 fill = kNoLabel);
+
+  // Of the columns that are named as loss masks or prompt lengths are, but have not been consumed.
+  void warn_of_suggested_roles();
 
   // Asks for an index of `column`'s ordinary tokens. Returns `column`, or kNoColumn if none of `ids` can
   // occur in it.
@@ -107,10 +122,13 @@ class OutputList {
 
   ColumnId read(const ColumnUse& use);
   i64 fill_for(const std::string& name, DType dtype, i64 otherwise);
-  void check_stored_mask(const SequenceSchema& sequence);
+  i64 column_fill(const ColumnData& column);
+  void count_stored_labels();
+  void warn_of_unused_roles();
   void add_cell_outputs(u32 index);
   void add_lists(u32 index);
   void add_column(u32 sequence, const ColumnData& column);
+  [[nodiscard]] bool must_relabel(const Output& output) const;
   std::size_t add(u32 sequence, const std::string& name, const Output& output);
 
   std::vector<Derived> derived_;

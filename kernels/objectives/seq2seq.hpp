@@ -24,11 +24,11 @@ struct EncoderDecoder : ObjectiveDefaults {
       refuse("Seq2Seq needs the padded layout: in a flat or packed one, cross-attention would mix examples");
     require_within("decoder_start_id", start_id, 0, std::numeric_limits<i64>::max());
     const u32 target = outputs.schema.size() - 1;
-    outputs.count_labels(target, {.labels = outputs.ids(target)});
+    outputs.count_labels(target, {.labels = outputs.ids(target)}, outputs.id_fill(target));
     if (options.decoder_start_id) outputs.derive(target, kIds, outputs.ids(target), outputs.id_fill(target));
   }
 
-  [[nodiscard]] SNUG_HD i64 decoder_id(i64 label) const { return label == kNoLabel ? pad_id : label; }
+  [[nodiscard]] SNUG_HD i64 decoder_id(i64 label) const { return label < 0 ? pad_id : label; }
 
   [[nodiscard]] SNUG_HD i64 cell(const Output& output, const Cell& cell) const {
     if (cell.starts_segment) return start_id;

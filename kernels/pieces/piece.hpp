@@ -2,6 +2,7 @@
 #pragma once
 
 #include "common/limits.hpp"
+#include "corpus/token_ranges.hpp"
 
 namespace snugbatch::detail {
 
@@ -46,21 +47,17 @@ struct Span {
   }
 };
 
-// The offsets that a sequence's columns share, and how `max_length` truncates its examples.
+// Where a sequence's examples lie in its columns, and how `max_length` truncates them.
 struct Sequence {
-  const i64* offsets = nullptr;
+  TokenRanges ranges{};
   i64 tokens = 0;  // In the whole column.
   i32 limit = static_cast<i32>(kMaxStoredLength);
   i32 kept_head = static_cast<i32>(kMaxStoredLength);  // The rest of a truncated piece comes from its end.
 
-  [[nodiscard]] SNUG_HD i32 stored_length(u32 example) const {
-    return static_cast<i32>(offsets[example + 1] - offsets[example]);
-  }
-
   [[nodiscard]] SNUG_HD Span span(Piece piece) const {
-    const i64 begin = offsets[piece.example] + piece.skip;
+    const i64 begin = ranges.begins[piece.example] + piece.skip;
     const auto stored =
-        static_cast<i32>(lesser(static_cast<u32>(offsets[piece.example + 1] - begin), piece.length));
+        static_cast<i32>(lesser(static_cast<u32>(ranges.ends[piece.example] - begin), piece.length));
     if (stored <= limit) return {begin, stored, stored, 0};
     return {begin, limit, kept_head, stored - limit};
   }

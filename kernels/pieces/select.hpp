@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <span>
 
 #include "corpus/ingest.hpp"
 #include "pieces/piece.hpp"
@@ -28,9 +29,12 @@ struct Totals {
   i64 tokens = 0;
   i64 truncated_tokens = 0;
   i64 unlabelled_examples = 0;
+  i64 removed_padding = 0;
+  i64 cut_positions = 0;
 };
 
-inline Sequences limit_sequences(const Schema& schema, const PlanOptions& options) {
+inline Sequences limit_sequences(const Schema& schema, const std::vector<TokenRanges>& ranges,
+                                 const PlanOptions& options) {
   const MaxLength& limits = options.max_length;
   const auto name_of_ids = [](const SequenceSchema& each) { return each.ids->name; };
   for (const auto& [name, limit] : limits.by_sequence) {
@@ -43,8 +47,9 @@ inline Sequences limit_sequences(const Schema& schema, const PlanOptions& option
     const auto limit = static_cast<i32>(
         own != limits.by_sequence.end() ? own->second : limits.all.value_or(kMaxStoredLength));
     const auto keep = static_cast<i32>(options.truncation_keep);
-    sequences.each[sequences.count++] = {offsets_of(*each.ids), each.ids->count, limit,
-                                         options.truncation_side == Side::left ? keep : limit - keep};
+    sequences.each[sequences.count] = {ranges[sequences.count], each.ids->count, limit,
+                                       options.truncation_side == Side::left ? keep : limit - keep};
+    ++sequences.count;
   }
   return sequences;
 }
@@ -56,7 +61,7 @@ struct ChosenExamples {
 
   [[nodiscard]] SNUG_HD i64 excess(i64 index, u32 sequence) const {
     const Sequence& each = sequences.each[sequence];
-    return greater(each.stored_length(examples[index]) - each.limit, 0);
+    return greater(each.ranges.length(examples[index]) - each.limit, 0);
   }
 
   [[nodiscard]] SNUG_HD i64 excess(i64 index) const {
@@ -71,9 +76,15 @@ struct CountTokens {
   SNUG_HD i64 operator()(i64 i) const {
     i64 sum = 0;
     for (u32 s = 0; s < chosen.sequences.count; ++s)
-      sum += chosen.sequences.each[s].stored_length(chosen.examples[i]);
+      sum += chosen.sequences.each[s].ranges.length(chosen.examples[i]);
     return sum;
   }
+};
+
+struct CountPadding {
+  const u32* examples;
+  TokenRanges ranges;
+  SNUG_HD i64 operator()(i64 i) const { return ranges.padding(examples[i]); }
 };
 
 struct CountExcess {
@@ -118,7 +129,7 @@ struct WritePart {
     if (skips == nullptr) return;
     const i32 skip = static_cast<i32>(part) * sequence.limit;
     skips[piece] = static_cast<u32>(skip);
-    lengths[piece] = static_cast<u32>(lesser(sequence.stored_length(chosen[index]) - skip, sequence.limit));
+    lengths[piece] = static_cast<u32>(lesser(sequence.ranges.length(chosen[index]) - skip, sequence.limit));
   }
 };
 
@@ -143,8 +154,10 @@ void refuse_overlong(Exec& exec, const ChosenExamples& chosen, i64 count, const 
   for (u32 i = 0; i < chosen.sequences.count; ++i) {
     const Sequence& sequence = chosen.sequences.each[i];
     if (const auto example = find_least(exec, count, FindOverlong{chosen, i})) {
-      refuse("example ", *example, " has ", download_length(exec, sequence.offsets, *example), " tokens in '",
-             schema.sequences[i].ids->name, "' but max_length is ", sequence.limit,
+      refuse("example ", *example, " has ",
+             download_one(exec, sequence.ranges.ends + *example) -
+                 download_one(exec, sequence.ranges.begins + *example),
+             " tokens in '", schema.sequences[i].ids->name, "' but max_length is ", sequence.limit,
              "; raise it, or set overlong to truncate, split or drop");
     }
   }
@@ -177,6 +190,11 @@ Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& sequence
   const ChosenExamples chosen{examples.data(), sequences};
   totals.examples = examples.size();
   totals.tokens = static_cast<i64>(exec.summarise(examples.size(), CountTokens{chosen}).sum);
+  for (const Sequence& each : std::span(sequences.each).first(sequences.count)) {
+    if (!each.ranges.padded()) continue;
+    totals.removed_padding +=
+        static_cast<i64>(exec.summarise(examples.size(), CountPadding{examples.data(), each.ranges}).sum);
+  }
   const auto excess = static_cast<i64>(exec.summarise(examples.size(), CountExcess{chosen}).sum);
   if (excess > 0) {
     if (options.overlong == Overlong::error) refuse_overlong(exec, chosen, examples.size(), schema);

@@ -10,11 +10,14 @@ namespace snugbatch::detail {
 using ColumnId = u8;
 inline constexpr ColumnId kNoColumn = 0xFF;
 
+// Values that count or index a sequence's tokens change when a piece has only some of them.
+enum class Meaning : u8 { plain, leading_tokens, token_index };
+
 // What the host knows of a numbered column.
 struct ColumnUse {
   const ColumnData* column = nullptr;
   u32 sequence = 0;
-  bool counts_tokens = false;  // Each example's value is a number of the sequence's leading tokens.
+  Meaning meaning = Meaning::plain;
 
   friend bool operator==(const ColumnUse&, const ColumnUse&) = default;
 };
@@ -64,10 +67,28 @@ struct Tokens {
   }
 
   // The piece's values in any column: its tokens', or its example's.
+  [[nodiscard]] SNUG_HD Span span_in(bool ragged, i32 entry_size) const {
+    return ragged ? span : Span{i64{piece.example} * entry_size, entry_size, entry_size, 0};
+  }
   [[nodiscard]] Span span_in(const ColumnData& column) const {
-    if (column.ragged) return span;
-    const auto size = static_cast<i32>(column.entry_size());
-    return {i64{piece.example} * size, size, size, 0};
+    return span_in(column.ragged, static_cast<i32>(column.entry_size()));
+  }
+
+  // The position of the token at `index` of the stored row, or -1 if the piece lacks it. The index just past
+  // the example, which is an exclusive end, goes with its last token.
+  [[nodiscard]] SNUG_HD i64 position_of(i64 index) const {
+    const TokenRanges& ranges = sources->sequences.each[sequence].ranges;
+    const i64 token = ranges.offsets[piece.example] + lesser(index, kMaxStoredLength + 1);
+    const i64 past = token == ranges.ends[piece.example] ? 1 : 0;
+    const i64 distance = token - past - span.begin;
+    const i64 position = distance < span.head ? distance : distance - span.gap;
+    const bool kept = distance < span.head ? position >= 0 : position >= span.head && position < span.length;
+    return kept ? position + past : -1;
+  }
+
+  // A stored index, for a piece whose first token is at `origin`. A negative one marks no token, and stays.
+  [[nodiscard]] SNUG_HD i64 moved_index(i64 index, i64 origin) const {
+    return index < 0 ? index : origin + greater<i64>(position_of(index), 0);
   }
 
   // How many of the piece's tokens are among the leading ones that `column` counts, such as a prompt.

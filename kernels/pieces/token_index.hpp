@@ -12,7 +12,8 @@ struct IdSet {
   u32 words = 0;
 
   [[nodiscard]] SNUG_HD bool contains(i64 id) const {
-    return (id >> 5) < words && ((bits[id >> 5] >> (id & 31)) & 1) != 0;
+    // As unsigned, since a mapped file may have gained negative ids since it was checked.
+    return (static_cast<u64>(id) >> 5) < words && ((bits[id >> 5] >> (id & 31)) & 1) != 0;
   }
 };
 

@@ -93,6 +93,7 @@ Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
   constexpr std::array kLayouts = {"padded", "flat", "packed"};
   writer.add("layout", true, kLayouts[static_cast<std::size_t>(o.layout)]);
   writer.add_number("max_examples_per_row", o.max_examples_per_row);
+  writer.add("same_every_epoch", o.same_every_epoch);
   return writer.entries;
 }
 
@@ -111,16 +112,26 @@ void require_same(const Fingerprint& saved, const Fingerprint& own) {
   refuse("this state is from another corpus or plan", differences);
 }
 
+std::string describe_labels(const Collator& collator) {
+  const Contents& contents = *collator.contents;
+  const auto name = [&](ColumnId id) { return id == kNoColumn ? "none" : contents.columns[id].column->name; };
+  std::string words =
+      text("objective ", collator.objective.index(), " with special ids ", hash_of(contents.special_ids));
+  for (const LabelRule& rule : contents.labels) {
+    words +=
+        text(", of ", contents.spec.sequences[rule.sequence].name, " from position ", int{rule.first},
+             " (prompt ", name(rule.prompt), ", stored ", name(rule.labels), ", ignoring ", rule.ignored);
+    for (const ColumnId mask : std::span(rule.masks).first(rule.mask_count)) words += ", mask " + name(mask);
+    words += ")";
+  }
+  return words;
+}
+
 std::string label_counts_key(const Collator& collator, const PlanOptions& options) {
   FingerprintWriter writer;
   writer.add_pieces(collator, options);
-  std::string key = "labels with special ids " + hash_of(collator.contents->special_ids);
+  std::string key = "labels for " + describe_labels(collator);
   for (const auto& [name, value] : writer.entries) key += text("; ", name, ": ", value);
-  for (const LabelRule& rule : collator.contents->labels) {
-    key += rule.counted ? text("; from position ", int{rule.first}) : "; none";
-    for (const ColumnId id : {rule.prompt, rule.labels, rule.mask, rule.ids})
-      key += ", " + describe(id == kNoColumn ? nullptr : collator.contents->columns[id].column);
-  }
   return key;
 }
 

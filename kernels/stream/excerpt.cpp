@@ -18,7 +18,8 @@ To* append(const From* from, i64 count, To* to) {
 }
 
 DType dtype_in_excerpt(const ColumnUse& use) {
-  return use.counts_tokens ? DType::int32 : narrowest_type(*use.column);
+  if (use.meaning == Meaning::plain) return narrowest_type(*use.column);
+  return use.meaning == Meaning::leading_tokens ? DType::int32 : DType::int64;
 }
 
 }  // namespace
@@ -128,15 +129,14 @@ void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor
   tokens_.resize(count);
   auto* offsets = cursor.claim<i64>(count + 1);
   offsets[0] = 0;
-  read_or_throw(*collator_->corpus, [&] {
-    for (std::size_t i = 0; i < count; ++i) {
-      if (i + kPrefetchDistance < count)
-        __builtin_prefetch(stored.sequences.each[sequence].offsets + pieces_[i + kPrefetchDistance].example);
-      tokens_[i] = Tokens::of(stored, sequence, pieces_[i]);
-      offsets[i + 1] = offsets[i] + tokens_[i].span.length;
-    }
-  });
-  sources.sequences.each[sequence] = {cursor.sent(offsets), offsets[count]};
+  for (std::size_t i = 0; i < count; ++i) {
+    if (i + kPrefetchDistance < count)
+      __builtin_prefetch(stored.sequences.each[sequence].ranges.begins +
+                         pieces_[i + kPrefetchDistance].example);
+    tokens_[i] = Tokens::of(stored, sequence, pieces_[i]);
+    offsets[i + 1] = offsets[i] + tokens_[i].span.length;
+  }
+  sources.sequences.each[sequence] = {TokenRanges::whole(cursor.sent(offsets)), offsets[count]};
 
   for (ColumnId id = 0; id < stored.column_count; ++id) {
     const ColumnUse& use = collator_->contents->columns[id];
@@ -159,12 +159,21 @@ void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor
 
 void ExcerptWriter::copy_column(ColumnId id, DType dtype, void* to) const {
   const ColumnUse& use = collator_->contents->columns[id];
-  if (use.counts_tokens) {
+  if (use.meaning == Meaning::leading_tokens) {
     std::ranges::transform(tokens_, static_cast<i32*>(to),
                            [&](const Tokens& tokens) { return tokens.leading(id); });
     return;
   }
   const auto values_of = [&](const Tokens& tokens) { return collator_->sources.column(id, tokens.shard); };
+  if (use.meaning == Meaning::token_index) {
+    auto* next = static_cast<i64*>(to);
+    for (const Tokens& tokens : tokens_) {
+      const Span span = tokens.span_in(*use.column);
+      for (i32 i = 0; i < span.length; ++i)
+        *next++ = tokens.moved_index(values_of(tokens)[span.source(i)], 0);
+    }
+    return;
+  }
   with_element_type(dtype, [&]<class To>(To /*zero*/) {
     To* next = static_cast<To*>(to);
     for (std::size_t i = 0; i < tokens_.size(); ++i) {

@@ -50,7 +50,7 @@ TEST(Span, ReadsWhatTruncationKeeps) {
     std::iota(kept.begin(), kept.end(), 3 + piece.skip);
     if (std::ssize(kept) > limit) kept.erase(kept.begin() + head, kept.end() - (limit - head));
 
-    const Span span = Sequence{offsets.data(), 12, limit, head}.span(piece);
+    const Span span = Sequence{TokenRanges::whole(offsets.data()), 12, limit, head}.span(piece);
     ASSERT_EQ(span.length, std::ssize(kept)) << code;
     for (i32 i = 0; i < span.length; ++i)
       ASSERT_EQ(span.source(i), kept[static_cast<std::size_t>(i)]) << code;

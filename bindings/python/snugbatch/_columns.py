@@ -1,8 +1,8 @@
 """The common form that columns from any source have before they become a corpus."""
 
-from collections.abc import Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import dataclass
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, Literal, NamedTuple, NoReturn
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from ._place import Place, dtype_number
 
 Values = NDArray[Any] | torch.Tensor
 Integers = Iterable[int] | Values
+Role = Literal["sequence", "labels", "loss_mask", "prompt_length", "position", "per_token", "per_example"]
 
 LABEL_COLUMNS = ("label", "labels")
 
@@ -48,6 +49,12 @@ def names_in(names: Iterable[str], what: str) -> list[str]:
             f"snugbatch: {what} takes a list of column names; a loader's `indices` chooses examples"
         )
     return listed
+
+
+def roles_in(roles: Mapping[str, str], what: str) -> dict[str, str]:
+    if not isinstance(roles, Mapping) or not all(isinstance(each, str) for each in (*roles, *roles.values())):
+        raise TypeError(f'snugbatch: {what} takes a dict from columns to roles, such as {{"tags": "labels"}}')
+    return dict(roles)
 
 
 def offsets_of(lengths: NDArray[Any]) -> NDArray[np.int64]:
@@ -110,7 +117,7 @@ def _is_per_token(column: Column) -> bool:
 
 def _decide_shape(column: Column, sequences: list[Column]) -> Column:
     rows = _as_rows(column) if _is_matrix(column) and column.values.shape[1] > 0 else column
-    if rows.offsets is None or is_sequence(column.name):
+    if rows.offsets is None:
         return column
     aligned = any(
         each.offsets is not None and np.array_equal(each.offsets, rows.offsets) for each in sequences
@@ -125,16 +132,23 @@ def _decide_shape(column: Column, sequences: list[Column]) -> Column:
     return Column(column.name, column.values.reshape(len(lengths), -1))
 
 
-def decide_shapes(columns: list[Column]) -> list[Column]:
+def decide_shapes(columns: list[Column], roles: Mapping[str, str]) -> list[Column]:
     """Decides whether rows of one length hold a value for each token, or a vector for each example.
 
     The rows are per token if a sequence has the same lengths, unless the column is named `label`. Lists of
-    integer `labels` always stay ragged, since they may be the targets of Seq2Seq.
+    integer `labels` always stay ragged, since they may be the targets of Seq2Seq. The core then changes a
+    shape that does not suit the column's role.
     """
-    columns = [_as_rows(each) if is_sequence(each.name) and _is_matrix(each) else each for each in columns]
+
+    def holds_ids(column: Column) -> bool:
+        return roles[column.name] == "sequence" if column.name in roles else is_sequence(column.name)
+
+    columns = [_as_rows(each) if holds_ids(each) and _is_matrix(each) else each for each in columns]
     targets = [each for each in columns if _may_be_targets(each)]
-    sequences = [each for each in columns if is_sequence(each.name)]
+    sequences = list(filter(holds_ids, columns))
     return [
-        _decide_shape(each, sequences + targets if each.name.startswith("decoder_") else sequences)
+        each
+        if holds_ids(each)
+        else _decide_shape(each, sequences + targets if each.name.startswith("decoder_") else sequences)
         for each in columns
     ]

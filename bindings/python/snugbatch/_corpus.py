@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from . import _core
-from ._columns import LABEL_COLUMNS, Array, Column, array_at, names_in
+from ._columns import LABEL_COLUMNS, Array, Column, Role, array_at, names_in, roles_in
 from ._place import HOST, Device, Place, place_for
 from ._sources import gather
 
@@ -20,7 +20,8 @@ class Corpus:
         data: A dict of columns, each a list, NumPy array, tensor or Arrow array; a list of dicts, or of
             rows of ids; an Arrow table or a data frame; or a `datasets.Dataset`. It is copied. Columns of
             text are skipped. The corpus lives on the GPU if any column does.
-        columns: Only these, in this order.
+        columns: Only these, in this order, and then any mask that says where their padding is.
+        roles: What columns mean, such as `{"ner_tags": "labels"}`. docs/roles.md lists the roles.
 
     Raises:
         ValueError: Naming the column and the row, for a null or a malformed column.
@@ -28,10 +29,16 @@ class Corpus:
 
     _data: _core.Corpus
 
-    def __init__(self, data: object, *, columns: Sequence[str] | None = None) -> None:
-        found, label_names = gather(data, columns)
+    def __init__(
+        self, data: object, *, columns: Sequence[str] | None = None, roles: Mapping[str, str] | None = None
+    ) -> None:
+        declared = {} if roles is None else roles_in(roles, "roles")
+        columns = None if columns is None else names_in(columns, "columns")
+        found, label_names = gather(data, columns, declared)
         place = _home_of(found)
-        self._data = _core.ingest([_arrays(column, place) for column in found], place)
+        self._data = _core.ingest([_arrays(column, place) for column in found], declared, place)
+        if columns is not None:
+            self._data = self._data.select(columns)
         self._name_labels(label_names)
 
     @classmethod
@@ -42,7 +49,7 @@ class Corpus:
 
     def _name_labels(self, names: Sequence[str] | None) -> "Corpus":
         """Only for a corpus that nobody else has seen yet."""
-        labelled = any(name in LABEL_COLUMNS for name in self.columns)
+        labelled = any(name in LABEL_COLUMNS or role == "labels" for name, role in self.roles.items())
         self._data.label_names = json.dumps(list(names)) if names and labelled else ""
         return self
 
@@ -54,7 +61,7 @@ class Corpus:
 
     def __reduce__(self) -> tuple[Any, ...]:
         columns = self.to("cpu")._data.export_columns()
-        return _unpickle, (columns, len(self), self.label_names, str(self.device))
+        return _unpickle, (columns, len(self), self.label_names, str(self.device), self._data.roles(True))
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Corpus":
         return self
@@ -62,6 +69,11 @@ class Corpus:
     @property
     def columns(self) -> list[str]:
         return self._data.names()
+
+    @property
+    def roles(self) -> dict[str, Role]:
+        """The role of every column, whether it was declared or is usual for the column's name."""
+        return self._data.roles(False)
 
     @property
     def device(self) -> torch.device:
@@ -83,15 +95,22 @@ class Corpus:
         return self._of(self._data.to(target.cuda, target.index))
 
     def select(self, names: Sequence[str]) -> "Corpus":
-        """Only these columns, in this order, with no copy. A loader's `indices` chooses examples."""
+        """Only these columns, in this order, and then any mask that says where their padding is.
+
+        Nothing is copied. To choose examples, use a loader's `indices`.
+        """
         return self._of(self._data.select(names_in(names, "select")))
 
     def rename(self, names: Mapping[str, str]) -> "Corpus":
         """With columns renamed, from old name to new, and no copy."""
         return self._of(self._data.rename(dict(names)))
 
+    def with_roles(self, roles: Mapping[str, str]) -> "Corpus":
+        """With these roles declared, beside any earlier ones, and no copy."""
+        return self._of(self._data.with_roles(roles_in(roles, "with_roles")))
+
     def lengths(self, column: str = "input_ids") -> torch.Tensor:
-        """The length of each example in a ragged column: int64, on the corpus's device."""
+        """The length of each example in a ragged column, without a sequence's padding: int64."""
         return self._data.lengths(column)
 
     def value_range(self, column: str) -> tuple[int, int]:
@@ -131,6 +150,7 @@ def _unpickle(
     size: int,
     label_names: Sequence[str] | None,
     device: str,
+    roles: dict[str, str] | None = None,
 ) -> Corpus:
     arrays = []
     for name, dtype, trailing_shape, values, offsets in columns:
@@ -139,4 +159,4 @@ def _unpickle(
         # As bytes, since NumPy has no bfloat16.
         array = array_at(np.frombuffer(values, np.uint8), HOST, name)._replace(dtype=dtype, shape=shape)
         arrays.append((name, array, None if bounds is None else array_at(bounds, HOST, name)))
-    return Corpus._of(_core.ingest(arrays, HOST))._name_labels(label_names).to(device)
+    return Corpus._of(_core.ingest(arrays, roles or {}, HOST))._name_labels(label_names).to(device)

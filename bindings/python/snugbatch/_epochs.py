@@ -73,7 +73,7 @@ class Epochs:
         return self._batcher.epoch()
 
     def set_epoch(self, epoch: int) -> None:
-        """The next pass starts this epoch, unless a state of the same epoch has just been loaded."""
+        """The next pass starts this epoch: where a loaded state of it points, or else at its start."""
         self._batcher.set_epoch(operator.index(epoch))
 
     def report(self) -> Report:

@@ -1,3 +1,4 @@
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -21,8 +22,8 @@ class Loader(Epochs):
                 model(**batch).loss.backward()
 
     Handing out the last batch ends the epoch, so the next pass is the next epoch. A pass after a `break`
-    restarts the epoch. Planning an epoch waits for the stream; a step never does. One of `batch_size`,
-    `max_tokens` and `bucket_batch_sizes` is required. docs/options.md describes each option in full.
+    restarts from where the last one began. Planning an epoch waits for the stream; a step never does. One of
+    `batch_size`, `max_tokens` and `bucket_batch_sizes` is required. docs/options.md describes each option.
 
     Args:
         corpus: The examples.
@@ -53,16 +54,19 @@ class Loader(Epochs):
         rank: This process's rank. By default that of torch.distributed, even if it starts later.
         world_size: Likewise. `world_size=1` gives every process the whole epoch.
         accumulation: Batches in an optimizer step, on each rank.
+        same_every_epoch: Every epoch has the batches and the masks of epoch 0. For validation.
         device: Where batches are made. A corpus on the host is streamed to a CUDA device.
         stream_bytes: Most memory there for tokens on their way.
         pad_id: The fill of sequences. Masks and labels follow lengths, so it may equal a real id.
         pad_values: Fills by column. Otherwise -100 for integer labels, else 0.
-        padding_side: Where the padding goes.
+        padding_side: Where padded rows have their padding. A decoder's is always on the right.
         mask_dtype: Of `attention_mask`.
         position_ids: Add them. By default, unless rows are padded on the right.
         position_offset: The first position. RoBERTa needs 2.
         seq_idx: Add each cell's segment number, when flat or packed.
         objective: `CausalLM`, `MaskedLM` or `Seq2Seq`.
+        attend_fillers: A padded row with no token attends to one pad token, and has length 1. For models
+            that give NaN on an empty row.
 
     Raises:
         ValueError: For options that are out of range or contradict each other or the corpus, and for an
@@ -100,6 +104,7 @@ class Loader(Epochs):
         rank: int | None = None,
         world_size: int | None = None,
         accumulation: int = 1,
+        same_every_epoch: bool = False,
         device: Device | None = None,
         stream_bytes: int | None = None,
         pad_id: int = 0,
@@ -110,6 +115,7 @@ class Loader(Epochs):
         position_offset: int = 0,
         seq_idx: bool = False,
         objective: Objective | None = None,
+        attend_fillers: bool = False,
     ) -> None:
         if not isinstance(corpus, Corpus):
             raise TypeError(
@@ -118,6 +124,8 @@ class Loader(Epochs):
             )
         self._corpus = corpus
         self._start(locals())
+        for warning in self._batcher.warnings():
+            warnings.warn(warning, stacklevel=2)
 
     def _make_batcher(self, options: dict[str, Any]) -> _core.Batcher:
         self._target: Place = place_for(
@@ -142,6 +150,11 @@ class Loader(Epochs):
             batch, more = take(number, stream())
         with _accelerate.last_batch():
             yield batch
+
+    def next(self) -> Batch:
+        """The next batch from where the loader stands, on into the next epoch. For training by steps."""
+        batcher = self._batcher if self._batcher.in_pass() else self._for_this_rank()
+        return batcher.step(self._target.stream())
 
     @property
     def sampler(self) -> "Loader":

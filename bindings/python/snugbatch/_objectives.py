@@ -8,7 +8,9 @@ from ._columns import integer_vector
 
 @dataclass(frozen=True, kw_only=True)
 class CausalLM:
-    """Next-token prediction: adds `labels`. A `labels` column, if there is one, is used in place of the ids.
+    """Next-token prediction: adds `labels`. Stored labels, if there are any, take the place of the ids.
+
+    Columns with the role `loss_mask` or `prompt_length` are applied without being named here.
 
     Args:
         shift: Also add `shift_labels`, where each cell has the next token's label.

@@ -23,7 +23,11 @@ class Report:
     dropped_tokens: int
     truncated_tokens: int
     unlabelled_examples: int
-    """Examples without one labelled token, where tokens have labels."""
+    """Examples without one label, where there are labels."""
+    removed_padding: int = 0
+    """Stored pad tokens, which are in no batch and in no other count."""
+    cut_positions: int = 0
+    """Positions whose token is not in their row, so that they name its first."""
 
     def __str__(self) -> str:
         return _core.describe_report(*astuple(self))

@@ -50,6 +50,7 @@ class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
         rank: int | None = None,
         world_size: int | None = None,
         accumulation: int = 1,
+        same_every_epoch: bool = False,
     ) -> None:
         if isinstance(lengths, Corpus):
             raise TypeError("snugbatch: a BatchSampler takes lengths, not a Corpus; give it corpus.lengths()")

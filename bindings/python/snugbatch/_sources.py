@@ -9,10 +9,18 @@ import pyarrow as pa
 import torch
 
 from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
-from ._columns import Column, decide_shapes, names_in, offsets_of, refuse_column
+from ._columns import Column, decide_shapes, offsets_of, refuse_column
 
 Gathered = tuple[list[Column], list[str] | None]
 """Columns, and the names of the labels."""
+
+
+def _with_masks(available: Sequence[str], columns: Sequence[str]) -> list[str]:
+    """Adds the masks that may say where the padding of `columns` is. `Corpus` drops those that mark none."""
+    masks = ["attention_mask"] if "input_ids" in columns or "input_ids" not in available else []
+    masks += ["decoder_attention_mask"] if "labels" in columns else []
+    masks += [name.removesuffix("input_ids").rstrip("_") + "_attention_mask" for name in columns]
+    return [*columns, *(name for name in dict.fromkeys(masks) if name in available and name not in columns)]
 
 
 def _chosen(available: Sequence[str], columns: Sequence[str] | None) -> Sequence[str]:
@@ -21,7 +29,7 @@ def _chosen(available: Sequence[str], columns: Sequence[str] | None) -> Sequence
             raise TypeError(f"snugbatch: a column's name must be a string, not {name!r}")
         if name not in available:
             raise ValueError(f"snugbatch: columns names {name!r}, but the data has {', '.join(available)}")
-    return available if columns is None else columns
+    return available if columns is None else _with_masks(available, columns)
 
 
 def _join_tensors(name: str, rows: Sequence[Any]) -> Column:
@@ -144,10 +152,10 @@ def _gather(data: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN4
     return _from_mapping({"input_ids": rows}, columns)
 
 
-def gather(data: object, columns: Sequence[str] | None) -> Gathered:
-    found, label_names = _gather(data, None if columns is None else names_in(columns, "columns"))
+def gather(data: object, columns: Sequence[str] | None, roles: Mapping[str, str]) -> Gathered:
+    found, label_names = _gather(data, columns)
     if not found:
         raise ValueError(
             "snugbatch: the data has no column of numbers; tokenize it first, as `snugbatch prepare` does"
         )
-    return decide_shapes(found), label_names
+    return decide_shapes(found, roles), label_names

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "snugbatch/detail/corpus_data.hpp"
@@ -23,9 +24,9 @@ struct ExampleList {
   std::vector<std::int64_t> widths{};
 };
 
-/// A pass is `begin_pass`, and then, while `in_pass`: `collate` if `must_collate`, and `take`.
-/// A call that throws leaves the position where it was, though a refused `load` may end the pass.
-/// The members that `snugbatch::Loader` has too are described there.
+/// A pass is `begin_pass`, and then, while `in_pass`: `collate` if `must_collate`, and `take`. A single step
+/// is `begin_step` and the same two. A call that throws leaves the position where it was, though a refused
+/// `load` may end the pass. The members that `snugbatch::Loader` has too are described there.
 class Batcher {
  public:
   /// Plans are made where the corpus is, and batches on `target`. `objective`, if given, replaces that of
@@ -36,18 +37,24 @@ class Batcher {
   ~Batcher();
 
   [[nodiscard]] Device target() const;
+  [[nodiscard]] const std::vector<std::string>& warnings() const;  ///< For the binding to show, once.
   [[nodiscard]] std::int64_t size() const;
-  [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load`.
+  [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load` or single steps.
   [[nodiscard]] std::int64_t epoch() const;
   void set_epoch(std::int64_t epoch);
   [[nodiscard]] Report report();
 
   [[nodiscard]] LoaderState state() const;
   void load(const LoaderState& state);
+  [[nodiscard]] std::string describe_rank() const;  ///< For `compare_ranks`.
 
   std::int64_t begin_pass();  ///< Returns the pass's number.
   [[nodiscard]] bool in_pass() const;
-  [[nodiscard]] std::int64_t pass() const;  ///< The number of the last pass that began.
+  /// Throws std::runtime_error unless the pass of this number is still going on.
+  void require_pass(std::int64_t number) const;
+
+  void begin_step();                    ///< Ends any pass, and goes on from where the loader stands.
+  [[nodiscard]] bool stepping() const;  ///< Whether `begin_step` has nothing to do.
 
   /// Whether the next batch has yet to be queued on `stream`. If not, the caller saves making a runtime.
   [[nodiscard]] bool must_collate(const void* stream) const;
@@ -71,6 +78,10 @@ class Batcher {
   struct State;
   std::unique_ptr<State> state_;
 };
+
+/// Takes each process's `describe_rank`. Throws std::invalid_argument, naming what differs, unless the
+/// processes would share one epoch among them.
+void compare_ranks(const std::vector<std::string>& descriptions);
 
 /// `LoaderState::progress` as it is stored: three numbers for each stretch.
 std::vector<std::int64_t> flatten_progress(const LoaderState& state);

@@ -13,6 +13,7 @@
 #include "snugbatch/detail/dtype.hpp"
 #include "snugbatch/detail/runtime.hpp"
 #include "snugbatch/detail/scan_cache.hpp"
+#include "snugbatch/role.hpp"
 
 namespace snugbatch::detail {
 
@@ -21,7 +22,7 @@ struct RawArray {
   DType dtype = DType::int64;
   std::vector<std::int64_t> shape{};
   Buffer memory{};
-  bool immutable = false;  ///< Nobody can write to it, so a corpus may keep it instead of a copy.
+  bool immutable = false;  ///< Nobody should write to it, so a corpus may keep values without a copy.
   std::string identity{};  ///< Changes if its file does. Empty: scans of it are not cached.
 };
 
@@ -31,6 +32,7 @@ struct RawColumn {
   std::optional<RawArray> bounds{};  ///< Offsets or lengths, if the column is ragged.
   bool bounds_are_lengths = false;
   std::string file{};  ///< For messages, if it came from one.
+  std::optional<Role> declared{};
 };
 
 /// Sums of values, and of values times their index, modulo 2^64. Shards' sums give the column's.
@@ -55,10 +57,11 @@ struct ColumnData {
   Buffer offsets{};  ///< int64. Columns of equal lengths share one buffer, which is how they are recognised.
   std::vector<std::int64_t> trailing_shape{};
   std::int64_t count = 0;  ///< Of values.
-  std::int64_t least = 0;  ///< These two mean nothing for floats.
+  std::int64_t least = 0;  ///< For floats, these two are of their bits.
   std::int64_t greatest = 0;
   Checksum values_checksum{};
   Checksum offsets_checksum{};
+  std::optional<Role> declared{};
 
   /// Shards differ at most in the width of their integers.
   [[nodiscard]] DType dtype() const { return shards.front().dtype; }
@@ -77,6 +80,9 @@ struct CorpusData {
 
   [[nodiscard]] bool sharded() const { return shard_starts.size() > 1; }
   [[nodiscard]] std::vector<std::string> names() const;
+  [[nodiscard]] Roles roles() const;  ///< Of every column, declared or not.
+  /// This corpus if some of it is mapped from a file, and null otherwise.
+  [[nodiscard]] const CorpusData* if_mapped() const;
   [[nodiscard]] const ColumnData* find(std::string_view name) const;
   /// As `find`, but throws std::invalid_argument. `asker` is the option or function that named the column.
   [[nodiscard]] const ColumnData& at(std::string_view name, std::string_view asker) const;
@@ -86,6 +92,18 @@ struct CorpusData {
   [[nodiscard]] std::int64_t narrowed_bytes() const;  ///< What a copy takes, such as on a GPU.
   void share_with_stream(Runtime& runtime) const;
 };
+
+/// Such as "ragged integers" or "per-example float32 x 3".
+std::string describe_kind(const ColumnData& column);
+
+std::string_view name_of(Role role);
+/// Throws std::invalid_argument, which starts with `where`, for a word that is no role.
+Role role_named(std::string_view name, std::string_view where);
+/// The role that people often mean by this name, though a loader does not assume it.
+std::optional<Role> role_suggested_by(std::string_view name);
+
+/// Throws std::invalid_argument if `roles` names none of the columns.
+void declare(std::vector<RawColumn>& columns, const Roles& roles);
 
 /// Checks and narrows columns that lie on the runtime's device. Waits for the stream.
 CorpusData make_corpus(const std::vector<RawColumn>& columns, Runtime& runtime,
@@ -99,8 +117,9 @@ CorpusData copy_corpus(CorpusData corpus, Device device, const MakeRuntime& runt
 CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const MakeRuntime& runtime_for);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
+CorpusData with_roles(const CorpusData& corpus, const Roles& roles, const MakeRuntime& runtime_for);
 
-/// One int64 for each example.
+/// One int64 for each example. A sequence's padding is left out.
 Buffer column_lengths(const CorpusData& corpus, std::string_view name, Runtime& runtime);
 
 }  // namespace snugbatch::detail

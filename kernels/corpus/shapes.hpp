@@ -1,0 +1,110 @@
+// Turns a matrix into a ragged column, or the reverse, where a role asks for it. The values stay as they are.
+#pragma once
+
+#include <algorithm>
+
+#include "corpus/ingest.hpp"
+
+namespace snugbatch::detail {
+
+struct WriteEvenOffset {
+  i64 length;
+  i64* offsets;
+  SNUG_HD void operator()(i64 i) const { offsets[i] = i * length; }
+};
+
+struct FindUnevenLength {
+  const i64* offsets;
+  SNUG_HD i64 operator()(i64 i) const { return offsets[i + 1] - offsets[i] != offsets[1] ? i : kNotFound; }
+};
+
+inline bool is_matrix(const ColumnData& column) { return column.trailing_shape.size() == 1; }
+
+template <class Exec>
+void make_ragged(Exec& exec, const CorpusData& corpus, ColumnData& column) {
+  const i64 length = column.trailing_shape.front();
+  require_within(text("the width of '", column.name, "'"), length, 0, kMaxStoredLength);
+  const Array<i64> offsets = allocate<i64>(exec, corpus.size + 1, "the corpus's offsets");
+  exec.for_each(corpus.size + 1, WriteEvenOffset{length, offsets.data()});
+  column.offsets = shared_offsets(exec, corpus, offsets.buffer, column.count);
+  column.offsets_checksum = checksum_offsets(exec, column.offsets, corpus.size);
+  column.trailing_shape.clear();
+  column.ragged = true;
+}
+
+// Returns the first example whose length differs from the first's, and then changes nothing.
+template <class Exec>
+std::optional<i64> make_matrix(Exec& exec, const CorpusData& corpus, ColumnData& column) {
+  if (const auto uneven = find_least(exec, corpus.size, FindUnevenLength{offsets_of(column)})) return uneven;
+  column.trailing_shape = {column.count / std::max<i64>(corpus.size, 1)};
+  column.offsets = {};
+  column.offsets_checksum = {};
+  column.ragged = false;
+  return std::nullopt;
+}
+
+// A sequence that comes as a matrix takes along the other matrices of its width, such as its mask.
+template <class Exec>
+void shape_by_roles(Exec& exec, CorpusData& corpus) {
+  std::vector<i64> widths;
+  for (const ColumnData& column : corpus.columns) {
+    if (!is_sequence(column) || !is_matrix(column)) continue;
+    if (!column.declared && mask_of(corpus, column) == nullptr) {
+      refuse("column '", column.name,
+             "' must be ragged, but is a matrix with no attention_mask to say where ",
+             "its padding is; add the mask, or declare its role to be sequence if it has no padding");
+    }
+    widths.push_back(column.trailing_shape.front());
+  }
+  for (ColumnData& column : corpus.columns) {
+    const std::optional<Role> role = column.declared;
+    if (role == Role::per_example && column.ragged) {
+      if (const auto uneven = make_matrix(exec, corpus, column)) {
+        refuse("'", column.name, "' has the role per_example, but example ", *uneven, " has ",
+               download_length(exec, offsets_of(column), *uneven), " values in it and example 0 has ",
+               download_length(exec, offsets_of(column), 0));
+      }
+    }
+    if (!is_matrix(column) || role == Role::per_example || role == Role::prompt_length) continue;
+    const bool as_wide = std::ranges::count(widths, column.trailing_shape.front()) > 0 && !is_renamed(column);
+    if (as_wide || role == Role::per_token || role == Role::loss_mask) make_ragged(exec, corpus, column);
+  }
+}
+
+// Only the objective tells targets from vectors of labels, since both may be lists of one length.
+template <class Exec>
+void shape_labels(Exec& exec, CorpusData& corpus, bool labels_are_target) {
+  if (labels_are_target) {
+    const ColumnData* target = &target_of(corpus);
+    const ColumnData* mask = corpus.find(text(kDecoderPrefix, "attention_mask"));
+    for (ColumnData& column : corpus.columns) {
+      if ((&column == target || &column == mask) && is_matrix(column) && column.declared != Role::per_example)
+        make_ragged(exec, corpus, column);
+    }
+    return;
+  }
+  for (ColumnData& column : corpus.columns) {
+    const auto has_its_lengths = [&](const ColumnData& each) {
+      return is_sequence(each) && each.offsets.data == column.offsets.data;
+    };
+    const bool multi_hot = column.ragged && column.count > 0 && column.least >= 0 && column.greatest <= 1;
+    if (multi_hot && role_of(corpus, column) == Role::labels &&
+        std::ranges::none_of(corpus.columns, has_its_lengths))
+      make_matrix(exec, corpus, column);
+  }
+}
+
+template <class Exec>
+CorpusData declare_roles(Exec& exec, const CorpusData& given, const Roles& roles) {
+  CorpusData corpus = given;
+  for (const auto& [name, role] : roles) {
+    const ColumnData& column = corpus.at(name, "with_roles");
+    corpus.columns[static_cast<std::size_t>(&column - corpus.columns.data())].declared = role;
+  }
+  shape_by_roles(exec, corpus);
+  check_roles(corpus);
+  exec.wait();  // From here on, any stream may read it.
+  return corpus;
+}
+
+}  // namespace snugbatch::detail
