@@ -86,6 +86,59 @@ TEST_P(Buckets, ChosenWidthsMatchBruteForce) {
   }
 }
 
+/// The widths of the cheapest buckets for sorted lengths, by trying every start of every bucket. Ties go to
+/// the earliest start.
+Ints plain_widths(const Ints& lengths, Int buckets) {
+  const Int count = std::ssize(lengths);
+  constexpr Int kNever = std::numeric_limits<Int>::max() / 2;
+  Rows cells(buckets + 1, Ints(count + 1, kNever));
+  Rows starts(buckets + 1, Ints(count + 1));
+  cells[0][0] = 0;
+  for (Int bucket = 1; bucket <= buckets; ++bucket) {
+    for (Int end = 1; end <= count; ++end) {
+      if (end < count && lengths[end] == lengths[end - 1]) continue;
+      for (Int start = 0; start < end; ++start) {
+        const Int total = cells[bucket - 1][start] + ((end - start) * lengths[end - 1]);
+        if (total >= cells[bucket][end]) continue;
+        cells[bucket][end] = total;
+        starts[bucket][end] = start;
+      }
+    }
+  }
+  Ints widths;
+  for (Int bucket = buckets, end = count; bucket > 0; end = starts[bucket--][end])
+    widths.insert(widths.begin(), lengths[end - 1]);
+  return widths;
+}
+
+// A saved state resumes on the same plan only if ties always go the same way.
+TEST_P(Buckets, TiesAmongChosenWidthsGoToTheNarrower) {
+  Random random(6);
+  for (int round = 0; round < (on_gpu() ? 10 : 300); ++round) {
+    const Int distinct = random.between(1, 40);
+    const Int most_gap = random.pick<Int>({1, 1, 2, 50});  // Even gaps and counts give many ties.
+    const Int most_copies = random.pick<Int>({1, 1, 2, 5});
+    Ints lengths;
+    for (Int i = 0, length = 0; i < distinct; ++i) {
+      length += random.between(1, most_gap);
+      lengths.insert(lengths.end(), random.between(1, most_copies), length);
+    }
+    const Int buckets = random.between(1, distinct);
+    const PlanOptions options = {.batch_size = 1000, .shuffle = false, .num_buckets = buckets};
+    Ints widths;
+    for (const Ints& shape : first_epoch({{tokens(lengths)}, options}).shapes()) widths.push_back(shape[1]);
+    ASSERT_EQ(widths, plain_widths(lengths, buckets)) << testing::PrintToString(lengths);
+  }
+}
+
+TEST_P(Buckets, ChosenWidthsDivideManyEvenLengthsEvenly) {
+  const Int each = on_gpu() ? 4 : 4096;
+  constexpr Int kBuckets = 256;
+  const PlanOptions options = {.batch_size = 512, .num_buckets = kBuckets, .pad_to_bucket = true};
+  EXPECT_EQ(plan(counting(each * kBuckets, 1), options).report.cells,
+            each * each * kBuckets * (kBuckets + 1) / 2);
+}
+
 TEST_P(Buckets, ChosenWidthsFitWhatIsLeftAfterIndicesAndTruncation) {
   const Epoch epoch = first_epoch({{tokens({3, 50, 7, 3, 90, 2})},
                                    {.indices = Ints{0, 1, 3, 4},
