@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstring>
 #include <filesystem>
 #include <memory>
 #include <sstream>
@@ -21,20 +22,32 @@ template <class... Parts>
 
 /// A whole file, mapped read-only.
 struct MappedFile {
+  std::filesystem::path path;
   std::shared_ptr<const void> mapping;  ///< Keeps `bytes` valid.
   std::string_view bytes;
-  std::string identity;  ///< The file's full path, size and time of last change.
+  std::string identity;  ///< The file's full path, inode number, size and time of last change.
 };
 
 /// @throws std::invalid_argument naming the file and the cause.
 MappedFile map_file(const std::filesystem::path& path);
 
+/// As `map_file`, for the file `name` of an open folder. `path` is what to call it.
+MappedFile map_file_at(int folder, const std::filesystem::path& name, const std::filesystem::path& path);
+
+/// The number that starts at this byte, which need not be aligned.
+template <class T>
+T read_at(std::string_view bytes, std::size_t offset) {
+  T value{};
+  std::memcpy(&value, bytes.data() + offset, sizeof(T));
+  return value;
+}
+
 /// An array over memory that nobody will write to. `data` keeps that memory alive.
 RawArray immutable_array(DType dtype, std::vector<std::int64_t> shape, std::shared_ptr<const void> data,
                          std::string identity = {});
 
-/// Maps a file that has no header, only little-endian values.
-RawArray map_bare_values(const std::filesystem::path& path, DType dtype);
+/// The little-endian values that fill a file after its first `header` bytes.
+RawArray bare_values(const MappedFile& file, DType dtype, std::size_t header = 0);
 
 /// An `input_ids` column whose example i is the tokens from offsets[i] up to offsets[i + 1].
 RawColumn token_column(const std::filesystem::path& path, RawArray tokens, std::vector<std::int64_t> offsets);

@@ -1,5 +1,4 @@
 #include <array>
-#include <cstring>
 #include <utility>
 
 #include "files/formats.hpp"
@@ -18,14 +17,6 @@ constexpr std::size_t kFairseqHeader = 26;
 constexpr std::size_t kMegatronHeader = 34;  // Megatron adds the size of a document index.
 constexpr std::size_t kBytesPerSequence = sizeof(std::int32_t) + sizeof(std::int64_t);
 
-// Nothing in the file is aligned.
-template <class T>
-T read_at(std::string_view bytes, std::size_t offset) {
-  T value{};
-  std::memcpy(&value, bytes.data() + offset, sizeof(T));
-  return value;
-}
-
 DType token_type(const fs::path& path, std::size_t code) {
   // Codes 6 and 7 are floats, in an order that the two formats do not agree on. Only fairseq has 9 and 10.
   constexpr std::array kTypes = {DType::uint8,   DType::int8,    DType::int16,  DType::int32,  DType::int64,
@@ -34,6 +25,15 @@ DType token_type(const fs::path& path, std::size_t code) {
   if (!is_integer(kTypes[code - 1]))
     refuse_path(path, "has the type code ", code, ", a float, but token ids must be integers");
   return kTypes[code - 1];
+}
+
+// A multimodal index ends with a mode for each sequence. Text has mode 0, and the bytes of an image have 1.
+void require_text(const fs::path& path, std::string_view modes) {
+  const std::size_t other = modes.find_first_not_of('\0');
+  if (other == std::string_view::npos) return;
+  refuse_path(
+      path, "is a multimodal index: sequence ", other, " has mode ", int{read_at<std::int8_t>(modes, other)},
+      ", so it holds something other than tokens; write the sequences of mode 0 to a dataset of their own");
 }
 
 // The two formats have the same magic and version, so only the file's size tells them apart.
@@ -50,6 +50,7 @@ std::size_t header_size(const fs::path& path, std::string_view bytes, std::uint6
   if (documents > (rest - kMegatronHeader) / sizeof(std::int64_t)) refuse_size();
   const std::size_t modes = rest - kMegatronHeader - (documents * sizeof(std::int64_t));
   if (modes != 0 && modes != count) refuse_size();
+  require_text(path, bytes.substr(bytes.size() - modes));
   return kMegatronHeader;
 }
 
@@ -80,7 +81,7 @@ RawColumn read_pair(const fs::path& index_path, const fs::path& token_path) {
     offsets[i + 1] = offsets[i] + length;
   }
 
-  RawArray tokens = map_bare_values(token_path, dtype);
+  RawArray tokens = bare_values(map_file(token_path), dtype);
   if (tokens.shape.front() != offsets.back()) {
     refuse_path(token_path, "has ", tokens.shape.front(), " tokens, but ", index_path.filename().string(),
                 " lists ", offsets.back());

@@ -302,13 +302,16 @@ std::shared_ptr<const void> native_copy(const NpyHeader& header, std::string_vie
 
 }  // namespace
 
-RawArray read_npy(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path);
+bool is_npy(const MappedFile& file) {
+  return file.path.extension() == ".npy" || file.bytes.starts_with(kMagic);
+}
+
+RawArray read_npy(const MappedFile& file) {
   NpyHeader header;
   try {
     header = parse_header(file.bytes);
   } catch (const std::invalid_argument& cause) {
-    refuse_path(path, cause.what());
+    refuse_path(file.path, cause.what());
   }
   const std::string_view elements = file.bytes.substr(header.size);
   const bool usable = elements.empty() || (!header.big_endian && !needs_transposing(header) &&

@@ -31,7 +31,7 @@ std::string index_of(const Rows& rows, Dialect dialect, Int type_code, int width
                            bytes_of({std::ssize(rows)}, 8);
   const std::string arrays = bytes_of(lengths, 4) + bytes_of(pointers, 8);
   if (dialect == Dialect::fairseq) return head + arrays;
-  const std::string modes(dialect == Dialect::multimodal ? rows.size() : 0, '\1');
+  const std::string modes(dialect == Dialect::multimodal ? rows.size() : 0, '\0');
   return head + bytes_of({2}, 8) + arrays + bytes_of({0, std::ssize(rows)}, 8) + modes;
 }
 
@@ -125,6 +125,16 @@ TEST(Indexed, DamagedFilesAreRefusedWithTheCause) {
   EXPECT_TRUE(refused(index, bytes_of({1, 2, 3, -4, 5}, 4), {"x.bin", "example 1", "-4"}));
 }
 
+TEST(Indexed, ImagesAreNotReadAsTokens) {
+  const Rows rows = {{1, 2}, {0, 77, 78}, {3}};
+  std::string index = index_of(rows, Dialect::multimodal, 4, 4);
+  index[index.size() - 2] = 1;
+  const TemporaryFolder folder;
+  folder.write("x.idx", index);
+  folder.write("x.bin", bytes_of(joined(rows), 4));
+  EXPECT_TRUE(refuses_to_load(folder.path() / "x", {"x.idx", "multimodal", "sequence 1", "mode 1"}));
+}
+
 TEST(Indexed, AMissingHalfIsNamed) {
   const TemporaryFolder folder;
   folder.write("a.idx", index_of({{1}}, Dialect::megatron, 1, 1));
@@ -174,6 +184,62 @@ TEST(BareTokens, MistakesAreRefusedWithTheCause) {
                               {.end_of_text_id = 2, .dtype = at::kInt}));
   EXPECT_TRUE(
       refuses_to_load(folder.path() / "square.npy", {"square.npy", "dimension"}, {.end_of_text_id = 2}));
+}
+
+TEST(BareTokens, ANpyHeaderIsReadUnderAnyName) {
+  const TemporaryFolder folder;
+  folder.write("tokens.bin", npy(Ints{5, 2, 6}));
+  for (const LoadOptions& options :
+       {LoadOptions{.end_of_text_id = 2}, {.end_of_text_id = 2, .dtype = at::kLong}})
+    EXPECT_EQ(rows_of(load(folder.path() / "tokens.bin", options)), (Rows{{5, 2}, {6}}));
+}
+
+std::string llm_c_header(Int magic, Int version, Int count) {
+  Ints header = {magic, version, count};
+  header.resize(256);
+  return bytes_of(header, 4);
+}
+
+TEST(LlmC, TheHeaderGivesTheTypeAndIsNoToken) {
+  const std::vector<std::tuple<Int, Int, at::ScalarType, int, Int>> kinds = {
+      {20240520, 1, at::kUInt16, 2, 50'256}, {20240801, 7, at::kUInt32, 4, 128'000}};
+  for (const auto& [magic, version, dtype, width, end] : kinds) {
+    for (const Rows& rows : {Rows{{end}, {11, 12, end}, {13}}, Rows{}}) {
+      const TemporaryFolder folder;
+      const std::filesystem::path file = folder.path() / "shard.bin";
+      folder.write("shard.bin",
+                   llm_c_header(magic, version, std::ssize(joined(rows))) + bytes_of(joined(rows), width));
+      EXPECT_EQ(rows_of(load(file, {.end_of_text_id = end})), rows);
+      EXPECT_EQ(rows_of(load(file, {.end_of_text_id = end, .dtype = dtype})), rows);
+      EXPECT_TRUE(
+          refuses_to_load(file, {"shard.bin", "dtype is uint8"}, {.end_of_text_id = 0, .dtype = at::kByte}));
+    }
+  }
+}
+
+TEST(LlmC, DamagedFilesAreRefusedWithTheCause) {
+  const auto refused = [](const std::string& bytes, const std::string& cause) {
+    const TemporaryFolder folder;
+    folder.write("shard.bin", bytes);
+    return refuses_to_load(folder.path() / "shard.bin", {"shard.bin", "llm.c", cause},
+                           {.end_of_text_id = 0, .dtype = at::kUInt16});
+  };
+  const std::string ids = bytes_of({5, 0, 6}, 2);
+  for (const Int count : {2, 4, -1})
+    EXPECT_TRUE(refused(llm_c_header(20240520, 1, count) + ids, "lists " + std::to_string(count)));
+  EXPECT_TRUE(refused(llm_c_header(20240520, 2, 3) + ids, "version 2"));
+  EXPECT_TRUE(refused(llm_c_header(20240520, 1, 3).substr(0, 100), "100 bytes"));
+  EXPECT_TRUE(refused(llm_c_header(20240522, 1, 3) + ids, "evaluation"));
+}
+
+TEST(Load, OfTextOrATableNamesPrepare) {
+  const TemporaryFolder folder;
+  for (const char* name : {"x.tsv", "x.csv", "x.jsonl", "x.parquet", "x.txt", "x.JSONL.gz"}) {
+    folder.write(name, "text\n");
+    EXPECT_TRUE(refuses_to_load(folder.path() / name, {name, "snugbatch prepare"}));
+  }
+  EXPECT_TRUE(refuses_to_load(folder.path(), {"snugbatch prepare"}));
+  EXPECT_TRUE(refuses_to_load(folder.path() / "absent.tsv", {"absent.tsv", "No such file"}));
 }
 
 }  // namespace

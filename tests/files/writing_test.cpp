@@ -1,11 +1,16 @@
 // What snugbatch writes: corpus folders and the scan cache.
 #include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
+#include <chrono>
 #include <csignal>
 #include <fstream>
+#include <functional>
 #include <set>
 #include <sstream>
 #include <system_error>
+#include <tuple>
 
 #include "runs/jobs.hpp"
 #include "support/files.hpp"
@@ -15,6 +20,7 @@ namespace snugbatch::test {
 namespace {
 
 namespace fs = std::filesystem;
+using namespace std::string_literals;
 using Names = std::set<std::string>;
 
 SNUG_BACKEND_SUITE(Saving);
@@ -23,6 +29,13 @@ Names names_in(const fs::path& folder) {
   Names names;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder))
     names.insert(entry.path().filename());
+  return names;
+}
+
+/// Without the hidden folder for drafts.
+Names results_in(const fs::path& cache) {
+  Names names = names_in(cache);
+  std::erase_if(names, [](const std::string& name) { return name.starts_with('.'); });
   return names;
 }
 
@@ -104,6 +117,124 @@ TEST(Save, ThatFailsHalfwayLeavesWhatWasThere) {
   EXPECT_TRUE(holds(load(target), with_labels()));
 }
 
+testing::AssertionResult fails_naming(const fs::path& path, const std::function<void()>& write) {
+  try {
+    write();
+  } catch (const std::system_error& error) {
+    const std::string message = error.what();
+    if (message.starts_with("snugbatch: cannot") && message.find(path.string() + ":") != std::string::npos)
+      return testing::AssertionSuccess();
+    return testing::AssertionFailure() << message;
+  }
+  return testing::AssertionFailure() << "nothing failed";
+}
+
+Corpus large_corpus() { return make_corpus({tokens({9000})}); }
+
+TEST(Save, ThatFailsNamesTheFolder) {
+  const TemporaryFolder folder;
+  folder.write("file", "");
+  fs::create_symlink("loop", folder.path() / "loop");
+  for (const std::string& name : {"file/corpus"s, "loop"s, std::string(250, 'x'), std::string(300, 'x')})
+    EXPECT_TRUE(fails_naming(folder.path() / name, [&] { save(large_corpus(), folder.path() / name); }));
+  const fs::path target = folder.path() / "corpus";
+  EXPECT_TRUE(fails_naming(target, [&] { save_to_a_full_disk(large_corpus(), target); }));
+}
+
+/// A child process that stops in the middle of `write`, when a file reaches 4 kB.
+class PausedWriter {
+ public:
+  explicit PausedWriter(const std::function<void()>& write) : child_(fork()) {
+    require(child_ >= 0, "cannot fork");
+    if (child_ == 0) run(write);
+    int status = 0;
+    require(waitpid(child_, &status, WUNTRACED) == child_ && WIFSTOPPED(status), "the writer did not stop");
+  }
+  PausedWriter(const PausedWriter&) = delete;
+  PausedWriter& operator=(const PausedWriter&) = delete;
+  PausedWriter(PausedWriter&&) = delete;
+  PausedWriter& operator=(PausedWriter&&) = delete;
+  ~PausedWriter() {
+    if (child_ > 0) end_with(SIGKILL);
+  }
+
+  /// Returns the signal that ended the child, or 0 if it went on to its own end.
+  int end_with(int signal) {
+    kill(child_, signal);
+    kill(child_, SIGCONT);
+    int status = 0;
+    waitpid(std::exchange(child_, 0), &status, 0);
+    return WIFSIGNALED(status) ? WTERMSIG(status) : 0;
+  }
+
+ private:
+  [[noreturn]] static void run(const std::function<void()>& write) {
+    const rlimit small{.rlim_cur = 4096, .rlim_max = 4096};
+    setrlimit(RLIMIT_FSIZE, &small);
+    std::ignore = std::signal(SIGXFSZ, [](int /*signal*/) { std::ignore = std::raise(SIGSTOP); });
+    try {
+      write();
+    } catch (const std::exception&) {
+      _exit(1);
+    }
+    _exit(0);
+  }
+
+  pid_t child_;
+};
+
+TEST(Save, RemovesWhatAKilledSaveLeftButNotTheWorkOfALiveOne) {
+  const Corpus corpus = large_corpus();
+  const TemporaryFolder folder;
+  const fs::path target = folder.path() / "corpus";
+  PausedWriter writer([&] { save(corpus, target); });
+  const std::string hidden = *names_in(folder.path()).begin();
+  fs::last_write_time(folder.path() / hidden, fs::file_time_type::clock::now() - std::chrono::days(2));
+  save(corpus, target);
+  EXPECT_EQ(names_in(folder.path()), (Names{hidden, "corpus"}));
+
+  EXPECT_EQ(writer.end_with(SIGKILL), SIGKILL);
+  fs::last_write_time(folder.path() / hidden, fs::file_time_type::clock::now());
+  save(corpus, target);
+  EXPECT_EQ(names_in(folder.path()), Names{"corpus"});
+}
+
+TEST(Save, WaitsADayBeforeRemovingWorkWhoseLockSaysNothing) {
+  const TemporaryFolder folder;
+  const Names hidden = {".corpus.partial-1", ".corpus.partial-2", ".corpus.partial-notes",
+                        ".other.partial-3"};
+  for (const std::string& name : hidden) fs::create_directory(folder.path() / name);
+  folder.write(".corpus.partial-1/lock", "another host\n");
+  save(large_corpus(), folder.path() / "corpus");
+  EXPECT_EQ(names_in(folder.path()).size(), hidden.size() + 1);
+
+  for (const std::string& name : hidden)
+    fs::last_write_time(folder.path() / name, fs::file_time_type::clock::now() - std::chrono::hours(25));
+  save(large_corpus(), folder.path() / "corpus");
+  EXPECT_EQ(names_in(folder.path()), (Names{".corpus.partial-notes", ".other.partial-3", "corpus"}));
+}
+
+TEST(Save, CleansUpBeforeSigtermEndsTheProcess) {
+  const Corpus corpus = large_corpus();
+  const TemporaryFolder folder;
+  const fs::path target = folder.path() / "corpus";
+  save(make_corpus(with_labels().table), target);
+  EXPECT_EQ(std::signal(SIGTERM, SIG_DFL), SIG_DFL) << "a save leaves no handler behind";
+  EXPECT_EQ(PausedWriter([&] { save(corpus, target); }).end_with(SIGTERM), SIGTERM);
+  EXPECT_EQ(names_in(folder.path()), Names{"corpus"});
+  EXPECT_TRUE(holds(load(target), with_labels()));
+}
+
+TEST(Save, LeavesSigtermToAProgramThatHandlesIt) {
+  const Corpus corpus = large_corpus();
+  const TemporaryFolder folder;
+  PausedWriter writer([&] {
+    std::ignore = std::signal(SIGTERM, [](int /*signal*/) { std::ignore = std::raise(SIGUSR1); });
+    save(corpus, folder.path() / "corpus");
+  });
+  EXPECT_EQ(writer.end_with(SIGTERM), SIGUSR1);
+}
+
 TEST(Save, NeverReplacesAnythingElse) {
   const Corpus corpus = make_corpus(with_labels().table);
   const TemporaryFolder folder;
@@ -164,10 +295,11 @@ TEST(ScanCache, LetsARankReadOnlyItsOwnTokens) {
   }
   Loader second = start();
   EXPECT_EQ(second.report().tokens, kBytes);
-  EXPECT_EQ(touched_bytes(file), 0);
+  const Int head = touched_bytes(file);  // Read to tell the file's format.
+  EXPECT_LE(head, kLength / 2);
   EXPECT_EQ(second.begin()->labels_in_step(), labels);
   EXPECT_GE(touched_bytes(file), kLength);
-  EXPECT_LE(touched_bytes(file), 2 * kLength);
+  EXPECT_LE(touched_bytes(file), head + (2 * kLength));
 }
 
 Recipe masked(const Rows& rows, const Ints& special_ids) {
@@ -243,7 +375,7 @@ TEST(ScanCache, DamagedFilesAreIgnoredAndWrittenAgain) {
   const Rows rows = {{7, 7, 8, 0}, {9, 7, 0}};
   file.write(rows);
   EXPECT_TRUE(holds(file.load(), masked(rows, {7})));
-  const Names names = names_in(file.cache());
+  const Names names = results_in(file.cache());
   EXPECT_EQ(names.size(), 3U) << "the examples' ends, the range of ids, and the label counts";
   for (const std::string& name : names) {
     const std::string good = contents(file.cache() / name);
@@ -256,7 +388,27 @@ TEST(ScanCache, DamagedFilesAreIgnoredAndWrittenAgain) {
       EXPECT_EQ(contents(file.cache() / name), good);
     }
   }
-  EXPECT_EQ(names_in(file.cache()), names);
+  EXPECT_EQ(results_in(file.cache()), names);
+}
+
+TEST(ScanCache, RemovesWhatAKilledProcessLeft) {
+  const CachedFile file;
+  file.write(Rows(1000, {7, 0}));
+  const auto entries = [&] { return std::distance(fs::recursive_directory_iterator(file.cache()), {}); };
+  PausedWriter([&] { std::ignore = file.load(); }).end_with(SIGKILL);
+  EXPECT_GT(entries(), 1);
+  std::ignore = file.load();
+  EXPECT_EQ(entries(), 3) << "two results, and the empty folder for drafts";
+}
+
+TEST(ScanCache, ThatCannotBeWrittenIsNamed) {
+  const CachedFile file;
+  const Rows rows = {{7, 7, 8, 0}};
+  file.write(rows);
+  const Corpus corpus = file.load();
+  fs::remove_all(file.cache());
+  std::ofstream(file.cache()) << "now a file";
+  EXPECT_TRUE(fails_naming(file.cache(), [&] { std::ignore = holds(corpus, masked(rows, {7})); }));
 }
 
 TEST(ScanCache, CanBeDeletedAtAnyTime) {

@@ -39,6 +39,10 @@ def npy_seeds() -> Iterator[bytes]:
         yield bytes([3, 8 + choice % 8]) + ids
     for number, code in enumerate(INTEGERS, start=1):
         yield bytes([4 + 5 * number, 8 + number % 8]) + pack("<" + code, IDS)
+    for magic, version, code in [(20240520, 1, "u2"), (20240801, 7, "u4")]:
+        kind = 4 + 5 * (1 + list(INTEGERS).index(code))
+        header = pack("<i4", [magic, version, len(IDS)] + [0] * 253)
+        yield bytes([kind, 8]) + header + pack("<" + code, IDS)
     yield bytes([0, 0]) + CUT.join([npy("<i4", []), npy("<i8", [0]), npy("<f4", [], (0, 2**40))])
     yield bytes([0, 0]) + npy("<i4", IDS, (2**40,))
 

@@ -1,12 +1,21 @@
-"""`load` for the formats that go through Arrow."""
+"""`load` for the formats that go through Arrow, for those that it refuses, and beside a `save`."""
 
+import bz2
+import gzip
 import json
+import lzma
+import pickle
 import random
+import tarfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import datasets
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import safetensors.numpy
 import torch
 
 import snugbatch
@@ -173,6 +182,130 @@ def test_label_names_survive_a_folder(tmp_path, dataset):
     (tmp_path / "corpus" / "label_names.json").write_text('{"no": 0}')
     with pytest.raises(ValueError, match=r"label_names\.json must hold a list of strings"):
         snugbatch.load(tmp_path / "corpus")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"), [(b'["no", ', "not JSON"), ('["né"]'.encode("cp1252"), "not UTF-8")]
+)
+def test_unreadable_label_names_are_refused(tmp_path, dataset, content, message):
+    snugbatch.save(snugbatch.Corpus(dataset), tmp_path / "corpus")
+    (tmp_path / "corpus" / "label_names.json").write_bytes(content)
+    with pytest.raises(ValueError, match=rf"label_names\.json: this is {message}"):
+        snugbatch.load(tmp_path / "corpus")
+
+
+def version(number):
+    """Every file of it says which version it is. Only odd versions have the optional files."""
+    columns = {"input_ids": [[number] * (number + 1), [number] * (9 - number)], "label": [number] * 2}
+    if number % 2 == 0:
+        return snugbatch.Corpus(columns)
+    names = datasets.ClassLabel(names=[f"{number}-{label}" for label in range(9)])
+    rows = datasets.Dataset.from_dict(columns | {"weight": [number] * 2})
+    return snugbatch.Corpus(rows.cast_column("label", names))
+
+
+def summary(corpus):
+    ranges = [(name, corpus.value_range(name)) for name in corpus.columns]
+    return ranges, corpus.lengths().tolist(), corpus.label_names
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_load_beside_saves_gives_one_whole_version(tmp_path, cached):
+    versions = [version(number) for number in range(4)]
+    expected = [summary(each) for each in versions]
+    target, cache = tmp_path / "out" / "corpus", tmp_path / "scans" if cached else None
+    snugbatch.save(versions[0], target)
+
+    def keep_saving(corpora):
+        for corpus in corpora * 100:
+            snugbatch.save(corpus, target)
+
+    with ThreadPoolExecutor() as pool:
+        savers = [pool.submit(keep_saving, versions[:2]), pool.submit(keep_saving, versions[2:])]
+        while not all(saver.done() for saver in savers):
+            assert summary(snugbatch.load(target, cache=cache)) in expected
+    assert [saver.exception() for saver in savers] == [None, None]
+    assert list(target.parent.iterdir()) == [target]
+
+
+def test_savers_may_race_to_a_new_folder(tmp_path):
+    versions = [version(number) for number in range(4)]
+    start = threading.Barrier(len(versions))
+
+    def race(corpus, target):
+        start.wait()
+        snugbatch.save(corpus, target)
+
+    with ThreadPoolExecutor(len(versions)) as pool:
+        for target in (tmp_path / str(number) for number in range(50)):
+            list(pool.map(race, versions, [target] * len(versions)))
+            assert summary(snugbatch.load(target)) in map(summary, versions)
+
+
+IDS = np.array([5, 6, 0, 7, 0, 8], np.uint16)
+TABLE = pa.table({"input_ids": IDS})
+
+
+def write_tar(file, form):
+    with tarfile.open(fileobj=file, mode="w", format=form) as archive:
+        archive.addfile(tarfile.TarInfo("tokens.bin"))
+
+
+def write_arrow(file, writer):
+    with writer(file, TABLE.schema) as open_writer:
+        open_writer.write_table(TABLE)
+
+
+def write_named_gzip(file):
+    with gzip.GzipFile("tokens.bin", "wb", fileobj=file) as packed:
+        packed.write(IDS)
+
+
+OTHER_FORMATS = [
+    ("gzip", lambda file: file.write(gzip.compress(IDS))),
+    ("gzip", write_named_gzip),
+    ("bzip2", lambda file: file.write(bz2.compress(IDS))),
+    ("xz", lambda file: file.write(lzma.compress(IDS))),
+    ("Zstandard", lambda file: file.write(pa.compress(IDS, "zstd"))),
+    ("LZ4", lambda file: file.write(pa.compress(IDS, "lz4"))),
+    ("tar", lambda file: write_tar(file, tarfile.PAX_FORMAT)),
+    ("tar", lambda file: write_tar(file, tarfile.GNU_FORMAT)),
+    ("zip", lambda file: np.savez(file, IDS)),
+    ("torch.save", lambda file: torch.save(torch.tensor(IDS), file)),
+    ("torch.save", lambda file: torch.save(torch.ones(2), file, _use_new_zipfile_serialization=False)),
+    ("pickle", lambda file: pickle.dump(IDS, file, protocol=4)),
+    ("pickle", lambda file: pickle.dump(IDS, file, protocol=5)),
+    ("safetensors", lambda file: file.write(safetensors.numpy.save({"ids": IDS}))),
+    ("Parquet", lambda file: pq.write_table(TABLE, file)),
+    ("Arrow file", lambda file: write_arrow(file, pa.ipc.new_file)),
+    ("Arrow stream", lambda file: write_arrow(file, pa.ipc.new_stream)),
+    ("Megatron", lambda file: file.write(b"MMIDIDX\0\0\1" + bytes(16))),
+    ("lit-gpt", lambda file: file.write(b"LITPKDS\1" + bytes(16) + IDS.tobytes())),
+    ("litdata", lambda file: file.write(np.array([2, 16, 22, 28], "<u4").tobytes() + IDS.tobytes())),
+    ("Git LFS", lambda file: file.write(b"version https://git-lfs.github.com/spec/v1\n")),
+]
+
+
+@pytest.mark.parametrize(("name", "write"), OTHER_FORMATS)
+def test_other_formats_are_not_read_as_bare_tokens(tmp_path, name, write):
+    with (tmp_path / "tokens.bin").open("wb") as file:
+        write(file)
+    with pytest.raises(ValueError, match=rf"tokens\.bin is .*{name}.*, not bare tokens; "):
+        snugbatch.load(tmp_path / "tokens.bin", end_of_text_id=0, dtype="uint8")
+
+
+@pytest.mark.parametrize(
+    ("ids", "dtype"),
+    [
+        ([0x8B1F, 5, 0], "uint16"),  # Starts like gzip.
+        ([65535, 65535, 5, 0], "uint16"),  # Like an Arrow stream.
+        ([*b"PAR1 is a gene", 0], "uint8"),
+        ([2, 30, 0, 20, 0], "uint32"),  # Like litdata, but its offsets would fall.
+    ],
+)
+def test_tokens_that_only_start_like_another_format_are_read(tmp_path, ids, dtype):
+    np.array(ids, dtype).tofile(tmp_path / "tokens.bin")
+    assert snugbatch.load(tmp_path / "tokens.bin", end_of_text_id=0, dtype=dtype).lengths().sum() == len(ids)
 
 
 @pytest.mark.parametrize("form", [".jsonl", ".parquet", ".hf", ".bin", ".idx"])
