@@ -11,6 +11,7 @@ add_executable(snugbatch_tests
   support/refusals.cpp
   support/table.cpp
   support/tensors.cpp
+  support/varied_recipe.cpp
   collate/golden_test.cpp
   collate/label_test.cpp
   collate/layout_test.cpp

@@ -41,6 +41,8 @@ void write_draft(const CorpusData& corpus, const fs::path& draft) {
     write_npy(draft / (column.name + ".npy"), column.dtype(), shape, column.shards.front().values.data);
     if (column.ragged)
       write_npy(draft / (column.name + ".offsets.npy"), DType::int64, {corpus.size + 1}, column.offsets.data);
+    if (column.declared)
+      write_file((draft / column.name) += kRoleExtension, {name_of(*column.declared), "\n"});
   }
   if (!corpus.label_names.empty()) write_file(draft / kLabelNamesFile, {corpus.label_names, "\n"});
   flush_folder(draft);
@@ -68,7 +70,8 @@ void check_destination(const fs::path& folder) {
       read_one_version(folder, [](const OpenFolder& version) { return version.names(); });
   bool has_offsets = names.empty();
   for (const fs::path name : names) {
-    const bool ours = name.extension() == ".npy" || name == kLabelNamesFile;
+    const bool ours =
+        name.extension() == ".npy" || name.extension() == kRoleExtension || name == kLabelNamesFile;
     if (!ours || fs::is_directory(folder / name, error))
       refuse_path(folder, "would be replaced, but holds ", name.string(), ", which is no part of a corpus");
     has_offsets = has_offsets || name.stem().extension() == ".offsets";

@@ -11,6 +11,9 @@ namespace snugbatch::detail {
 /// The file in a corpus folder that names the labels: a JSON list, which only the Python package parses.
 inline constexpr std::string_view kLabelNamesFile = "label_names.json";
 
+/// `<column>.role` holds the name of the column's declared role.
+inline constexpr std::string_view kRoleExtension = ".role";
+
 /// Throws if `folder` exists and is neither empty nor a corpus folder.
 void check_destination(const std::filesystem::path& folder);
 

@@ -27,6 +27,7 @@ struct Contents {
 struct ColumnFiles {
   std::string values;
   std::string offsets;
+  std::string role;
 };
 
 std::map<std::string, ColumnFiles> list_files(const OpenFolder& folder) {
@@ -34,7 +35,9 @@ std::map<std::string, ColumnFiles> list_files(const OpenFolder& folder) {
   for (const std::string& name : folder.names()) {
     const fs::path file = name;
     // Archives made on macOS have a hidden ._ companion beside each file.
-    if (file.extension() != ".npy" || name.starts_with('.')) continue;
+    if (name.starts_with('.')) continue;
+    if (file.extension() == kRoleExtension) columns[file.stem().string()].role = name;
+    if (file.extension() != ".npy") continue;
     if (file.stem().extension() == ".offsets") {
       columns[file.stem().stem().string()].offsets = name;
     } else {
@@ -48,21 +51,32 @@ std::map<std::string, ColumnFiles> list_files(const OpenFolder& folder) {
   return columns;
 }
 
+Role read_role(const OpenFolder& folder, const std::string& file) {
+  constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+  std::string word = folder.read_text(file).value_or("");
+  if (word.starts_with(kByteOrderMark)) word.erase(0, kByteOrderMark.size());
+  if (!std::ranges::all_of(word, [](char letter) { return letter >= ' ' && letter <= '~'; }))
+    refuse_path(folder.path() / file, "must hold one word, such as labels, saved as UTF-8");
+  return role_named(word, (folder.path() / file).string());
+}
+
 // Maps the .npy files of a corpus folder. Sequences come first, and then the other columns, by name.
 Contents read_folder(const OpenFolder& folder) {
   std::vector<RawColumn> columns;
   for (const auto& [name, files] : list_files(folder)) {
-    if (files.values.empty()) refuse_path(folder.path() / files.offsets, "has no ", name, ".npy beside it");
+    if (files.values.empty())
+      refuse_path(folder.path() / (files.offsets.empty() ? files.role : files.offsets), "has no ", name,
+                  ".npy beside it");
     const MappedFile values = folder.map(files.values);
     RawColumn column{.name = name, .values = read_npy(values), .file = values.path.string()};
     if (!files.offsets.empty()) {
       column.bounds = read_npy(folder.map(files.offsets));
       column.file += " and " + files.offsets;
     }
+    if (!files.role.empty()) column.declared = read_role(folder, files.role);
     columns.push_back(std::move(column));
   }
-  std::ranges::stable_partition(columns,
-                                [](const RawColumn& column) { return column.name.ends_with("input_ids"); });
+  std::ranges::stable_partition(columns, is_sequence<RawColumn>);
   return {.columns = std::move(columns), .label_names = folder.read_text(kLabelNamesFile).value_or("")};
 }
 

@@ -124,30 +124,37 @@ Buffer checked_offsets(Exec& exec, const RawArray& raw, i64 values, const std::s
   return offsets.buffer;
 }
 
-// A column's equal offsets, if the corpus has such a column, and otherwise `buffer`.
 template <class Exec>
-Buffer shared_offsets(Exec& exec, const CorpusData& corpus, const Buffer& buffer, i64 values) {
-  const auto* offsets = static_cast<const i64*>(buffer.data);
-  for (const ColumnData& other : corpus.columns) {
-    if (other.ragged && other.count == values &&
-        !find_least(exec, corpus.size, FindDifferentLength{offsets, offsets_of(other)})) {
-      return other.offsets;
-    }
-  }
-  return buffer;
+Checksum checksum_offsets(Exec& exec, const Buffer& offsets, i64 examples) {
+  const Summary summary = value_range(exec, Values{offsets.data, DType::int64}, examples + 1);
+  return {summary.sum, summary.weighted_sum};
+}
+
+// Makes the column ragged. If another column of the corpus has equal offsets, it shares those.
+template <class Exec>
+void set_offsets(Exec& exec, const CorpusData& corpus, ColumnData& column, const Buffer& offsets) {
+  const Checksum checksum = checksum_offsets(exec, offsets, corpus.size);
+  const auto equal = std::ranges::find_if(corpus.columns, [&](const ColumnData& other) {
+    return other.ragged && other.offsets_checksum == checksum &&
+           !find_least(exec, corpus.size,
+                       FindDifferentLength{static_cast<const i64*>(offsets.data), offsets_of(other)});
+  });
+  column.offsets = equal == corpus.columns.end() ? offsets : equal->offsets;
+  column.offsets_checksum = checksum;
+  column.ragged = true;
 }
 
 template <class Exec>
 Buffer ingest_offsets(Exec& exec, const RawColumn& raw, const RawArray& bounds, const CorpusData& corpus) {
   const i64 values = raw.values.shape.front();
-  const Buffer buffer = raw.bounds_are_lengths ? offsets_from_lengths(exec, bounds, describe(raw))
-                                               : checked_offsets(exec, bounds, values, describe(raw));
+  Buffer buffer = raw.bounds_are_lengths ? offsets_from_lengths(exec, bounds, describe(raw))
+                                         : checked_offsets(exec, bounds, values, describe(raw));
   const auto* offsets = static_cast<const i64*>(buffer.data);
   if (const i64 end = download_one(exec, offsets + corpus.size); end != values) {
     refuse(raw.bounds_are_lengths ? "the lengths of " : "the offsets of ", describe(raw),
            raw.bounds_are_lengths ? " add up to " : " end at ", end, " but it has ", values, " values");
   }
-  return shared_offsets(exec, corpus, buffer, values);
+  return buffer;
 }
 
 // A uint64 beyond int64 reads as negative too.
@@ -182,25 +189,15 @@ Summary scan_values(Exec& exec, const RawArray& array, i64 count, const ScanCach
 }
 
 template <class Exec>
-Checksum checksum_offsets(Exec& exec, const Buffer& offsets, i64 examples) {
-  const Summary summary = value_range(exec, Values{offsets.data, DType::int64}, examples + 1);
-  return {summary.sum, summary.weighted_sum};
-}
-
-template <class Exec>
 ColumnData ingest_column(Exec& exec, const RawColumn& raw, const CorpusData& corpus) {
   const std::vector<i64>& shape = raw.values.shape;
   const i64 count = std::accumulate(shape.begin(), shape.end(), i64{1}, std::multiplies<>());
   ColumnData column{.name = raw.name,
-                    .ragged = raw.bounds.has_value(),
                     .trailing_shape = {shape.begin() + 1, shape.end()},
                     .count = count,
                     .declared = raw.declared};
   Shard& shard = column.shards.emplace_back(Shard{raw.values.memory, raw.values.dtype, 0, count});
-  if (raw.bounds) {
-    column.offsets = ingest_offsets(exec, raw, *raw.bounds, corpus);
-    column.offsets_checksum = checksum_offsets(exec, column.offsets, corpus.size);
-  }
+  if (raw.bounds) set_offsets(exec, corpus, column, ingest_offsets(exec, raw, *raw.bounds, corpus));
   if (count > 0) {
     const Summary summary = scan_values(exec, raw.values, count, corpus.cache.get());
     column.least = summary.least;

@@ -13,12 +13,6 @@ namespace snugbatch::detail {
 inline constexpr std::string_view kIds = "input_ids";
 inline constexpr std::string_view kDecoderPrefix = "decoder_";
 
-// For a ColumnData or a RawColumn.
-template <class Column>
-bool is_sequence(const Column& column) {
-  return column.declared ? column.declared == Role::sequence : column.name.ends_with(kIds);
-}
-
 // What the names of a sequence's other columns start with: "chosen_" for chosen_input_ids. A sequence named
 // `source` has "source_", or no prefix if it is the only one.
 std::string prefix_of(const CorpusData& corpus, const ColumnData& sequence);

@@ -26,10 +26,8 @@ void make_ragged(Exec& exec, const CorpusData& corpus, ColumnData& column) {
   require_within(text("the width of '", column.name, "'"), length, 0, kMaxStoredLength);
   const Array<i64> offsets = allocate<i64>(exec, corpus.size + 1, "the corpus's offsets");
   exec.for_each(corpus.size + 1, WriteEvenOffset{length, offsets.data()});
-  column.offsets = shared_offsets(exec, corpus, offsets.buffer, column.count);
-  column.offsets_checksum = checksum_offsets(exec, column.offsets, corpus.size);
+  set_offsets(exec, corpus, column, offsets.buffer);
   column.trailing_shape.clear();
-  column.ragged = true;
 }
 
 // Returns the first example whose length differs from the first's, and then changes nothing.

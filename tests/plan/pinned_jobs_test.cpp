@@ -13,6 +13,8 @@ namespace {
 
 SNUG_BACKEND_SUITE(PinnedJobs);
 
+constexpr Int kWasWrong = -1;  // In place of a digest.
+
 class Digest {
  public:
   [[nodiscard]] Int value() const { return static_cast<Int>(state_ >> 32); }
@@ -94,7 +96,10 @@ Recipe recipe_for_many_ranks(Random& random) {
 // A failure leaves the new digests in a file, for the one case in which they may change: a new plan_version.
 void expect_pinned(const Ints& digests, const std::string& file) {
   std::ifstream stored(std::filesystem::path(SNUGBATCH_STORED) / "1" / file);
-  const Ints pinned(std::istream_iterator<Int>(stored), {});
+  Ints pinned(std::istream_iterator<Int>(stored), {});
+  for (std::size_t i = 0; i < std::min(pinned.size(), digests.size()); ++i) {
+    if (digests[i] == kWasWrong) pinned[i] = kWasWrong;
+  }
   if (digests == pinned) return;
   const std::string path = testing::TempDir() + file;
   std::ofstream out(path);
@@ -108,8 +113,12 @@ Ints digests_of_random_recipes(at::Device device, bool plain) {
   for (Int seed = 0; digests.size() < 300; ++seed) {
     const Recipe recipe = random_recipe(seed, seed % 50 == 0 ? 30 : 1);
     if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe)) continue;
+    // Release 0.1 refused left padding in shared rows, and wrongly padded targets on the left.
+    const bool left = recipe.collate.padding_side == Side::left;
+    if (left && recipe.plan.layout != Layout::padded) continue;
+    const bool was_wrong = left && std::holds_alternative<Seq2Seq>(recipe.collate.objective);
     Random random(seed);
-    digests.push_back(digest_of_job(recipe, random, device, plain));
+    digests.push_back(was_wrong ? kWasWrong : digest_of_job(recipe, random, device, plain));
   }
   return digests;
 }

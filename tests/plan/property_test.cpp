@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "support/backend.hpp"
-#include "support/random_recipe.hpp"
 #include "support/refusals.hpp"
+#include "support/varied_recipe.hpp"
 
 namespace snugbatch::test {
 namespace {
@@ -50,7 +50,7 @@ void Property::check_recipes(Int count, Int scale) {
   Int accepted = 0;
   Int failures = 0;
   for (Int seed = 0; seed < count && failures < 10; ++seed) {
-    const Recipe recipe = random_recipe(seed, scale);
+    const Recipe recipe = varied_recipe(seed, scale);
     const std::vector<std::string> reasons = reasons_to_refuse(recipe);
     const auto construct = [&] { make_loader(recipe).set_epoch(0); };
     testing::AssertionResult result = testing::AssertionSuccess();

@@ -4,16 +4,16 @@
 #include <string>
 
 #include "support/oracle.hpp"
-#include "support/random_recipe.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
+#include "support/varied_recipe.hpp"
 
 namespace snugbatch::test {
 
 void for_random_jobs(Int count, Int scale, const std::function<void(const Recipe&, Random&)>& check) {
   if (const char* rounds = std::getenv("SNUGBATCH_TEST_ROUNDS")) count *= std::stoll(rounds);
   for (Int seed = 0, failures = 0; count > 0 && failures < 5; ++seed) {
-    Recipe recipe = random_recipe(seed, scale);
+    Recipe recipe = varied_recipe(seed, scale);
     if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe)) continue;
     recipe = with_token_numbers(std::move(recipe));
     Random random(seed);
@@ -76,6 +76,9 @@ Ints examples_in(const std::vector<HostBatch>& batches) {
 Table slice(const Table& table, Int first, Int end) {
   Table part = table;
   for (TableColumn& column : part) {
+    for (Ints* padding : {&column.pad_before, &column.pad_after}) {
+      if (!padding->empty()) *padding = Ints(padding->begin() + first, padding->begin() + end);
+    }
     Ints& values = column.data.values;
     if (column.is_ragged()) {
       const Int start = column.offsets[first];

@@ -17,10 +17,19 @@
 namespace snugbatch::test {
 namespace {
 
+Epoch step_through_epoch(Loader& loader) {
+  if (loader.size() == 0) return read_epoch(loader);
+  const Int epoch = loader.epoch();
+  std::vector<Batch> batches;
+  while (loader.epoch() == epoch) batches.push_back(loader.next());
+  return {.batches = to_host(batches), .report = loader.report()};
+}
+
 std::vector<Epoch> read_epochs(const Corpus& corpus, const Recipe& recipe, int count) {
   Loader loader(corpus, recipe.plan, recipe.collate);
   std::vector<Epoch> epochs(count);
-  for (Epoch& epoch : epochs) epoch = read_epoch(loader);
+  // Every other epoch goes by single steps, which must give what a pass does.
+  for (int i = 0; i < count; ++i) epochs[i] = i % 2 == 0 ? read_epoch(loader) : step_through_epoch(loader);
   return epochs;
 }
 

@@ -64,6 +64,7 @@ class Checker {
     check_steps(epoch.batches);
     check_report(batches, epoch.report);
     check_unlabelled(batches, epoch.report);
+    check_padding_and_positions(epoch.report);
   }
 
  private:
@@ -349,6 +350,30 @@ class Checker {
             report.unlabelled_examples, ", expected ", unlabelled);
   }
 
+  void check_padding_and_positions(const Report& report) const {
+    Int padding = 0;
+    for (const Sequence& sequence : sequences_) {
+      if (sequence.column->pad_before.empty()) continue;
+      for (const Int example : chosen_examples(recipe_))
+        padding += sequence.column->pad_before[example] + sequence.column->pad_after[example];
+    }
+    require_equal("report.removed_padding", report.removed_padding, padding);
+
+    Int cut = 0;
+    for (const TableColumn& column : recipe_.table) {
+      if (column.role != Role::position) continue;
+      const Sequence& sequence = sequences_[sequence_of(sequences_, column.name)];
+      for (const Piece piece : pieces_) {
+        const Ints entries = column.entries(piece.example);
+        for (Int i = 0; i < (column.is_ragged() ? sequence.length(plan_, piece) : std::ssize(entries)); ++i) {
+          const Int index = entries[column.is_ragged() ? sequence.source(plan_, piece, i) : i];
+          cut += index >= 0 && !sequence.rank_of(plan_, piece, index) ? 1 : 0;
+        }
+      }
+    }
+    require_equal("report.cut_positions", report.cut_positions, cut);
+  }
+
   const Recipe& recipe_;
   const PlanOptions& plan_;
   std::vector<Sequence> sequences_;
@@ -365,6 +390,10 @@ testing::AssertionResult follow_the_docs(const Recipe& recipe, const std::vector
     try {
       require_equal("the epoch's length", epoch.batches.size(), epochs.front().batches.size());
       checker.check(epoch);
+      if (recipe.plan.same_every_epoch) {
+        const testing::AssertionResult result = same(epoch, epochs.front());
+        require(result, "same_every_epoch: ", result.message());
+      }
     } catch (const Violation& violation) {
       return testing::AssertionFailure()
              << violation.what() << ", epoch " << &epoch - epochs.data() << describe(recipe);

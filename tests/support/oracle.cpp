@@ -30,6 +30,8 @@ struct Grid {
   std::vector<Cell> cells{};
   Ints bounds = {0};
   Ints lengths{};
+  std::vector<Piece> pieces{};
+  Ints first_cells{};  // Of each piece.
 
   template <class Rule>
   [[nodiscard]] Array map(c10::ScalarType dtype, Rule rule) const {
@@ -46,6 +48,8 @@ struct Grid {
 
   void append(const PlanOptions& plan, Piece piece) {
     const Int length = sequence.length(plan, piece);
+    pieces.push_back(piece);
+    first_cells.push_back(std::ssize(cells));
     for (Int rank = 0; rank < length; ++rank) {
       cells.push_back({.slot = std::ssize(lengths),
                        .example = piece.example,
@@ -63,7 +67,7 @@ struct Grid {
 Grid lay_out(const Recipe& recipe, const Sequence& sequence, const Placement& placement, Int width) {
   Grid grid{.sequence = sequence, .shape = {std::ssize(placement), width}};
   grid.cells.reserve(placement.size() * width);
-  const bool left = recipe.collate.padding_side == Side::left;
+  const bool left = sequence.pad_left;
   for (const std::vector<Piece>& row : placement) {
     Int room = width;
     for (const Piece piece : row) room -= sequence.length(recipe.plan, piece);
@@ -88,12 +92,22 @@ c10::ScalarType mask_dtype(const CollateOptions& collate) {
   return kTypes.at(static_cast<std::size_t>(collate.mask_dtype));
 }
 
+bool is_labels(const TableColumn& column) {
+  return column.role == Role::labels || column.name == "label" || column.name == "labels";
+}
+
 Int fill_of(const CollateOptions& collate, const TableColumn& column) {
   const std::string& name = column.name;
   if (collate.pad_values.contains(name)) return encode(column.data.dtype, collate.pad_values.at(name));
   if (name.ends_with("input_ids")) return collate.pad_id;
-  const bool labels = name == "label" || name == "labels" || name.ends_with("_labels");
+  const bool labels = is_labels(column) || name.ends_with("_labels");
   return labels && output_dtype(column) == c10::kLong ? kIgnore : 0;
+}
+
+/// A negative fill of labels is their ignore index.
+Int ignore_index(const CollateOptions& collate, const std::string& name) {
+  const auto given = collate.pad_values.find(name);
+  return given != collate.pad_values.end() && given->second < 0 ? static_cast<Int>(given->second) : kIgnore;
 }
 
 class Oracle {
@@ -125,22 +139,38 @@ class Oracle {
       add_positions(grid);
     }
     std::visit([this](const auto& objective) { add_labels(objective); }, recipe_.collate.objective);
+    for (auto& [name, array] : out_.tensors) {
+      const std::string unshifted =
+          name.ends_with("shift_labels") ? grid_of(name).sequence.prefix + "labels" : name;
+      if (unshifted.ends_with("labels") || unshifted.ends_with("tags"))
+        std::ranges::replace(array.values, kIgnore, shown_ignore_index(unshifted));
+    }
+    if (recipe_.collate.attend_fillers && padded())
+      std::ranges::for_each(grids_, [this](const Grid& grid) { attend_fillers(grid); });
     out_.num_labels = sum(labels_);
-    return {.batch = std::move(out_), .labels = token_labels_ ? labels_ : Ints{}};
+    return {.batch = std::move(out_), .labels = counted_ ? labels_ : Ints{}};
   }
 
  private:
   [[nodiscard]] bool padded() const { return recipe_.plan.layout == Layout::padded; }
 
   [[nodiscard]] const Grid& grid_of(const std::string& column) const {
-    const Grid* best = nullptr;
-    for (const Grid& grid : grids_) {
-      if (grid.sequence.name == column) return grid;
-      if (!column.starts_with(grid.sequence.prefix)) continue;
-      if (best == nullptr || grid.sequence.prefix.size() > best->sequence.prefix.size()) best = &grid;
-    }
-    if (best == nullptr) throw Violation(column + " has no sequence");
-    return *best;
+    return grids_[sequence_of(sequences_of(recipe_), column)];
+  }
+
+  /// Of labels, by their name in the batch.
+  [[nodiscard]] Int shown_ignore_index(const std::string& name) const {
+    const bool renamed = name == "labels" && find_column(recipe_.table, "label") != nullptr;
+    return name.ends_with("aux_labels") ? kIgnore : ignore_index(recipe_.collate, renamed ? "label" : name);
+  }
+
+  /// What the batch shows of a value of the piece in `slot`. Labels are -100 until `build` ends.
+  [[nodiscard]] Int shown(const TableColumn& column, Int slot, Int value) const {
+    if (is_labels(column) && value == ignore_index(recipe_.collate, column.name)) return kIgnore;
+    if (column.role != Role::position || value < 0) return value;
+    const Grid& grid = grid_of(column.name);
+    const Int first = grid.first_cells[slot] - (padded() ? slot * grid.shape[1] : 0);
+    return first + grid.sequence.rank_of(recipe_.plan, grid.pieces[slot], value).value_or(0);
   }
 
   void add_column(const TableColumn& column) {
@@ -148,17 +178,27 @@ class Oracle {
     Array& array = out_.tensors[column.name == "label" ? "labels" : column.name];
     if (column.is_ragged()) {
       array = grid_of(column.name).map(output_dtype(column), [&](const Cell& cell) {
-        return cell.real() ? column.value(cell.example, cell.token) : fill;
+        return cell.real() ? shown(column, cell.slot, column.value(cell.example, cell.token)) : fill;
       });
       return;
     }
     array = {.dtype = output_dtype(column), .shape = column.data.shape};
     array.shape[0] = std::ssize(out_.example_ids);
-    const Int size = std::ssize(column.data.values) / column.examples();
-    for (const Int example : out_.example_ids) {
-      for (Int i = 0; i < size; ++i) {
-        array.values.push_back(example < 0 ? fill : column.data.values[(example * size) + i]);
-      }
+    for (Int slot = 0; slot < array.shape[0]; ++slot) {
+      const Int example = out_.example_ids[slot];
+      for (const Int value : column.entries(std::max<Int>(example, 0)))
+        array.values.push_back(example < 0 ? fill : shown(column, slot, value));
+    }
+  }
+
+  void attend_fillers(const Grid& grid) {
+    const auto mask = out_.tensors.find(grid.sequence.prefix + "attention_mask");
+    Ints& lengths = out_.lengths[grid.sequence.name];
+    for (Int row = 0; row < std::ssize(lengths); ++row) {
+      if (lengths[row] > 0) continue;
+      lengths[row] = 1;
+      const Int cell = (row * grid.shape[1]) + (grid.sequence.pad_left ? grid.shape[1] - 1 : 0);
+      if (mask != out_.tensors.end()) mask->second.values[cell] = encode(mask->second.dtype, 1);
     }
   }
 
@@ -208,7 +248,7 @@ class Oracle {
 
   void add_positions(const Grid& grid) {
     const CollateOptions& collate = recipe_.collate;
-    if (!collate.position_ids.value_or(!padded() || collate.padding_side == Side::left)) return;
+    if (!collate.position_ids.value_or(!padded() || grid.sequence.pad_left)) return;
     const bool has_tail = !padded() && sum(grid.lengths) < std::ssize(grid.cells);
     const Int stop = has_tail ? tail_positions(grid.sequence) - 1 : 0;
     out_.tensors[grid.sequence.prefix + "position_ids"] = grid.map(c10::kLong, [&](const Cell& cell) -> Int {
@@ -218,47 +258,75 @@ class Oracle {
   }
 
   void count_labels(const Grid& grid, const Array& labels) {
-    token_labels_ = true;
+    counted_ = true;
     for (std::size_t i = 0; i < grid.cells.size(); ++i) {
       if (grid.cells[i].real() && labels.values[i] != kIgnore) ++labels_[grid.cells[i].slot];
     }
   }
 
   void add_labels(std::monostate /*none*/) {
+    const TableColumn* per_example = nullptr;
     for (const TableColumn& column : recipe_.table) {
-      if (column.is_ragged() && (column.name == "labels" || column.name == "label"))
-        count_labels(grid_of(column.name), out_["labels"]);
+      if (!is_labels(column)) continue;
+      if (!column.is_ragged()) per_example = &column;
+      if (column.is_ragged())
+        count_labels(grid_of(column.name), out_[column.name == "label" ? "labels" : column.name]);
     }
-    if (!token_labels_) std::ranges::fill(labels_, 1);
+    if (counted_) return;
+    std::ranges::fill(labels_, 1);
+    if (per_example == nullptr ||
+        per_example->data.values.size() != static_cast<std::size_t>(per_example->examples()))
+      return;
+    counted_ = true;
+    for (Int slot = 0; slot < std::ssize(labels_); ++slot)
+      labels_[slot] = out_["labels"].values[slot] != kIgnore ? 1 : 0;
   }
 
   [[nodiscard]] Array causal_labels(const CausalLM& causal, const Grid& grid) const {
     const std::string& prefix = grid.sequence.prefix;
     const TableColumn* given = find_column(recipe_.table, prefix + "labels");
-    const TableColumn* mask = find_column(recipe_.table, prefix + causal.loss_mask);
-    const TableColumn* prompt = find_column(recipe_.table, prefix + causal.prompt_length);
-    if (prompt == nullptr) prompt = find_column(recipe_.table, causal.prompt_length);
+    std::vector<const TableColumn*> masks;
+    for (const TableColumn& column : recipe_.table) {
+      const bool declared = column.role == Role::loss_mask && &grid_of(column.name) == &grid;
+      if (declared || column.name == prefix + causal.loss_mask) masks.push_back(&column);
+    }
+    const std::string prompt_name = prompt_of(causal);
+    const TableColumn* prompt = find_column(recipe_.table, prefix + prompt_name);
+    if (prompt == nullptr) prompt = find_column(recipe_.table, prompt_name);
     return grid.map(c10::kLong, [&](const Cell& cell) {
       if (!cell.real() || (!padded() && cell.rank == 0)) return kIgnore;
-      if (mask != nullptr && mask->value(cell.example, cell.token) == 0) return kIgnore;
+      for (const TableColumn* mask : masks) {
+        if (mask->value(cell.example, cell.token) == 0) return kIgnore;
+      }
       if (prompt != nullptr && cell.token < prompt->data.values[cell.example]) return kIgnore;
-      return (given != nullptr ? given : grid.sequence.column)->value(cell.example, cell.token);
+      const TableColumn& from = given != nullptr ? *given : *grid.sequence.column;
+      return shown(from, cell.slot, from.value(cell.example, cell.token));
     });
   }
 
+  /// The name of the prompt lengths without a prefix. Declared ones are all called "prompt" in the tests.
+  [[nodiscard]] std::string prompt_of(const CausalLM& causal) const {
+    return std::ranges::count(recipe_.table, Role::prompt_length, &TableColumn::role) > 0
+               ? "prompt"
+               : causal.prompt_length;
+  }
+
   void add_labels(const CausalLM& causal) {
-    out_.tensors.erase(causal.prompt_length);
+    out_.tensors.erase(prompt_of(causal));
+    for (const TableColumn& column : recipe_.table) {
+      if (column.role == Role::loss_mask) out_.tensors.erase(column.name);
+    }
     for (const Grid& grid : grids_) {
       const std::string& prefix = grid.sequence.prefix;
       out_.tensors.erase(prefix + causal.loss_mask);
-      out_.tensors.erase(prefix + causal.prompt_length);
+      out_.tensors.erase(prefix + prompt_of(causal));
       const Array& labels = out_.tensors[prefix + "labels"] = causal_labels(causal, grid);
       Array shifted = grid.map(c10::kLong, [](const Cell& /*cell*/) { return kIgnore; });
       for (std::size_t i = 1; i < grid.cells.size(); ++i) {
         if (grid.cells[i].slot == grid.cells[i - 1].slot) shifted.values[i - 1] = labels.values[i];
       }
       count_labels(grid, shifted);
-      if (causal.shift || recipe_.collate.padding_side == Side::left) {
+      if (causal.shift || grid.sequence.pad_left) {
         out_.tensors[prefix + "shift_labels"] = std::move(shifted);
       }
     }
@@ -275,7 +343,7 @@ class Oracle {
     for (std::size_t i = 0; i < grid.cells.size(); ++i) {
       if (!grid.cells[i].real() || special.contains(ids.values[i])) continue;
       ++eligible[grid.cells[i].slot];
-      if (drawn_labels.at(i) == kIgnore) continue;
+      if (drawn_labels.at(i) < 0) continue;
       labels.values[i] = ids.values[i];
       const Int drawn = drawn_ids[i];
       if (drawn == masked.mask_id || (drawn >= 0 && drawn < masked.vocab_size)) ids.values[i] = drawn;
@@ -297,7 +365,7 @@ class Oracle {
     Array& inputs = out_.tensors["decoder_input_ids"] = labels;
     for (Int i = 0; i < std::ssize(labels.values); ++i) {
       inputs.values[i] = i % labels.shape[1] == 0 ? *seq2seq.decoder_start_id : labels.values[i - 1];
-      if (inputs.values[i] == kIgnore) inputs.values[i] = recipe_.collate.pad_id;
+      if (inputs.values[i] < 0) inputs.values[i] = recipe_.collate.pad_id;
     }
   }
 
@@ -305,7 +373,7 @@ class Oracle {
   const HostBatch& actual_;
   std::vector<Grid> grids_;
   Ints labels_;  // Terms in the loss, by slot.
-  bool token_labels_ = false;
+  bool counted_ = false;
   HostBatch out_;
 };
 

@@ -23,7 +23,7 @@ Placement placement_of(const Recipe& recipe, const HostBatch& batch);
 
 struct Expected {
   HostBatch batch;
-  Ints labels;  ///< Of each piece. Empty unless tokens have labels.
+  Ints labels;  ///< Of each piece. Empty unless there are labels to count.
 };
 
 /// Rebuilds a batch from its placement. From `actual` it takes only what the plan or chance decides: the

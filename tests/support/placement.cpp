@@ -76,7 +76,7 @@ Placement placement_of(const Recipe& recipe, const HostBatch& batch) {
   Placement rows(shape[0]);
   Int before = 0;
   for (Int slot = 0; slot < batch.num_examples; ++slot) {
-    const Int indent = recipe.collate.padding_side == Side::left ? shape[1] - lengths.at(slot) : 0;
+    const Int indent = sequence.pad_left ? shape[1] - lengths.at(slot) : 0;
     const Int start = flat ? before : (slot * shape[1]) + indent;
     rows[flat ? 0 : slot].push_back(piece_at(recipe, sequence, batch, slot, start));
     before += lengths.at(slot);

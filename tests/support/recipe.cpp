@@ -9,6 +9,8 @@
 #include <utility>
 #include <variant>
 
+#include "support/require.hpp"
+
 namespace snugbatch::test {
 namespace {
 
@@ -64,6 +66,7 @@ std::string describe(const PlanOptions& plan) {
   option("rank", plan.rank, 0);
   option("world_size", plan.world_size, 1);
   option("accumulation", plan.accumulation, 1);
+  option("same_every_epoch", plan.same_every_epoch, false);
   return out.str();
 }
 
@@ -75,6 +78,9 @@ std::string describe(const Recipe& recipe) {
     out << "\n  " << column.name << ": " << column.data.dtype
         << (column.is_ragged() ? " lengths " : " shape ")
         << text_of(column.is_ragged() ? column.lengths() : column.data.shape);
+    if (column.role) out << " role " << static_cast<int>(*column.role);
+    if (!column.pad_before.empty())
+      out << " padded by " << text_of(column.pad_before) << text_of(column.pad_after);
   }
   const CollateOptions& collate = recipe.collate;
   out << "\n  plan:" << describe(recipe.plan) << "\n  collate: pad_id=" << collate.pad_id
@@ -82,7 +88,8 @@ std::string describe(const Recipe& recipe) {
       << " padding_side=" << static_cast<int>(collate.padding_side)
       << " mask_dtype=" << static_cast<int>(collate.mask_dtype)
       << " position_ids=" << text_of(collate.position_ids) << " position_offset=" << collate.position_offset
-      << " seq_idx=" << collate.seq_idx << " objective=" << collate.objective.index();
+      << " seq_idx=" << collate.seq_idx << " attend_fillers=" << collate.attend_fillers
+      << " objective=" << collate.objective.index();
   return out.str();
 }
 
@@ -100,6 +107,25 @@ Int Sequence::source(const PlanOptions& plan, Piece piece, Int rank) const {
   return rank < head ? rank : rank + (stored - *limit);
 }
 
+std::optional<Int> Sequence::rank_of(const PlanOptions& plan, Piece piece, Int index) const {
+  const Int past = index == column->length(piece.example) ? 1 : 0;
+  for (Int rank = 0; rank < length(plan, piece); ++rank) {
+    if (source(plan, piece, rank) == index - past) return rank + past;
+  }
+  return std::nullopt;
+}
+
+std::size_t sequence_of(const std::vector<Sequence>& sequences, const std::string& column) {
+  std::optional<std::size_t> best;
+  for (std::size_t i = 0; i < sequences.size(); ++i) {
+    if (sequences[i].name == column) return i;
+    if (!column.starts_with(sequences[i].prefix)) continue;
+    if (!best || sequences[i].prefix.size() > sequences[*best].prefix.size()) best = i;
+  }
+  if (!best) throw Violation(column + " has no sequence");
+  return *best;
+}
+
 std::vector<Sequence> sequences_of(const Recipe& recipe) {
   const std::string ids = "input_ids";
   std::vector<Sequence> sequences;
@@ -112,7 +138,9 @@ std::vector<Sequence> sequences_of(const Recipe& recipe) {
         {.name = column.name,
          .prefix = target ? "decoder_" : column.name.substr(0, column.name.size() - ids.size()),
          .column = &column,
-         .limit = own == limits.by_sequence.end() ? limits.all : own->second});
+         .limit = own == limits.by_sequence.end() ? limits.all : own->second,
+         .pad_left =
+             !target && recipe.collate.padding_side == Side::left && recipe.plan.layout == Layout::padded});
   }
   if (sequences.size() == 1) sequences.front().alone = true;
   return sequences;

@@ -33,15 +33,23 @@ struct Sequence {
   const TableColumn* column = nullptr;
   std::optional<Int> limit{};
   bool alone = false;  ///< Whether it is the only sequence.
+  bool pad_left = false;
 
   /// Tokens of the piece that reach a batch.
   [[nodiscard]] Int length(const PlanOptions& plan, Piece piece) const;
 
   /// Where in the stored example the piece's token number `rank` comes from.
   [[nodiscard]] Int source(const PlanOptions& plan, Piece piece, Int rank) const;
+
+  /// The piece's token number that an index into the example comes to name, unless the piece lacks it.
+  [[nodiscard]] std::optional<Int> rank_of(const PlanOptions& plan, Piece piece, Int index) const;
 };
 
 std::vector<Sequence> sequences_of(const Recipe& recipe);
+
+/// Which of the sequences a ragged column, or one of positions, goes with.
+/// @throws Violation if none does.
+std::size_t sequence_of(const std::vector<Sequence>& sequences, const std::string& column);
 
 /// The length that sorting and buckets go by.
 Int longest_of(const PlanOptions& plan, const std::vector<Sequence>& sequences, Piece piece);

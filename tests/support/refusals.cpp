@@ -69,7 +69,6 @@ Rules collate_rules(const Recipe& recipe, const std::vector<Sequence>& sequences
       {"MaskedLM needs one sequence",
        std::holds_alternative<MaskedLM>(collate.objective) && sequences.size() > 1},
       {"Seq2Seq needs the padded layout", std::holds_alternative<Seq2Seq>(collate.objective) && !padded},
-      {"padding_side is left", collate.padding_side == Side::left && !padded},
       {"seq_idx numbers the segments", collate.seq_idx && padded},
   };
 }

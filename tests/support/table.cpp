@@ -26,6 +26,31 @@ Ints TableColumn::lengths() const {
   return lengths;
 }
 
+TableColumn as_stored(const TableColumn& column) {
+  if (column.pad_before.empty()) return column;
+  TableColumn stored{.name = column.name, .data = column.data, .role = column.role};
+  Ints& values = stored.data.values;
+  values.clear();
+  if (column.is_ragged()) stored.offsets = {0};
+  for (Int example = 0; example < column.examples(); ++example) {
+    const Int before = column.pad_before[example];
+    if (column.is_ragged()) values.insert(values.end(), before, column.pad_value);
+    for (const Int value : column.entries(example))
+      values.push_back(column.role == Role::position && value >= 0 ? value + before : value);
+    if (!column.is_ragged()) continue;
+    values.insert(values.end(), column.pad_after[example], column.pad_value);
+    stored.offsets.push_back(std::ssize(values));
+  }
+  if (column.is_ragged()) stored.data.shape = {std::ssize(values)};
+  return stored;
+}
+
+Ints TableColumn::entries(Int example) const {
+  const Int size = is_ragged() ? length(example) : std::ssize(data.values) / examples();
+  const auto first = data.values.begin() + (is_ragged() ? offsets[example] : example * size);
+  return {first, first + size};
+}
+
 const TableColumn* find_column(const Table& table, const std::string& name) {
   const auto found = std::ranges::find(table, name, &TableColumn::name);
   return found == table.end() ? nullptr : &*found;

@@ -4,9 +4,12 @@
 #include <c10/core/ScalarType.h>
 
 #include <cstdint>
+#include <optional>
 #include <random>
 #include <string>
 #include <vector>
+
+#include "snugbatch/role.hpp"
 
 namespace snugbatch::test {
 
@@ -33,15 +36,25 @@ struct TableColumn {
   std::string name;
   Array data;
   Ints offsets{};  ///< Empty for a per-example column.
+  std::optional<Role> role{};
+
+  /// Padding that only `as_stored` adds, by example. Everything else sees the column without it.
+  Ints pad_before{};
+  Ints pad_after{};
+  Int pad_value = 0;
 
   [[nodiscard]] bool is_ragged() const { return !offsets.empty(); }
   [[nodiscard]] Int examples() const { return is_ragged() ? std::ssize(offsets) - 1 : data.shape[0]; }
   [[nodiscard]] Int length(Int example) const { return offsets.at(example + 1) - offsets.at(example); }
   [[nodiscard]] Int value(Int example, Int token) const { return data.values[offsets[example] + token]; }
   [[nodiscard]] Ints lengths() const;
+  [[nodiscard]] Ints entries(Int example) const;
 };
 
 using Table = std::vector<TableColumn>;
+
+/// The column with its padding. Positions count the padding before their sequence.
+TableColumn as_stored(const TableColumn& column);
 
 /// Null if there is none.
 const TableColumn* find_column(const Table& table, const std::string& name);

@@ -45,13 +45,16 @@ Ints to_ints(const at::Tensor& tensor) { return to_array(tensor).values; }
 
 Corpus make_corpus(const Table& table, at::Device device) {
   std::vector<Column> columns;
-  for (const TableColumn& column : table) {
+  Roles roles;
+  for (const TableColumn& given : table) {
+    const TableColumn column = as_stored(given);
+    if (column.role) roles[column.name] = *column.role;
     const at::Tensor values = to_tensor(column.data, device);
     columns.push_back(column.is_ragged()
                           ? Column::from_offsets(column.name, values, to_tensor(column.offsets, device))
                           : Column(column.name, values));
   }
-  return Corpus(columns);
+  return Corpus(columns, roles);
 }
 
 HostBatch to_host(const Batch& batch) {

@@ -9,6 +9,7 @@
 
 from . import _core
 from ._batch import Batch, segment_mask
+from ._check_ranks import check_ranks
 from ._corpus import Corpus, concat
 from ._files import load, save
 from ._loader import Loader
@@ -27,6 +28,7 @@ __all__ = [
     "MaskedLM",
     "Report",
     "Seq2Seq",
+    "check_ranks",
     "concat",
     "load",
     "save",

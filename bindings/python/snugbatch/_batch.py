@@ -135,11 +135,15 @@ def segment_mask(
             `torch.bool` it is true where a query may see a key.
         sequence: Its name, such as "chosen_input_ids". The first by default.
     """
-    names = [name for name in batch if name.endswith("input_ids")]
-    if not names or (sequence is not None and sequence not in names):
-        raise KeyError(f"snugbatch: the batch has no {sequence or 'input_ids'!r}; it has {', '.join(batch)}")
-    sequence = sequence or names[0]
+    # A batch starts with its first sequence, but a dict that was made of it may not.
+    names = [name for name in batch if name.endswith("input_ids")] or list(batch)
+    sequence = sequence or next(iter(names), "input_ids")
+    if sequence not in batch:
+        raise KeyError(f"snugbatch: the batch has no {sequence!r}; it has {', '.join(batch)}")
     bounds_name = sequence.removesuffix("input_ids") + "cu_seq_lens_q"
+    if not sequence.endswith("input_ids"):  # A declared sequence has a prefix only beside another.
+        prefixed = f"{sequence}_cu_seq_lens_q"
+        bounds_name = prefixed if prefixed in batch else "cu_seq_lens_q"
     if bounds_name not in batch:
         raise ValueError(
             "snugbatch: segment_mask is for flat and packed batches; a padded one has its attention_mask"

@@ -39,6 +39,8 @@ struct RawColumn {
 struct Checksum {
   std::uint64_t plain = 0;
   std::uint64_t weighted = 0;
+
+  friend bool operator==(const Checksum&, const Checksum&) = default;
 };
 
 /// Consecutive values of a column.
@@ -95,6 +97,12 @@ struct CorpusData {
 
 /// Such as "ragged integers" or "per-example float32 x 3".
 std::string describe_kind(const ColumnData& column);
+
+/// For a ColumnData or a RawColumn.
+template <class Column>
+bool is_sequence(const Column& column) {
+  return column.declared ? column.declared == Role::sequence : column.name.ends_with("input_ids");
+}
 
 std::string_view name_of(Role role);
 /// Throws std::invalid_argument, which starts with `where`, for a word that is no role.
