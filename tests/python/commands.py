@@ -9,6 +9,8 @@ from snugbatch._cli import main
 
 WORDS = ["[UNK]", "[CLS]", "[SEP]", "[END]", *"abcdefgh"]
 CLS, SEP, END = 1, 2, 3
+TEXT = ("--tokenizer", "bert.json", "--text", "text")
+LABELLED = (*TEXT, "--label", "label")
 
 
 def word_tokenizer(template=True):
@@ -51,3 +53,21 @@ def fail(capsys, *arguments, status=1):
     assert printed.err.startswith("snugbatch")
     assert printed.err.count("\n") == 1
     return printed.err
+
+
+def folder_with_tokenizers(tmp_path, monkeypatch):
+    """For a fixture: the working directory."""
+    monkeypatch.chdir(tmp_path)
+    word_tokenizer().save("bert.json")
+    word_tokenizer(template=False).save("gpt.json")
+    return tmp_path
+
+
+def preparer(capsys):
+    """For a fixture: a function that runs `prepare` on a file with this content."""
+
+    def run(content, *flags, name="x.tsv", expect=succeed):
+        Path(name).write_text(content)
+        return expect(capsys, "prepare", name, "-o", "out", *flags)
+
+    return run

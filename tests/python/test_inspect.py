@@ -140,11 +140,27 @@ def test_losses_and_samples_are_stated(corpus, capsys, monkeypatch):
     assert {
         each["repeated_batch_mates"] for each in facts_of(capsys, *limited[1:], "split")["strategies"]
     } == {None}
-    monkeypatch.setattr(strategies, "_MOST_EXAMPLES_COLLATED", 50)
-    monkeypatch.setattr(strategies, "_MOST_EXAMPLES_PLANNED", 100)
-    assert "* Among 50 or 100 examples" in succeed(capsys, "inspect", corpus)
+    monkeypatch.setattr(strategies, "_MOST_EXAMPLES_COMPARED", 50)
+    assert "* Among 50 examples" in succeed(capsys, "inspect", corpus)
     packed = facts_of(capsys, corpus)["strategies"][-1]
     assert (packed["repeated_batch_mates_sample"], packed["report"]["examples"]) == (50, 200)
+
+
+def test_no_batch_is_made(tmp_path, corpus, capsys, monkeypatch):
+    monkeypatch.delattr(snugbatch.Loader, "__iter__")
+    rows = [*random_rows(0, count=19_999), np.ones(1_000_000, int)]
+    pairs = write(tmp_path / "pairs", chosen_input_ids=rows, rejected_input_ids=[np.ones(2, int)] * 20_000)
+    assert facts_of(capsys, pairs)["strategies"][0]["report"]["cells"] == 20_000 * 1_000_002
+    packed = facts_of(capsys, corpus, "--max-length", 2**30)["strategies"][-1]
+    assert (packed["report"]["cells"], packed["repeated_batch_mates"]) == (2**30, 1)
+
+
+def test_a_repeated_flag_adds_up_or_is_refused(corpus, capsys):
+    assert facts_of(capsys, corpus, "--columns", "input_ids", "--columns", "label")["columns"] == [
+        "input_ids",
+        "label",
+    ]
+    assert "given twice" in fail(capsys, "inspect", corpus, "--batch-size", 8, "--batch-size", 16, status=2)
 
 
 @pytest.mark.parametrize("rows", [[[1]], [[], []]])

@@ -1,9 +1,9 @@
-import io
+"""`snugbatch prepare` on text, and its flags."""
+
 import json
 import os
 import random
 import subprocess
-import sys
 from pathlib import Path
 
 import datasets
@@ -11,37 +11,28 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from commands import CLS, END, SEP, WORDS, fail, ids, stored, succeed, word_tokenizer
+from commands import (
+    CLS,
+    END,
+    LABELLED,
+    SEP,
+    TEXT,
+    WORDS,
+    fail,
+    folder_with_tokenizers,
+    ids,
+    preparer,
+    stored,
+    succeed,
+    word_tokenizer,
+)
 from tokenizers import Tokenizer, implementations, models
 
 import snugbatch
-from snugbatch._cli import from_text, main
+from snugbatch._cli import from_text
 
-TEXT = ("--tokenizer", "bert.json", "--text", "text")
-LABELLED = (*TEXT, "--label", "label")
-
-
-@pytest.fixture(autouse=True)
-def folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    word_tokenizer().save("bert.json")
-    word_tokenizer(template=False).save("gpt.json")
-    return tmp_path
-
-
-@pytest.fixture
-def prepare(capsys):
-    """Runs the command on a file with this content."""
-
-    def run(content, *flags, name="x.tsv", expect=succeed):
-        Path(name).write_text(content)
-        return expect(capsys, "prepare", name, "-o", "out", *flags)
-
-    return run
-
-
-def with_labels(*labels):
-    return "text\tlabel\n" + "".join(f"a\t{label}\n" for label in labels)
+folder = pytest.fixture(folder_with_tokenizers, autouse=True)
+prepare = pytest.fixture(preparer)
 
 
 @pytest.mark.parametrize("name", ["x.tsv", "x.csv", "x.jsonl", "x.parquet", "saved"])
@@ -109,6 +100,72 @@ def test_only_the_completion_is_labelled(prepare, tokenizer, start):
     assert batch["labels"].tolist() == [[-100] * (start + 3) + ids("c d") + [SEP] * start + [END]]
 
 
+def test_repeated_text_flags_join_their_columns(prepare):
+    content = "text,input,output\na,b,c\nd,,e\n"
+    prepare(content, *TEXT, "--text", "input", "--pair", "output", name="x.csv")
+    assert stored("out") == [[CLS, *ids("a b [SEP] c"), SEP], [CLS, *ids("d [SEP] e"), SEP]]
+    flags = ("--text", "input", "--between-texts", " h ", "--completion", "output", "--after-prompt", " ")
+    assert "empty text" not in prepare(content, *TEXT, *flags, name="x.csv")
+    assert stored("out") == [[CLS, *ids("a h b c"), SEP], [CLS, *ids("d e"), SEP]]
+    assert stored("out", "prompt_length") == [4, 2]
+
+
+@pytest.mark.parametrize(
+    ("row", "second", "token", "expected"),
+    [
+        ("[CLS] a,", [], "[CLS]", {"input_ids": ids("[CLS] a [SEP]")}),
+        ("a [SEP],", [], "[SEP]", {"input_ids": ids("[CLS] a [SEP]")}),
+        ("a,[CLS] b [SEP]", ["--target", "more"], "[CLS]", {"labels": ids("[CLS] b [SEP]")}),
+        (
+            "[CLS] a [SEP],b [SEP]",
+            ["--pair", "more"],
+            "[CLS]",
+            {"input_ids": ids("[CLS] a [SEP] b [SEP]"), "token_type_ids": [0, 0, 0, 1, 1]},
+        ),
+        (
+            "[CLS] a, b [SEP]",
+            ["--completion", "more"],
+            "[CLS]",
+            {"input_ids": ids("[CLS] a b [SEP]"), "prompt_length": 2},
+        ),
+    ],
+)
+def test_a_special_token_that_the_text_already_has(prepare, row, second, token, expected):
+    content = f"text,more\nc [SEP] [CLS] d,e\n{row}\n"
+    printed = prepare(content, *TEXT, *second, name="x.csv")
+    assert "Warning: the text of 1 example" in printed
+    assert f"'{token}' at x.csv, line 3. --special-tokens-once" in printed
+    untouched = stored("out")[0]
+    assert all(stored("out", name)[1] != value for name, value in expected.items())
+
+    assert "Warning" not in prepare(content, *TEXT, *second, "--special-tokens-once", name="x.csv")
+    assert {name: stored("out", name)[1] for name in expected} == expected
+    assert stored("out")[0] == untouched
+
+
+def test_records_that_span_lines_are_refused_unless_the_user_insists(prepare):
+    command = (">first\nMKV\n>second\nMAH\n", "--tokenizer", "gpt.json")
+    assert "--one-per-line" in prepare(*command, name="x.fa", expect=fail)
+    assert "Wrote 4 examples" in prepare(*command, "--one-per-line", name="x.fa")
+
+
+@pytest.mark.parametrize("name", ["x.txt", "x.csv", "x.jsonl", "x.parquet"])
+def test_a_huge_text_is_refused_before_any_tokenizing(capsys, monkeypatch, name):
+    monkeypatch.delattr(from_text, "tokenize")
+    texts = ["a" * 2**24, "é" * 2**23 + "a"]
+    {
+        "x.txt": lambda: Path(name).write_text("\n" + "\n".join(texts), encoding="utf-8"),
+        "x.csv": lambda: Path(name).write_text("text\n" + "\n".join(texts), encoding="utf-8"),
+        "x.jsonl": lambda: Path(name).write_text(
+            "".join("\n" + json.dumps({"text": each}) for each in texts)
+        ),
+        "x.parquet": lambda: pq.write_table(pa.table({"text": texts}), name),
+    }[name]()
+    complaint = fail(capsys, "prepare", name, "-o", "out", *(TEXT[:2] if name == "x.txt" else TEXT))
+    assert ("row 1" if name == "x.parquet" else "line 3") in complaint
+    assert "16,777,217 bytes of text, but the limit is 16,777,216" in complaint
+
+
 def test_stored_padding_and_truncation_do_not_apply(prepare):
     tokenizer = word_tokenizer()
     tokenizer.enable_padding(length=4)
@@ -132,109 +189,6 @@ def test_a_bare_vocabulary_is_refused_with_the_remedy(prepare, name):
     assert "save_pretrained" in prepare("a\n", "--tokenizer", name, name="x.txt", expect=fail)
 
 
-def test_a_tab_in_a_text_invents_no_class(prepare):
-    assert "line 3" in prepare("text\tlabel\tnote\na\tpos\t\nb\tc\tneg\t\n", *LABELLED, expect=fail)
-    assert "line 2" in prepare("text\tmore\na\tb\t\n", *TEXT, "--pair", "more", expect=fail)
-    assert "Wrote 2" in prepare("text\tlabel\na\tpos\t\nb\tneg\n", *LABELLED)
-
-
-@pytest.mark.parametrize(
-    ("written", "flags", "expected", "names"),
-    [
-        ([" 2", "-1", "0"], [], [2, -1, 0], None),
-        (["1.0", "0e0"], [], [1, 0], None),
-        (["1", "0.5"], [], [1.0, 0.5], None),
-        (["1", "5"], ["--label-type", "float"], [1.0, 5.0], None),
-        (["10", "9", "10"], ["--label-type", "name"], [1, 0, 1], ["9", "10"]),
-        (["b ", "é", "a", "b"], [], [1, 2, 0, 1], ["a", "b", "é"]),
-        (["Yes", "yes", "no"], ["--label-names", "yes", "maybe", "no"], [0, 0, 2], ["yes", "maybe", "no"]),
-        (["1", "0"], ["--label-names", "neg", "pos"], [1, 0], ["neg", "pos"]),
-        (["1", "2"], ["--label-names", "1", "2"], [0, 1], ["1", "2"]),
-    ],
-)
-def test_labels(prepare, written, flags, expected, names):
-    prepare(with_labels(*written), *LABELLED, *flags)
-    assert repr(stored("out", "label")) == repr(expected)
-    assert snugbatch.load("out").label_names == names
-
-
-@pytest.mark.parametrize(
-    ("written", "flags", "message"),
-    [
-        (["1", ""], [], "every example needs a label"),
-        (["1", "n/a"], [], "'n/a', among numbers"),
-        (["0.5", "nan"], [], "'nan', among numbers"),
-        (["1", "1e39"], [], "no 32-bit float"),
-        (["a", "0,5"], [], "may be a number"),
-        (["pos", "Pos"], [], "but earlier 'pos'"),
-        (["1", "0.5"], ["--label-type", "integer"], "no 64-bit integer"),
-        (["a", "c"], ["--label-names", "a", "b"], "none of 'a', 'b'"),
-        (["1", "0"], ["--label-names", "1", "2"], "none of '1', '2'"),
-    ],
-)
-def test_doubtful_labels_are_refused(prepare, written, flags, message):
-    complaint = prepare(with_labels(*written), *LABELLED, *flags, expect=fail)
-    assert "x.tsv, line 3: column 'label'" in complaint
-    assert message in complaint
-
-
-def test_a_spreadsheets_total_is_no_example(prepare):
-    assert "line 4: this row adds up" in prepare(with_labels(1, 2) + "Total\t3\n", *LABELLED, expect=fail)
-    assert "Wrote 3 examples" in prepare(with_labels(1, 2) + "Total\t1\n", *LABELLED)
-
-
-def test_another_split_gets_the_same_ids(prepare):
-    assert "--labels-from out" in prepare(with_labels("c", "a", "b"), *LABELLED)
-    Path("out").rename("train")
-    prepare(with_labels("c", "b"), *LABELLED, "--labels-from", "train")
-    assert (stored("out", "label"), snugbatch.load("out").label_names) == ([2, 1], ["a", "b", "c"])
-    assert "not a corpus" in prepare(with_labels("c"), *LABELLED, "--labels-from", "nowhere", expect=fail)
-
-
-@pytest.mark.parametrize(("train", "expected", "misfit"), [("0", [1, 2], "0.5"), ("0.5", [1.0, 2.0], "a")])
-def test_another_split_gets_the_same_type(prepare, train, expected, misfit):
-    prepare(with_labels(train), *LABELLED)
-    Path("out").rename("train")
-    prepare(with_labels("1", "2.0"), *LABELLED, "--labels-from", "train")
-    assert repr(stored("out", "label")) == repr(expected)
-    assert "line 2" in prepare(with_labels(misfit), *LABELLED, "--labels-from", "train", expect=fail)
-
-
-@pytest.mark.parametrize("name", ["x.jsonl", "x.parquet"])
-def test_columns_that_are_left_out_are_named(capsys, name):
-    records = [{"input_ids": [5], "Label": "pos", "score": "n/a", "n": 1}]
-    Path("x.jsonl").write_text(json.dumps(records[0]) + "\n" + json.dumps(records[0] | {"score": 0.5}))
-    pq.write_table(pa.Table.from_pylist(records), "x.parquet")
-    command = ("prepare", name, "-o", "out")
-    assert "Left out 2 columns: 'Label', 'score'." in succeed(capsys, *command)
-    assert "Left out 1 column: 'score'." in succeed(capsys, *command, "--label", "label")
-    assert "3 columns: 'Label', 'score', 'n'." in succeed(capsys, *command, "--columns", "input_ids")
-
-
-def test_a_schema_gives_class_names_and_floats(capsys):
-    dataset = datasets.Dataset.from_dict({"text": ["a"] * 3, "kind": [1, 0, -1], "score": [1.0, 2.0, 3.0]})
-    pq.write_table(dataset.cast_column("kind", datasets.ClassLabel(names=["z", "y"])).data.table, "x.parquet")
-    capsys.readouterr()
-    for flags, expected, names in (
-        (["kind"], [1, 0, -1], ["z", "y"]),
-        (["kind", "--label-type", "name"], [1, 0, -1], ["z", "y"]),
-        (["kind", "--label-names", "y", "z"], [0, 1, -1], ["y", "z"]),
-        (["score"], [1.0, 2.0, 3.0], None),
-    ):
-        succeed(capsys, "prepare", "x.parquet", "-o", "out", *TEXT, "--label", *flags)
-        assert (repr(stored("out", "label")), snugbatch.load("out").label_names) == (repr(expected), names)
-
-
-def test_tokenized_files_need_no_tokenizer(prepare, capsys):
-    content = '{"input_ids": [5, 6], "label": "b", "n": 1}\n\n{"input_ids": [7], "label": "a", "n": 2}\n'
-    assert "--label label" in prepare(content, name="x.jsonl", expect=fail)
-    assert "Skipped 1 empty row" in prepare(content, "--label", "label", name="x.jsonl")
-    assert (stored("out"), stored("out", "label"), stored("out", "n")) == ([[5, 6], [7]], [1, 0], [1, 2])
-    succeed(capsys, "prepare", "out", "out", "-o", "twice", "--columns", "input_ids", "label")
-    assert (stored("twice"), snugbatch.load("twice").label_names) == ([[5, 6], [7]] * 2, ["a", "b"])
-    assert snugbatch.load("twice").columns == ["input_ids", "label"]
-
-
 @pytest.mark.parametrize(
     ("name", "content", "flags", "message"),
     [
@@ -247,6 +201,8 @@ def test_tokenized_files_need_no_tokenizer(prepare, capsys):
         ("x.jsonl", '{"text": null}', TEXT, "line 1: column 'text' has a null"),
         ("x.jsonl", '{"text": ["a"]}', TEXT, "where it needs text"),
         ("x.jsonl", r'{"text": "\ud83d"}', TEXT, "half of a character"),
+        ("x.jsonl", r'{"text": "a\u0000"}', TEXT, "line 1: column 'text' has a NUL at character 2"),
+        ("x.jsonl", r'{"text": "a", "label": "b\u0000"}', LABELLED, "no NUL"),
         ("x.txt", "a\n", ["--tokenizer", "none.json"], "no such file"),
         ("x.txt", "a\n", ["--tokenizer", "x.txt"], "not a tokenizer"),
         ("x.txt", "a\n", ["--tokenizer", "nobody/nothing"], "the hub gave no tokenizer.json"),
@@ -266,6 +222,12 @@ def test_a_refusal_leaves_nothing_behind(prepare, folder, name, content, flags, 
         ([*TEXT, "--pair", "a", "--target", "b"], "not allowed with"),
         ([*TEXT, "--encoding", "zip"], "not a text encoding"),
         ([*TEXT, "--separator", "::"], "one character"),
+        ([*TEXT, "--between-texts", " "], "needs --text more than once"),
+        (["-o", "other"], "--output: it is given twice"),
+        ([*TEXT, "--tokenizer", "gpt.json"], "--tokenizer: it is given twice"),
+        ([*LABELLED, "--label", "other"], "--label: it is given twice"),
+        ([*TEXT, "--pair", "a", "--pair", "b"], "--pair: it is given twice"),
+        (["--encoding", "utf-8", "--encoding", "cp1252"], "--encoding: it is given twice"),
     ],
 )
 def test_flags_that_cannot_work(capsys, flags, message):
@@ -278,30 +240,6 @@ def test_another_folder_is_refused_before_any_work(capsys, name):
     Path("out", name).write_text("mine")
     assert "out would be replaced" in fail(capsys, "prepare", "missing.tsv", "-o", "out", *TEXT)
     assert Path("out", name).read_text() == "mine"
-
-
-def test_an_interruption_keeps_the_earlier_corpus(prepare, folder, monkeypatch):
-    prepare("text\nb\n", *TEXT)
-    tokenize = from_text.tokenize
-
-    def interrupted(*arguments):
-        tokenize(*arguments)
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(from_text, "tokenize", interrupted)
-    Path("x.tsv").write_text("text\na\n")
-    assert main(["prepare", "x.tsv", "-o", "out", *TEXT]) == 130
-    assert stored("out") == [[CLS, *ids("b"), SEP]]
-    assert {path.name for path in folder.iterdir()} == {"bert.json", "gpt.json", "x.tsv", "out"}
-
-
-def test_a_terminal_gets_a_progress_bar(monkeypatch):
-    terminal = io.StringIO()
-    terminal.isatty = lambda: True
-    monkeypatch.setattr(sys, "stderr", terminal)
-    Path("x.tsv").write_text("text\na\n")
-    assert main(["prepare", "x.tsv", "-o", "out", *TEXT]) == 0
-    assert "Tokenizing: 100%" in terminal.getvalue()
 
 
 def test_the_cpp_example_trains_on_a_prepared_folder(prepare):

@@ -4,10 +4,11 @@ import csv
 import gzip
 import io
 import random
+import zipfile
 
 import pytest
 
-from snugbatch._reading import open_sources
+from snugbatch._reading import delimited, open_sources
 from snugbatch._reading.delimited import TextOptions
 
 ROWS = [["a café", "1"], ["b c", "0"], ["d", "1"]]
@@ -107,6 +108,78 @@ def test_without_a_header_columns_go_by_number(read):
 def test_plain_lines_end_only_at_line_ends(read):
     content = '\ufeff "a\tb \r\n \nc\u2028d\x0c\x85e\rf'
     assert read("x.txt", content, []) == [[' "a\tb '], None, ["c\u2028d\x0c\x85e"], ["f"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "clean", "columns"),
+    [("x.txt", "a b\n", []), ("x.csv", "text\na b\n", ["text"]), ("x.jsonl", '{"text": "a b"}\n', ["text"])],
+)
+def test_text_holds_no_nul(read, name, clean, columns):
+    for encoding in ("utf-16-le", "utf-16-be", "utf-32-le"):
+        with pytest.raises(ValueError, match=r"line 1: .*NUL.*--encoding"):
+            read(name, clean.encode(encoding), columns)
+        assert read(name, clean.encode(encoding), columns, encoding=encoding) == [["a b"]]
+    with pytest.raises(ValueError, match=r"line 103: .*NUL"):
+        read(name, clean.ljust(len(clean) + 102 - clean.count("\n"), "\n") + "a\0b\n", columns)
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        file.writestr(zipfile.ZipInfo(name), clean)
+    with pytest.raises(ValueError, match=r"line 1: .*NUL.*archive"):
+        read(name, archive.getvalue(), columns, encoding="latin-1")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind"),
+    [
+        ("x.fasta", "MKV\n", "FASTA"),
+        ("x.fa", ">a protein\nMKVLA\nGGT*\n\n>b\nMAAH\n", "FASTA"),
+        ("x.txt", "@read 1\nACGTN\n+\nIIII#\n", "FASTQ"),
+        ("x.CoNLL.gz", gzip.compress(b"a\n"), "CoNLL"),
+        ("eng.train", "-DOCSTART- -X- -X- O\n\nShips NNS B-NP O\n", "CoNLL"),
+        ("x.txt", "Ann\tB-PER\nsings\tO\n\nYes\tO\n", "CoNLL"),
+        ("x.txt", "# text = Go\n1\tGo\tgo\tVERB\t_\t_\t0\troot\t_\t_\n", "CoNLL"),
+        ("x.txt", '[\n  {\n    "text": "a"\n  }\n]\n', "JSON"),
+        ("x.txt", '{\n  "text": "a"\n}\n', "JSON"),
+        ("x.txt", '[{"text": "a"},\n {"text": "b"}]\n', "JSON"),
+        ("x.txt", "1\n00:00:01,000 --> 00:00:02,000\nHello\n", "subtitles"),
+        ("x.txt", '<?xml version="1.0"?>\n<a/>\n', "XML"),
+    ],
+    ids=lambda value: value if len(value) < 11 else "",
+)
+def test_records_that_span_lines_are_refused(read, name, content, kind):
+    for columns in ([], ["1"]):
+        with pytest.raises(ValueError, match=f"{name}: this looks like .*{kind}.*--one-per-line"):
+            read(name, content, columns, header=False)
+    assert read(name, content, [], one_per_line=True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "سلام دنیا\n",
+        "> quoted\nyes\nand more\n",
+        "@ann hello\nhi\n@bob bye\n",
+        "[music]\n{a}\n",
+        "type O\ngroup O\n",
+    ],
+)
+def test_prose_that_resembles_such_records_is_read(read, content):
+    assert read("x.fa", content, []) == [[line] for line in content.splitlines()]
+
+
+@pytest.mark.parametrize(("name", "columns"), [("x.txt.gz", []), ("x.csv.gz", ["a"]), ("x.jsonl.gz", ["a"])])
+def test_an_endless_line_is_not_read_to_its_end(read, name, columns):
+    endless = gzip.compress(b"a" * 2**20) * 70 + b"The damaged end is never reached."
+    with pytest.raises(ValueError, match=r"line 2: .*limit of 67,108,864 characters"):
+        read(name, gzip.compress(b"\n") + endless, columns)
+
+
+def test_quotes_cannot_make_an_endless_row(read, monkeypatch):
+    monkeypatch.setattr(delimited, "MOST_CHARACTERS_IN_A_LINE", 100)
+    limit = csv.field_size_limit()
+    with pytest.raises(ValueError, match="line 2: quotes make a row of over 100 characters"):
+        read("x.csv", "text,label\n" + '"a\nb",' * 100)
+    csv.field_size_limit(limit)
 
 
 def test_a_field_may_be_a_whole_document(read):

@@ -5,13 +5,31 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from .. import _core
 from . import inspect, prepare
 
 
+class _StoreOnce(argparse.Action):
+    """By default, argparse would keep only the last value of a repeated flag."""
+
+    _given = False
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: object, values: object, option_string: object = None
+    ) -> None:
+        if self._given:
+            raise argparse.ArgumentError(self, "it is given twice, but takes one value")
+        self._given = True
+        setattr(namespace, self.dest, values)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:  # noqa: ANN401
+        super().__init__(**options)
+        self.register("action", None, _StoreOnce)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
 
@@ -55,6 +73,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (argparse.ArgumentError, ValueError, OSError) as error:
         print(_one_line(error), file=sys.stderr)
         return 2 if isinstance(error, argparse.ArgumentError) else 1
+    except MemoryError:
+        print("snugbatch: there is not enough memory for this input", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         return 130
     return 0

@@ -12,7 +12,8 @@ from .._files import load
 from .._reading import TABLE_FORMATS, corpus_of, open_sources, read_parts
 from .._reading.common import Part, Source, format_of, matching, refuse
 from .._reading.delimited import TextOptions
-from .from_text import check
+from .._reading.progress import report_progress, start_progress
+from .from_text import TextColumns, check
 from .labels import Labels
 
 _NEEDS_TOKENIZER = "for text, give --tokenizer, and --text if the file has columns"
@@ -56,6 +57,15 @@ def _check_columns(part: Part, relabelled: bool) -> None:
             refuse(part.path, f"column {name!r} holds text; --label {name} gives each name an id")
 
 
+def _mapped(paths: Sequence[Path], columns: Sequence[str] | None) -> Corpus:
+    start_progress("Checking")
+    shards = []
+    for path in paths:
+        shards.append(load(path, columns=columns))
+        report_progress(len(shards), len(paths))
+    return concat(shards)
+
+
 def read_tokenized(
     paths: Sequence[Path], columns: Sequence[str] | None, labels: Labels | None, encoding: str
 ) -> tuple[Corpus, int, list[str]]:
@@ -69,7 +79,7 @@ def read_tokenized(
                 refuse(path, f"this is not a format of tokenized data; {_NEEDS_TOKENIZER}")
         if labels:
             refuse("--label", "this needs a --tokenizer, or else JSON Lines, Parquet or save_to_disk folders")
-        return concat(load(path, columns=columns) for path in paths), 0, []
+        return _mapped(paths, columns), 0, []
 
     parts = [part for path in paths for part in read_parts(path, columns, encoding)]
     empty_rows = sum(part.empty_rows for part in parts)
@@ -79,7 +89,7 @@ def read_tokenized(
         corpus = corpus_of(parts, columns)
         return corpus, empty_rows, _left_out(parts, corpus, None)
     sources = [each for path in paths for each in open_sources(path, [labels.column], TextOptions(encoding))]
-    check(sources, [], labels)
+    check(sources, TextColumns(), labels)
     pairs = zip(parts, sources, strict=True)
     corpus = corpus_of([_relabelled(part, source, labels.column, labels) for part, source in pairs], None)
     return corpus._name_labels(labels.names), empty_rows, _left_out(parts, corpus, labels.column)

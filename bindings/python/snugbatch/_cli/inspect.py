@@ -58,7 +58,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--overlong", choices=get_args(Overlong), help="for examples beyond --max-length")
 
     flag = parser.add_argument_group("options of snugbatch.load").add_argument
-    flag("--columns", nargs="+", metavar="COLUMN", help="only these")
+    flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="only these")
     flag("--end-of-text-id", type=_token_id, metavar="ID", help="ends each example in a file of bare tokens")
     flag("--dtype", choices=("uint8", "uint16", "uint32", "int16", "int32", "int64"), help="of bare tokens")
 
@@ -151,9 +151,8 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
         "",
         "Efficiency is real tokens over cells. Repeated batch-mates share a batch again in the next epoch.",
     ]
-    if samples := sorted({outcome.repeated_batch_mates_sample or 0 for outcome in outcomes} - {0}):
-        sizes = " or ".join(f"{sample:,}" for sample in samples)
-        lines.append(f"* Among {sizes} examples drawn at random, so the whole corpus repeats less.")
+    if sample := outcomes[0].repeated_batch_mates_sample:
+        lines.append(f"* Among {sample:,} examples drawn at random, so the whole corpus repeats less.")
     report = outcomes[0].report
     if report.dropped_examples:
         examples = counted(report.dropped_examples, "example")
@@ -197,7 +196,7 @@ def run(arguments: argparse.Namespace) -> None:
         list(strategies(lengths, given)), "Planning", unit=" strategies", disable=None, leave=False, delay=1
     )
     with ways:
-        outcomes = [measure(sequences, lengths, name, options) for name, options in ways]
+        outcomes = [measure(sequences, name, options) for name, options in ways]
 
     pieces, further = len(corpus), len(lengths) - 1
     if arguments.overlong == "split":  # Each part is planned like an example.

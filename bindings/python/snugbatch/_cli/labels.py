@@ -13,9 +13,18 @@ from .._reading.common import Source, folded, listed, quoted, refuse
 
 LabelType = Literal["integer", "float", "name"]
 
+_NUMBER_FORMS = ("integer", "whole", "float")
 _MOST_NAMES = 100_000
 _GREATEST_FLOAT = float(np.finfo(np.float32).max)
 _AS_NAMES = "give --label-type name to take each label as a name"
+
+# What databases, spreadsheets and programs write for a missing value. Other spellings of the first two, such
+# as "none" and "NONE", are common names of real classes.
+_EXACT_MARKS = ("NA", "None")
+_FOLDED_MARKS = (
+    *("null", "(null)", "\\n", "nil", "undefined", "nan", "-nan", "nat", "<na>", "n/a", "n.a.", "?"),
+    *("#n/a", "#na", "#null!", "#value!", "#ref!", "#div/0!", "#name?", "#num!", "#error!"),
+)
 
 
 def _number(label: object) -> int | float | None:
@@ -43,6 +52,8 @@ class Labels:
         self._total, self._last = 0.0, 0.0
         self._counts: Counter[str] = Counter()
         self._spellings: dict[str, str] = {}
+        self._number_spellings: dict[int, str] = {}
+        self._respelled: tuple[str, str, str] | None = None  # A location, its label and an earlier spelling.
         self._first: dict[str, tuple[str, object]] = {}  # For each form, its first location and label.
         self._least, self._greatest = math.inf, -math.inf
 
@@ -67,11 +78,26 @@ class Labels:
             refuse(source.where(number), f"column {self.column!r} has {quoted(label)}, {problem}")
         if form not in self._first:
             self._first[form] = source.where(number), label
+        if form in ("integer", "whole") and self._kind is None and self._respelled is None:
+            earlier = self._earlier_spelling(label)
+            if earlier != str(label):
+                self._respelled = source.where(number), str(label), earlier
+
+    def _earlier_spelling(self, label: object) -> str:
+        value = int(_number(label) or 0)
+        if len(self._number_spellings) < _MOST_NAMES:  # More numbers than that are not codes of classes.
+            self._number_spellings.setdefault(value, str(label))
+        return self._number_spellings.get(value, str(label))
 
     def _classify(self, label: object, source: Source) -> tuple[str, str | None]:
-        """The label's form, and its problem if any. The forms are name, integer, float and whole ("2.0")."""
-        if label is None or not str(label).strip():
+        """The label's form, and its problem if any.
+
+        The forms are name, mark ("NULL"), boolean, integer, float and whole ("2.0").
+        """
+        if label is None or not str(label).strip() or (isinstance(label, float) and not math.isfinite(label)):
             return "", "but every example needs a label"
+        if "\0" in str(label):
+            return "", "but a label holds no NUL character"
         if isinstance(label, list | dict | bytes):
             return "", "but a label is one number or one name"
         if self.names is not None:
@@ -82,14 +108,18 @@ class Labels:
             return "name", None
         number = None if self._kind == "name" else _number(label)
         if number is None:
-            return "name", self._add_name(str(label).strip())
+            name = str(label).strip()
+            is_mark = self._kind is None and (name in _EXACT_MARKS or folded(name) in _FOLDED_MARKS)
+            return "mark" if is_mark else "name", self._add_name(name)
         whole = number == int(number) and -(2**63) <= number < 2**63
         if abs(number) > _GREATEST_FLOAT or (self._kind == "integer" and not whole):
             return "", f"which is no {'64-bit integer' if self._kind == 'integer' else '32-bit float'}"
+        if isinstance(number, int) and not whole and self._kind is None:
+            return "", f"which is no 64-bit integer; give --label-type float, or {_AS_NAMES}"
         self._least, self._greatest = min(self._least, number), max(self._greatest, number)
         self._total, self._last = self._total + number, number
         if isinstance(number, int) and whole:
-            return "integer", None
+            return "boolean" if isinstance(label, bool) else "integer", None
         return "whole" if whole and not source.typed else "float", None
 
     def _add_name(self, name: str) -> str | None:
@@ -129,14 +159,34 @@ class Labels:
         """Whether the last label seen is the sum of those before it."""
         return self._last != 0 and math.isclose(self._total, 2 * self._last, rel_tol=1e-3)
 
+    def _refuse_doubtful(self) -> None:
+        """Labels whose type the user has not given must leave no doubt about it."""
+        column = f"column {self.column!r}"
+        if "mark" in self._first:
+            where, mark = self._first["mark"]
+            remedy = f"mend or delete this example, or if it is a class, {_AS_NAMES}"
+            refuse(where, f"{column} has {quoted(mark)}, which usually marks a missing value; {remedy}")
+        for odd, usual, remedy in (
+            ("name", (*_NUMBER_FORMS, "boolean"), _AS_NAMES),
+            ("boolean", _NUMBER_FORMS, "give --label-type integer or float to take true as 1"),
+        ):
+            numbers = [first for form, first in self._first.items() if form in usual]
+            if odd in self._first and numbers:
+                (where, label), (other_where, other) = self._first[odd], numbers[0]
+                problem = f"has {quoted(label)}, among numbers such as {quoted(other)} ({other_where})"
+                refuse(where, f"{column} {problem}; mend it, or {remedy}")
+        if self._respelled and "float" not in self._first:
+            where, label, earlier = self._respelled
+            remedy = "give --label-type integer if they are the same number"
+            if label.strip() != earlier.strip():
+                remedy += ", or --label-type name if they are different classes"
+            refuse(where, f"{column} has {quoted(label)}, but earlier {quoted(earlier)}; {remedy}")
+
     def finish(self) -> None:
         """Decides the type of the labels, and the ids of their names."""
-        numbers = [first for form, first in self._first.items() if form != "name"]
-        if numbers and "name" in self._first:
-            (where, name), (other_where, other) = self._first["name"], numbers[0]
-            problem = f"has {quoted(name)}, among numbers such as {quoted(other)} ({other_where})"
-            refuse(where, f"column {self.column!r} {problem}; mend it, or {_AS_NAMES}")
-        self._kind = self._kind or ("float" if "float" in self._first else "integer" if numbers else "name")
+        if self._kind is None:
+            self._refuse_doubtful()
+            self._kind = "name" if "name" in self._first else "float" if "float" in self._first else "integer"
         if self._kind == "name" and self.names is None:
             # Numbers are sorted by value, so that 10 follows 9.
             by_value = all(_number(name) is not None for name in self._counts)

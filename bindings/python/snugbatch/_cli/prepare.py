@@ -4,7 +4,6 @@ import argparse
 import codecs
 import io
 import shlex
-import tempfile
 from pathlib import Path
 from typing import get_args
 
@@ -15,12 +14,14 @@ from .._columns import LABEL_COLUMNS
 from .._corpus import Corpus
 from .._files import load, read_label_names, save
 from .._reading import open_sources
-from .._reading.common import counted, listed, refuse
+from .._reading.common import Source, counted, listed, refuse
 from .._reading.delimited import Quotes, TextOptions
+from .._reading.progress import showing_progress, start_progress
 from . import from_text
 from .common import in_bytes, refuse_flags, refuse_padded
 from .from_tokens import read_tokenized
 from .labels import Labels, LabelType
+from .scratch import exiting_on_signals, remove_abandoned, scratch_folder
 from .tokenizing import Encoder, Second
 
 SUMMARY = "Tokenizes text and labels, or converts tokenized data, into a corpus folder."
@@ -28,6 +29,8 @@ SUMMARY = "Tokenizes text and labels, or converts tokenized data, into a corpus 
 _NEEDS = {
     "text": "tokenizer",
     "end_of_text": "tokenizer",
+    "special_tokens_once": "tokenizer",
+    "one_per_line": "tokenizer",
     "separator": "text",
     "quotes": "text",
     "no_header": "text",
@@ -71,8 +74,20 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
     flag = (group := parser.add_argument_group("text")).add_argument
     flag("--tokenizer", metavar="NAME", help="a hub name, a tokenizer.json or a folder; none if FILE has ids")
-    flag("--text", metavar="COLUMN", help="the text, source or prompt; without it, each line is an example")
+    flag(
+        "--text",
+        action="append",
+        metavar="COLUMN",
+        help="the text, source or prompt; repeat it to join columns; without it, each line is an example",
+    )
+    flag("--between-texts", type=_unescaped, metavar="TEXT", help=r"joins those columns (default: '\n')")
     flag("--end-of-text", metavar="TOKEN", help="ends every sequence, such as '<|endoftext|>'")
+    flag(
+        "--special-tokens-once",
+        action="store_true",
+        default=None,
+        help="add no start or end token that the text already has",
+    )
     second = group.add_mutually_exclusive_group().add_argument
     second("--pair", metavar="COLUMN", help="a second text in the same sequence, as BERT takes pairs")
     second("--target", metavar="COLUMN", help="a text that becomes `labels`, for Seq2Seq")
@@ -86,7 +101,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag = group.add_mutually_exclusive_group().add_argument
     flag("--label-type", choices=get_args(LabelType), help="by default, what the labels look like")
-    flag("--label-names", nargs="+", metavar="NAME", help="the classes in order of id; by default, sorted")
+    flag("--label-names", action="extend", nargs="+", metavar="NAME", help="the classes in order of id")
     flag("--labels-from", type=Path, metavar="DIR", help="take the label names or type of this corpus")
 
     flag = parser.add_argument_group("reading").add_argument
@@ -94,7 +109,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--separator", type=_separator, metavar="CHAR", help="between fields; by default, as in the header")
     flag("--quotes", choices=get_args(Quotes), help="whether quotes enclose fields, or are part of the text")
     flag("--no-header", action="store_true", default=None, help="columns go by number, from 1")
-    flag("--columns", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
+    flag("--one-per-line", action="store_true", default=None, help="even if it looks like FASTA or the like")
+    flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
@@ -106,6 +122,8 @@ def _check_flags(arguments: argparse.Namespace) -> None:
     for one, other in _CLASHES:
         if {one, other} <= given:
             refuse_flags(f"--{one} cannot go with --{other}")
+    if "between_texts" in given and len(arguments.text or ()) < 2:
+        refuse_flags("--between-texts needs --text more than once")
 
 
 def _label_type_of(folder: Path) -> LabelType:
@@ -131,9 +149,10 @@ def _labels(arguments: argparse.Namespace) -> Labels | None:
 
 def _write_tokenized(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
     files = arguments.files
-    corpus, empty_rows, left_out = read_tokenized(files, arguments.columns, labels, arguments.encoding)
-    refuse_padded(corpus, ", ".join(map(str, files)))
-    lines = _save(corpus, arguments.output, labels, empty_rows)
+    with showing_progress():
+        corpus, empty_rows, left_out = read_tokenized(files, arguments.columns, labels, arguments.encoding)
+        refuse_padded(corpus, ", ".join(map(str, files)))
+        lines = _save(corpus, arguments.output, labels, empty_rows)
     if left_out:
         lines.append(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
     if left_out and arguments.columns is None:
@@ -141,24 +160,42 @@ def _write_tokenized(arguments: argparse.Namespace, labels: Labels | None) -> li
     return lines
 
 
+def _open_texts(arguments: argparse.Namespace, texts: from_text.TextColumns) -> list[Source]:
+    columns = (texts.names if arguments.text else []) + ([] if arguments.label is None else [arguments.label])
+    options = TextOptions(
+        encoding=arguments.encoding,
+        separator=arguments.separator,
+        quotes=arguments.quotes,
+        header=not arguments.no_header,
+        label=arguments.label,
+        one_per_line=bool(arguments.one_per_line),
+    )
+    return [source for path in arguments.files for source in open_sources(path, columns, options)]
+
+
 def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
     second = next((each for each in get_args(Second) if getattr(arguments, each) is not None), None)
-    texts = [name for name in (arguments.text, second and getattr(arguments, second)) if name is not None]
-    columns = texts + ([arguments.label] if labels else [])
-    options = TextOptions(
-        arguments.encoding, arguments.separator, arguments.quotes, not arguments.no_header, arguments.label
-    )
-    # The system's temporary folder may be too small. On NFS, cleaning up fails while a file is mapped.
-    parent = arguments.output.resolve().parent
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".snugbatch-", dir=parent, ignore_cleanup_errors=True) as scratch:
-        encoder = Encoder(arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "")
-        sources = [source for path in arguments.files for source in open_sources(path, columns, options)]
-        tally = from_text.check(sources, texts or ["text"], labels)
-        from_text.tokenize(sources, len(texts) or 1, encoder, labels, tally.examples, Path(scratch))
+    between = "\n" if arguments.between_texts is None else arguments.between_texts
+    texts = from_text.TextColumns(arguments.text or ["text"], second and getattr(arguments, second), between)
+    once = bool(arguments.special_tokens_once)
+    # Beside the output, since the system's temporary folder may be too small.
+    with scratch_folder(arguments.output.resolve().parent) as scratch:
+        encoder = Encoder(
+            arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once
+        )
+        with showing_progress():
+            sources = _open_texts(arguments, texts)
+            tally = from_text.check(sources, texts, labels)
+        from_text.tokenize(sources, texts, encoder, labels, tally, scratch)
         corpus = load(scratch)._name_labels(labels.names if labels else None)
         lines = _save(corpus, arguments.output, labels, tally.empty_rows)
 
+    if tally.doubled and not once:
+        lines.append(
+            f"Warning: the text of {counted(tally.doubled, 'example')} already has a token that the "
+            f"tokenizer adds, so the token comes twice; the first is {tally.first_doubled}. "
+            "--special-tokens-once keeps only one."
+        )
     if tally.empty_texts:
         kept = counted(tally.empty_texts, "example")
         lines.append(f"Kept {kept} with an empty text; the first is at {tally.first_empty_text}.")
@@ -177,6 +214,7 @@ def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) 
     if len(corpus) == 0:
         refuse(folder, "nothing was written, since the input has no example")
     written = folder.resolve()  # Before saving, which may replace the working directory.
+    start_progress(f"Writing {folder}")
     save(corpus, written)
     size = in_bytes(sum(file.stat().st_size for file in written.iterdir()))
     lines = [f"Wrote {counted(len(corpus), 'example')} to {folder} ({size})."]
@@ -199,10 +237,10 @@ def run(arguments: argparse.Namespace) -> None:
     _core.check_destination(arguments.output)  # Fail now, not after tokenizing.
     labels = _labels(arguments)
     sorts_names = labels is not None and labels.names is None
-    if arguments.tokenizer is None:
-        lines = _write_tokenized(arguments, labels)
-    else:
-        lines = _write_text(arguments, labels)
+    write = _write_tokenized if arguments.tokenizer is None else _write_text
+    with exiting_on_signals():
+        remove_abandoned(arguments.output.resolve().parent)
+        lines = write(arguments, labels)
     if sorts_names and labels and labels.names:
         lines.append(
             f"Give other splits the same ids with --labels-from {shlex.quote(str(arguments.output))}"

@@ -7,12 +7,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .. import _core
-from .._columns import array_at
 from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import Seq2Seq
-from .._place import HOST
 from .._report import Report
 
 Options = dict[str, Any]
@@ -23,12 +20,8 @@ DEFAULT_BATCH_SIZE = 32
 DEFAULT_NUM_BUCKETS = 8
 _COMMON_TO_ALL = ("max_length", "overlong", "pad_to_multiple_of")
 
-# Batch-mates are examples in the same batch. In a large corpus they are counted on a sample. The sample is
-# smaller for packed rows or several sequences, since their batches must be collated, not just planned.
-_MOST_EXAMPLES_PLANNED = 1_000_000
-_MOST_EXAMPLES_COLLATED = 250_000
-_LEAST_EXAMPLES_COLLATED = 1_000
-_MOST_TOKENS_COLLATED = 20_000_000
+# Batch-mates are examples in the same batch. In a larger corpus they are counted on a sample.
+_MOST_EXAMPLES_COMPARED = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -95,43 +88,25 @@ def _repeated(first: NDArray[np.int64], second: NDArray[np.int64]) -> float | No
     return _mates(meetings) / mates if mates else None
 
 
-def _planned(lengths: NDArray[np.int64], options: Options, epoch: int) -> NDArray[np.int64]:
-    batcher = _core.Batcher(_core.of_lengths(array_at(lengths, HOST, "lengths"), HOST), options, HOST)
-    batcher.set_epoch(epoch)
-    order, offsets = batcher.list_examples()
-    batch_of = np.full(len(lengths), -1)
+def _planned(loader: Loader, examples: int, epoch: int) -> NDArray[np.int64]:
+    """Each example's batch number. No batch is made, so the cost does not depend on the cells."""
+    loader.set_epoch(epoch)
+    order, offsets = loader._batcher.list_examples()
+    batch_of = np.full(examples, -1)
     batch_of[order.numpy()] = np.repeat(np.arange(len(offsets) - 1), np.diff(offsets))
     return batch_of
 
 
-def _collated(loader: Loader, examples: int) -> NDArray[np.int64]:
-    """Each example's batch number, found by running through the loader's next epoch."""
-    batch_of = np.full(examples + 1, -1)
-    for number, batch in enumerate(loader):
-        batch_of[batch.example_ids.numpy()] = number  # Filler rows are -1, which is the extra last entry.
-    return batch_of[:-1]
-
-
-def _drawn(size: int, count: int) -> NDArray[np.int64]:
-    return np.random.default_rng(0).choice(size, count, replace=False, shuffle=False)
-
-
-def measure(corpus: Corpus, lengths: Lengths, name: str, options: Options) -> Outcome:
+def measure(corpus: Corpus, name: str, options: Options) -> Outcome:
     """`corpus` must have no columns but its sequences."""
     size = len(corpus)
-    report = Loader(corpus, world_size=1, **options).report()
-    if options.get("overlong") == "split":  # A batch does not say which part of an example it has.
+    loader = Loader(corpus, world_size=1, **options)
+    report = loader.report()
+    if options.get("overlong") == "split":  # A plan does not say which part of an example a batch has.
         return Outcome(name, options, report, None, None)
-    if len(lengths) == 1 and options.get("layout") != "packed":
-        count = min(size, _MOST_EXAMPLES_PLANNED)
-        (only,) = lengths.values()
-        chosen = only[_drawn(size, count)] if count < size else only
-        repeated = _repeated(_planned(chosen, options, 0), _planned(chosen, options, 1))
-    else:
-        by_tokens = max(size * _MOST_TOKENS_COLLATED // max(report.tokens, 1), _LEAST_EXAMPLES_COLLATED)
-        count = min(size, _MOST_EXAMPLES_COLLATED, by_tokens)
-        loader = Loader(
-            corpus, indices=_drawn(size, count) if count < size else None, world_size=1, **options
-        )
-        repeated = _repeated(_collated(loader, size), _collated(loader, size))
-    return Outcome(name, options, report, repeated, count if count < size else None)
+    sample = _MOST_EXAMPLES_COMPARED if size > _MOST_EXAMPLES_COMPARED else None
+    if sample:
+        drawn = np.random.default_rng(0).choice(size, sample, replace=False, shuffle=False)
+        loader = Loader(corpus, indices=drawn, world_size=1, **options)
+    repeated = _repeated(_planned(loader, size, 0), _planned(loader, size, 1))
+    return Outcome(name, options, report, repeated, sample)

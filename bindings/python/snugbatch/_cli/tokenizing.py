@@ -1,6 +1,7 @@
 """From texts to ids, with the tokenizers library."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -35,11 +36,24 @@ def open_tokenizer(name: str) -> Tokenizer:
     return tokenizer
 
 
+@dataclass
+class Encoded:
+    """The columns of some examples."""
+
+    ragged: dict[str, Rows] = field(default_factory=dict)
+    per_example: dict[str, list[int]] = field(default_factory=dict)
+    doubled: dict[int, str] = field(default_factory=dict)
+    """For each example whose text already has a special token where the tokenizer adds it, that token."""
+
+
 class Encoder:
     """Makes the columns of a corpus from one or two texts for each example."""
 
-    def __init__(self, name: str, second: Second | None, end_of_text: str | None, after_prompt: str) -> None:
-        self._name, self._second, self._after_prompt = name, second, after_prompt
+    def __init__(
+        self, name: str, second: Second | None, end_of_text: str | None, after_prompt: str, once: bool
+    ) -> None:
+        """With `once`, a special token that both the text and the tokenizer supply is kept only once."""
+        self._name, self._second, self._after_prompt, self._once = name, second, after_prompt, once
         self._tokenizer = open_tokenizer(name)
         self._end_id = None if end_of_text is None else self._tokenizer.token_to_id(end_of_text)
         if end_of_text is not None and self._end_id is None:
@@ -47,6 +61,7 @@ class Encoder:
 
         # Tokenizing nothing shows what the tokenizer adds by itself.
         added = self._encode([("", "") if second == "pair" else ""])[0]
+        self._added_ids = added.ids
         self.adds_tokens = len(added.ids) > 0
         # GPT-2's tokenizer also gives type ids, but its model would embed them as tokens.
         self._with_types = second == "pair" and any(added.type_ids)
@@ -65,37 +80,62 @@ class Encoder:
         except Exception as error:
             refuse(f"--tokenizer {self._name}", f"it fails on this text: {error}")
 
-    def _ids(self, encodings: list[Any]) -> Rows:
-        rows = [encoding.ids for encoding in encodings]
-        if self._end_id is not None:
-            for row in rows:
-                if not row or row[-1] != self._end_id:
-                    row.append(self._end_id)
-        return rows
+    def _doubles(self, encoding: Any, ids: list[int]) -> list[int]:  # noqa: ANN401
+        """Where the text has a token right beside an equal token that the tokenizer added."""
+        if sum(map(ids.count, set(self._added_ids))) == len(self._added_ids):
+            return []
+        added = encoding.special_tokens_mask
+        pairs = (i for i in range(1, len(ids)) if ids[i - 1] == ids[i] and added[i - 1] != added[i])
+        return sorted({i - 1 if added[i] else i for i in pairs})
 
-    def columns(self, texts: Sequence[Sequence[str]]) -> tuple[dict[str, Rows], dict[str, list[int]]]:
-        """The ragged columns and the per-example ones."""
-        firsts = [example[0] for example in texts]
+    def _add_sequence(self, name: str, encodings: list[Any], result: Encoded) -> Rows:
+        """Returns the positions that were removed from each encoding."""
+        result.ragged[name], removed = [], []
+        for example, encoding in enumerate(encodings):
+            ids = encoding.ids
+            doubles = self._doubles(encoding, ids)
+            if doubles:
+                result.doubled.setdefault(example, str(self._tokenizer.id_to_token(ids[doubles[0]])))
+            removed.append(doubles if self._once else [])
+            ids = _without(ids, removed[-1])
+            if self._end_id is not None and ids[-1:] != [self._end_id]:
+                ids.append(self._end_id)
+            result.ragged[name].append(ids)
+        return removed
+
+    def _add_pairs(self, texts: Sequence[Sequence[str]], result: Encoded) -> None:
+        encodings = self._encode([(first, second) for first, second in texts])
+        removed = self._add_sequence("input_ids", encodings, result)
+        if self._with_types:
+            kept = map(_without, (encoding.type_ids for encoding in encodings), removed)
+            rows = zip(kept, result.ragged["input_ids"], strict=True)
+            result.ragged["token_type_ids"] = [row + row[-1:] * (len(ids) - len(row)) for row, ids in rows]
+
+    def _add_completions(self, texts: Sequence[Sequence[str]], result: Encoded) -> None:
+        # Tokenized as one text, since the two parts could get other tokens if tokenized apart.
+        joined = [prompt + self._after_prompt + completion for prompt, completion in texts]
+        encodings = self._encode(joined, offsets=True)
+        removed = self._add_sequence("input_ids", encodings, result)
+        lengths = result.per_example["prompt_length"] = []
+        for (prompt, _), encoding, positions in zip(texts, encodings, removed, strict=True):
+            length = _prompt_length(encoding, len(prompt) + len(self._after_prompt))
+            lengths.append(length - sum(position < length for position in positions))
+
+    def columns(self, texts: Sequence[Sequence[str]]) -> Encoded:
+        result = Encoded()
         if self._second == "pair":
-            encodings = self._encode([(first, second) for first, second in texts])
-            ragged = {"input_ids": self._ids(encodings)}
-            if self._with_types:
-                rows = zip((encoding.type_ids for encoding in encodings), ragged["input_ids"], strict=True)
-                ragged["token_type_ids"] = [
-                    types + types[-1:] * (len(ids) - len(types)) for types, ids in rows
-                ]
-            return ragged, {}
-        if self._second == "completion":
-            # Tokenized as one text, since the two parts could get other tokens if tokenized apart.
-            joined = [prompt + self._after_prompt + completion for prompt, completion in texts]
-            encodings = self._encode(joined, offsets=True)
-            ends = (len(prompt) + len(self._after_prompt) for prompt in firsts)
-            lengths = [_prompt_length(encoding, end) for encoding, end in zip(encodings, ends, strict=True)]
-            return {"input_ids": self._ids(encodings)}, {"prompt_length": lengths}
-        ragged = {"input_ids": self._ids(self._encode(firsts))}
+            self._add_pairs(texts, result)
+        elif self._second == "completion":
+            self._add_completions(texts, result)
+        else:
+            self._add_sequence("input_ids", self._encode([example[0] for example in texts]), result)
         if self._second == "target":
-            ragged["labels"] = self._ids(self._encode([target for _, target in texts]))
-        return ragged, {}
+            self._add_sequence("labels", self._encode([target for _, target in texts]), result)
+        return result
+
+
+def _without(row: list[int], positions: list[int]) -> list[int]:
+    return [value for i, value in enumerate(row) if i not in positions] if positions else row
 
 
 def _prompt_length(encoding: Any, characters: int) -> int:  # noqa: ANN401

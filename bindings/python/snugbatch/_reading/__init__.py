@@ -12,6 +12,7 @@ from .common import Part, Row, Source, format_of, listed, refuse
 from .delimited import TextOptions, open_delimited
 from .json_lines import open_json_lines, read_json_lines
 from .lines import read_lines
+from .multiline import refuse_multiline_records
 
 TABLE_FORMATS = ("json_lines", "parquet", "saved_dataset")
 """The formats of tokenized data that are read through Arrow."""
@@ -28,9 +29,11 @@ def open_sources(path: Path, columns: Sequence[str], options: TextOptions) -> li
     if kind == "other" and path.is_dir():
         problem = "this folder has no Parquet shards, and save_to_disk did not write it"
         refuse(path, f"{problem}; name the files to read")
+    if not columns and (kind != "other" or options.separator or options.quotes):
+        refuse(path, "it has columns; say which to tokenize with --text")
+    if kind not in TABLE_FORMATS and not options.one_per_line:
+        refuse_multiline_records(path, options.encoding)
     if not columns:
-        if kind != "other" or options.separator or options.quotes:
-            refuse(path, "it has columns; say which to tokenize with --text")
         return [Source(path, lambda: _plain_rows(path, options.encoding))]
     if kind == "json_lines":
         return [open_json_lines(path, columns, options.encoding)]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,13 @@ import pyarrow.parquet as pq
 
 from .._arrow import class_names_of, holds_numbers
 from .._columns import LABEL_COLUMNS, is_sequence
-from .common import Part, Row, Source, find_column, format_of, is_parquet_shard, listed, refuse
+from .common import Part, Row, Source, at_row, find_column, format_of, is_parquet_shard, listed, refuse
+from .floats import check_typed_floats
 from .lines import read_json, require_file
+from .progress import report_progress, start_progress
 
-_BATCH_ROWS = 256
+_TEXT_BATCH_ROWS = 256
+_TABLE_BATCH_ROWS = 1 << 14
 _SPLIT = re.compile(
     r"(?<![a-z])(?:train(?:ing)?|test(?:ing)?|dev|eval(?:uation)?|val|valid(?:ation)?)(?![a-z])"
 )
@@ -29,34 +33,43 @@ class _Shard:
     """The columns that `Dataset.set_format` had chosen, if any."""
 
     @contextmanager
-    def _opened(self) -> Iterator[Any]:
+    def _opened(self) -> Iterator[tuple[Any, Any]]:
+        """The reader, and the file below it."""
         require_file(self.path)
         try:
             if self.is_parquet:
                 # Buffered, or else a whole row group is read at once.
                 with self.path.open("rb") as file:
-                    yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+                    yield pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False), file
             else:
                 with pa.memory_map(bytes(self.path)) as mapped:
-                    yield pa.ipc.open_stream(mapped)
+                    yield pa.ipc.open_stream(mapped), mapped
         except (OSError, pa.ArrowException) as error:
             refuse(self.path, f"this cannot be read as {'Parquet' if self.is_parquet else 'Arrow'}: {error}")
 
     def schema(self) -> pa.Schema:
-        with self._opened() as reader:
+        with self._opened() as (reader, _):
             return reader.schema_arrow if self.is_parquet else reader.schema
 
     def table(self, columns: list[str]) -> pa.Table:
-        with self._opened() as reader:
-            table = (reader.read(columns) if self.is_parquet else reader.read_all()).select(columns)
-            table.validate(full=True)  # Arrow does not otherwise check a mapped file's offsets.
-            return table
+        whole = self.schema()
+        schema = pa.schema([whole.field(name) for name in columns], whole.metadata)
+        table = pa.Table.from_batches(list(self.batches(columns, _TABLE_BATCH_ROWS)), schema)
+        check_typed_floats(table, partial(at_row, self.path))
+        return table
 
-    def batches(self, columns: list[str]) -> Iterator[pa.RecordBatch]:
-        with self._opened() as reader:
-            for batch in reader.iter_batches(_BATCH_ROWS, columns=columns) if self.is_parquet else reader:
+    def batches(self, columns: list[str], parquet_rows: int) -> Iterator[pa.RecordBatch]:
+        start_progress(f"Reading {self.path.name}")
+        rows = 0
+        with self._opened() as (reader, file):
+            for batch in reader.iter_batches(parquet_rows, columns=columns) if self.is_parquet else reader:
                 chosen = batch.select(columns)
-                chosen.validate(full=True)
+                chosen.validate(full=True)  # Arrow does not otherwise check a mapped file's offsets.
+                rows += len(batch)
+                if self.is_parquet:
+                    report_progress(rows, reader.metadata.num_rows)
+                else:
+                    report_progress(file.tell(), file.size())
                 yield chosen
 
 
@@ -109,7 +122,7 @@ def _open(shard: _Shard, columns: Sequence[str]) -> Source:
 
     def rows() -> Iterator[Row]:
         first = 0
-        for batch in shard.batches(list(dict.fromkeys(names))):
+        for batch in shard.batches(list(dict.fromkeys(names)), _TEXT_BATCH_ROWS):
             yield from enumerate(zip(*(batch[name].to_pylist() for name in names), strict=True), first)
             first += len(batch)
 

@@ -33,7 +33,7 @@ class Source:
     """The class names of the last chosen column, if it is a `datasets.ClassLabel`."""
 
     def where(self, number: int) -> str:
-        return f"{self.path}, row {number} counting from 0" if self.typed else at_line(self.path, number)
+        return at_row(self.path, number) if self.typed else at_line(self.path, number)
 
 
 class Part(NamedTuple):
@@ -48,6 +48,10 @@ class Part(NamedTuple):
 
 def at_line(path: Path, number: int) -> str:
     return f"{path}, line {number}"
+
+
+def at_row(path: Path, number: int) -> str:
+    return f"{path}, row {number} counting from 0"
 
 
 def refuse(where: Path | str, problem: str) -> NoReturn:

@@ -9,12 +9,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from .common import Row, Source, at_line, counted, find_column, listed, matching, quoted, refuse, suffix_of
-from .lines import read_lines
+from .lines import MOST_CHARACTERS_IN_A_LINE, read_lines
 
 Quotes = Literal["csv", "literal"]
 
 _SEPARATORS = "\t,;|"
-_MOST_CHARACTERS_IN_A_FIELD = 1 << 26  # Also bounds the memory that an unclosed quote can take.
 _LINES_SEARCHED_FOR_A_HEADER = 30
 _FIELDS_REMEDY = "mend the line, or see --separator and --quotes"
 _QUOTES_REMEDY = "--quotes csv if quotes enclose fields, or --quotes literal if they are part of the text"
@@ -30,6 +29,8 @@ class TextOptions:
     header: bool = True
     label: str | None = None
     """The column of labels, which is never empty and holds no separator."""
+    one_per_line: bool = False
+    """Whether each line is an example, even if the file looks like a format whose records span lines."""
 
 
 class _Record(NamedTuple):
@@ -67,7 +68,11 @@ class _Dialect:
         taken: list[str] = []
 
         def lines() -> Iterator[str]:
+            size = 0
             for line in read_lines(self.path, self.encoding):
+                size = size + len(line) if taken else len(line)
+                if taken and size > MOST_CHARACTERS_IN_A_LINE:  # Bounds what an unclosed quote can take.
+                    raise csv.Error(f"quotes make a row of over {MOST_CHARACTERS_IN_A_LINE:,} characters")
                 taken.append(line)
                 yield line
 
@@ -82,7 +87,7 @@ class _Dialect:
                 number += len(taken)
                 taken.clear()
         except csv.Error as error:
-            unclosed = "expected" in str(error)  # Otherwise a field is too long, or has a NUL in 3.10.
+            unclosed = "expected" in str(error)  # Otherwise the row is too long.
             problem = "a quote opens a field, and does not close at its end" if unclosed else str(error)
             if self.quotes == "csv":
                 problem += "; mend the line, or give --quotes literal if quotes are part of the text"
@@ -246,7 +251,7 @@ def _choose_separator(path: Path, top: dict[int, str], columns: Sequence[str], o
 
 
 def open_delimited(path: Path, columns: Sequence[str], options: TextOptions) -> Source:
-    csv.field_size_limit(_MOST_CHARACTERS_IN_A_FIELD)
+    csv.field_size_limit(MOST_CHARACTERS_IN_A_LINE)
     blank = _SEPARATORS + '"' + (options.separator or "")
     lines = enumerate(read_lines(path, options.encoding), 1)
     filled = ((number, line) for number, line in lines if "".join(line.split()).strip(blank))

@@ -3,17 +3,20 @@
 import json
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from .._arrow import LEAVE_OUT
-from .common import Part, Row, Source, at_line, find_column, quoted, refuse
+from .common import Part, Row, Source, at_line, find_column, listed, quoted, refuse
+from .floats import FloatCheck, leaves
 from .lines import in_chunks, read_lines
 
 _Record = dict[str, Any]
 _CHUNK_CHARACTERS = 1 << 20
+_MOST_KEYS = 1024
 _ARRAY_REMEDY = "; JSON Lines has an object on each line, which `jq -c '.[]'` makes of an array"
 
 
@@ -49,12 +52,6 @@ def open_json_lines(path: Path, columns: Sequence[str], encoding: str) -> Source
     return Source(path, rows)
 
 
-def _first_leaf(value: object) -> object:
-    if not isinstance(value, list):
-        return value
-    return next((leaf for leaf in map(_first_leaf, value) if leaf is not None), None)
-
-
 class _Column:
     """Gathers one key's values. If the first value is text, no value is kept."""
 
@@ -64,15 +61,20 @@ class _Column:
         self._is_text: bool | None = None
         self._type = pa.null()
         self._chunks: list[pa.Array] = []
+        self._floats = FloatCheck(name, partial(at_line, path))
 
     def add(self, chunk: dict[int, _Record]) -> None:
+        if self._is_text:
+            return
         numbers, values = list(chunk), [record.get(self._name) for record in chunk.values()]
-        if self._is_text is None and (leaf := _first_leaf(values)) is not None:
+        if self._is_text is None and (leaf := next(leaves(values), None)) is not None:
             self._is_text = isinstance(leaf, str | dict)
         if self._is_text:
             return
         if self._first_null is None and None in values:
             self._first_null = numbers[values.index(None)]
+        if self._is_text is False:
+            self._refuse_null()
         converted = self._convert(values)
         if converted is None:
             bad = bisect_left(range(len(values)), True, key=lambda i: self._convert(values[: i + 1]) is None)
@@ -80,6 +82,12 @@ class _Column:
             refuse(at_line(self._path, numbers[bad]), f"column {self._name!r} {problem}; {LEAVE_OUT}")
         self._chunks.append(converted[0])
         self._type = converted[1]
+        self._floats.add(numbers, values, converted[0].type)
+
+    def _refuse_null(self) -> None:
+        if self._first_null is not None:
+            problem = f"column {self._name!r} is null or missing; {LEAVE_OUT}"
+            refuse(at_line(self._path, self._first_null), problem)
 
     def _convert(self, values: list[object]) -> tuple[pa.Array, pa.DataType] | None:
         """The values, and a type that holds both these and the earlier values."""
@@ -93,9 +101,8 @@ class _Column:
     def finish(self, rows: int) -> pa.Array | pa.ChunkedArray:
         if self._is_text:
             return pa.nulls(rows, pa.string())
-        if self._first_null is not None:
-            problem = f"column {self._name!r} is null or missing; {LEAVE_OUT}"
-            refuse(at_line(self._path, self._first_null), problem)
+        self._refuse_null()
+        self._floats.finish()
         return pa.chunked_array([each.cast(self._type, safe=False) for each in self._chunks], self._type)
 
 
@@ -109,9 +116,13 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
         chunk = {number: record for number, _, record in parsed if record is not None}
         if not chunk:
             continue
-        keys |= dict.fromkeys(name for record in chunk.values() for name in record)
-        for name in keys:
-            if name not in found and (columns is None or name in columns):
+        for number, record in chunk.items():
+            keys |= dict.fromkeys(record)
+            if columns is None and len(keys) > _MOST_KEYS:
+                problem = f"the file has more than the limit of {_MOST_KEYS:,} distinct keys by this line"
+                refuse(at_line(path, number), f"{problem}; name those to keep in columns=[...], or --columns")
+        for name in keys if columns is None else columns:
+            if name in keys and name not in found:
                 found[name] = _Column(path, name, absent_from=first_line)
         for column in found.values():
             column.add(chunk)
@@ -121,6 +132,6 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
         refuse(path, "there is no example in it")
     for name in columns or ():
         if name not in keys:
-            refuse(path, f"there is no column {name!r}, only {', '.join(map(quoted, keys))}")
+            refuse(path, f"there is no column {name!r}, only {listed(list(keys))}")
     table = pa.table({name: column.finish(rows) for name, column in found.items()})
     return Part(path, table, list(keys), lines - rows)

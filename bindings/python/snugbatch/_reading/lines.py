@@ -9,10 +9,14 @@ from typing import TypeVar
 import pyarrow as pa
 
 from .common import COMPRESSIONS, at_line, refuse
+from .progress import report_progress, start_progress
 
 _Item = TypeVar("_Item")
 
+MOST_CHARACTERS_IN_A_LINE = 1 << 26
+
 _BYTE_ORDER_MARK = "\ufeff"
+_CHARACTERS_BETWEEN_REPORTS = 1 << 16
 
 
 def require_file(path: Path) -> None:
@@ -20,23 +24,40 @@ def require_file(path: Path) -> None:
         refuse(path, "this is not a regular file" if path.exists() else "there is no such file or folder")
 
 
+def _check_line(line: str, path: Path, number: int, encoding: str | None) -> None:
+    if "\0" in line:
+        other = "name its encoding with --encoding, such as utf-16-le" if encoding else "save it as UTF-8"
+        remedy = f"unpack the file if it is an archive, {other}, or delete the NUL"
+        refuse(at_line(path, number), f"this has a NUL character, so it is not text; {remedy}")
+    if len(line) > MOST_CHARACTERS_IN_A_LINE and not line.endswith("\n"):
+        problem = f"this line is longer than the limit of {MOST_CHARACTERS_IN_A_LINE:,} characters"
+        refuse(at_line(path, number), f"{problem}; split it into several examples")
+
+
 def read_lines(path: Path, encoding: str | None) -> Iterator[str]:
     """Yields lines, with every line end as a newline. `encoding` is None if the user cannot choose one."""
     require_file(path)
-    count = 0
+    start_progress(f"Reading {path.name}")
+    count, unreported, size = 0, 0, path.stat().st_size
     compression = COMPRESSIONS.get(path.suffix.lower())
     with path.open("rb") as file:
         try:
             stream = pa.CompressedInputStream(file, compression) if compression else file
             with io.TextIOWrapper(stream, encoding or "utf-8") as text:
-                for line in text:
+                while line := text.readline(MOST_CHARACTERS_IN_A_LINE + 1):
                     count += 1
+                    _check_line(line, path, count, encoding)
+                    unreported += len(line)
+                    if unreported >= _CHARACTERS_BETWEEN_REPORTS:
+                        report_progress(file.tell(), size)
+                        unreported = 0
                     yield line.removeprefix(_BYTE_ORDER_MARK)  # Joined files have a mark on later lines too.
         except UnicodeError as error:
             if isinstance(error, UnicodeDecodeError):  # The decoder runs a block ahead of the lines.
                 before = error.object[: error.start].decode(error.encoding, "replace")
                 count += io.StringIO(before, newline=None).read().count("\n")
-            remedy = "; name its encoding with --encoding, such as cp1252 or utf-16" if encoding else ""
+            known = "cp1252, utf-16, or utf-16-le if it has no byte-order mark"
+            remedy = f"; name its encoding with --encoding, such as {known}" if encoding else ""
             refuse(at_line(path, count + 1), f"this is not {encoding or 'utf-8'} text{remedy}")
         except (OSError, pa.ArrowException) as error:
             refuse(path, f"this cannot be read as {compression or 'text'}: {error}")
