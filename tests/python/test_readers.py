@@ -6,6 +6,8 @@ import io
 import random
 import zipfile
 
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from snugbatch._reading import delimited, open_sources
@@ -172,6 +174,16 @@ def test_an_endless_line_is_not_read_to_its_end(read, name, columns):
     endless = gzip.compress(b"a" * 2**20) * 70 + b"The damaged end is never reached."
     with pytest.raises(ValueError, match=r"line 2: .*limit of 67,108,864 characters"):
         read(name, gzip.compress(b"\n") + endless, columns)
+
+
+def test_large_parquet_cells_are_unpacked_a_few_at_a_time(tmp_path):
+    texts = [f"{number}" * 2**19 for number in range(10, 74)]
+    pq.write_table(pa.table({"text": texts}), tmp_path / "x.parquet", write_batch_size=1)
+    (source,) = open_sources(tmp_path / "x.parquet", ["text"], TextOptions())
+    before = pa.total_allocated_bytes()
+    for (_, values), text in zip(source.rows(), texts, strict=True):
+        assert values == (text,)
+        assert pa.total_allocated_bytes() - before < 16 * 2**20
 
 
 def test_quotes_cannot_make_an_endless_row(read, monkeypatch):

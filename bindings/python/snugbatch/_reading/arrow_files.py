@@ -18,11 +18,20 @@ from .floats import check_typed_floats
 from .lines import read_json, require_file
 from .progress import report_progress, start_progress
 
+_BATCH_BYTES = 1 << 20
 _TEXT_BATCH_ROWS = 256
 _TABLE_BATCH_ROWS = 1 << 14
 _SPLIT = re.compile(
     r"(?<![a-z])(?:train(?:ing)?|test(?:ing)?|dev|eval(?:uation)?|val|valid(?:ation)?)(?![a-z])"
 )
+
+
+def _parquet_batches(reader: pq.ParquetFile, columns: list[str], most_rows: int) -> Iterator[pa.RecordBatch]:
+    """Batches have fewer rows where rows are large, so that huge cells are not unpacked by the hundred."""
+    for number in range(reader.num_row_groups):
+        group = reader.metadata.row_group(number)
+        fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+        yield from reader.iter_batches(min(max(fitting, 1), most_rows), row_groups=[number], columns=columns)
 
 
 @dataclass(frozen=True)
@@ -62,7 +71,7 @@ class _Shard:
         start_progress(f"Reading {self.path.name}")
         rows = 0
         with self._opened() as (reader, file):
-            for batch in reader.iter_batches(parquet_rows, columns=columns) if self.is_parquet else reader:
+            for batch in _parquet_batches(reader, columns, parquet_rows) if self.is_parquet else reader:
                 chosen = batch.select(columns)
                 chosen.validate(full=True)  # Arrow does not otherwise check a mapped file's offsets.
                 rows += len(batch)
