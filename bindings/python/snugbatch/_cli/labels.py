@@ -128,11 +128,11 @@ class Labels:
         if name not in self._counts:
             if len(self._counts) == _MOST_NAMES:
                 return f"after {_MOST_NAMES:,} other names; is this the right column?"
-            other = self._spellings.setdefault(folded(name), name)
+            key = folded(name).rstrip(".") if self._kind is None else folded(name)
+            other = self._spellings.setdefault(key, name)
             if other != name:
-                return (
-                    f"but earlier {other!r}; list the classes with --label-names, which ignores letter case"
-                )
+                remedy = "mend it, or list the classes with --label-names, which ignores letter case"
+                return f"but earlier {other!r}; {remedy}"
             numeric = any(map(str.isdigit, name)) and not any(map(str.isalpha, name))
             if numeric and self._kind is None:
                 return f"which may be a number; write numbers as 1234.5, or {_AS_NAMES}"
