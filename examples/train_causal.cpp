@@ -44,10 +44,14 @@ snugbatch::Loader packed_loader(const snugbatch::Corpus& corpus, const Arguments
           {.objective = objective}};
 }
 
-at::Tensor summed_loss(Transformer& model, const snugbatch::Batch& batch) {
+at::Tensor hidden_states(Transformer& model, const snugbatch::Batch& batch) {
   // Without this mask, each example would read the ones before it in its row.
   const at::Tensor mask = snugbatch::segment_mask(batch, /*causal=*/true);
-  const at::Tensor logits = model.logits(model.forward(batch["input_ids"], batch["position_ids"], mask));
+  return model.forward(batch["input_ids"], batch["position_ids"], mask);
+}
+
+at::Tensor summed_loss(Transformer& model, const snugbatch::Batch& batch) {
+  const at::Tensor logits = model.logits(hidden_states(model, batch));
   return at::cross_entropy_loss(logits.flatten(0, 1), batch["shift_labels"].flatten(), {},
                                 at::Reduction::Sum);
 }
@@ -89,8 +93,10 @@ std::int64_t train(Transformer& model, snugbatch::Loader& loader, std::int64_t t
   LossLog log(total_steps, device);
   std::int64_t steps = 0;
   std::int64_t tokens = 0;
+  bool checked = false;
   while (steps < total_steps) {
     for (const snugbatch::Batch& batch : loader) {
+      if (!checked) checked = snugbatch::check_separation([&] { return hidden_states(model, batch); }, batch);
       const at::Tensor loss = summed_loss(model, batch);
       // Dividing by the whole step's labels weighs each token alike, whichever batch it fell in.
       (loss / std::max<std::int64_t>(batch.labels_in_step(), 1)).backward();

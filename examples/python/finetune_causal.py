@@ -4,7 +4,7 @@
     torchrun --nproc-per-node 2 finetune_causal.py distilbert/distilgpt2 wikitext2
 
 A corpus is whatever snugbatch.load reads, with `input_ids` from the model's tokenizer. The model must keep
-the examples of a row apart by their position_ids, as GPT-2 and Llama do.
+the examples of a row apart by their position_ids, as GPT-2 and Llama do. Any other is refused.
 """
 
 import argparse
@@ -51,7 +51,9 @@ def train(options: argparse.Namespace, device: torch.device, rank: int, world_si
     optimizer = torch.optim.AdamW(model.parameters(), lr=options.learning_rate)
 
     step, step_loss = 0, torch.zeros((), device=device)
-    for batch in (batch for _ in range(options.epochs) for batch in loader):
+    for number, batch in enumerate(batch for _ in range(options.epochs) for batch in loader):
+        if number == 0:
+            snugbatch.check_separation(model, batch)
         with contextlib.nullcontext() if batch.ends_step or world_size == 1 else parallel.no_sync():
             # The model's loss is a mean over this batch, and NaN if that has no label.
             loss = parallel(**batch).loss.nan_to_num() * batch.num_labels / max(batch.labels_in_step, 1)

@@ -7,5 +7,6 @@
 #include "snugbatch/loader.hpp"
 #include "snugbatch/options.hpp"
 #include "snugbatch/report.hpp"
+#include "snugbatch/separation.hpp"
 #include "snugbatch/stages.hpp"
 #include "snugbatch/state.hpp"

@@ -3,7 +3,7 @@ if(NOT TARGET snugbatch_examples_common)
   return()
 endif()
 
-add_executable(snugbatch_model_tests equivalence_test.cpp examples_test.cpp main_job_test.cpp
+add_executable(snugbatch_model_tests equivalence_test.cpp examples_test.cpp main_job_test.cpp separation_test.cpp
                ../support/host_batch.cpp ../support/table.cpp ../support/tensors.cpp)
 target_include_directories(snugbatch_model_tests PRIVATE ..)
 target_link_libraries(snugbatch_model_tests PRIVATE snugbatch_examples_common GTest::gtest_main)

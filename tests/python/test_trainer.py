@@ -196,7 +196,7 @@ def test_a_model_that_leaks_is_refused(tmp_path):
     model.model.norm.register_forward_hook(
         lambda module, inputs, states: states.cumsum(1)
     )  # Like a recurrence.
-    with pytest.raises(ValueError, match="lets them see each other"):
+    with pytest.raises(ValueError, match="see each other in LlamaForCausalLM"):
         runs.trainer(tmp_path, model, data, FLAT).train()
 
 

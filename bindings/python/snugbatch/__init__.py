@@ -15,6 +15,7 @@ from ._loader import Loader
 from ._objectives import CausalLM, MaskedLM, Seq2Seq
 from ._report import Report
 from ._sampler import BatchSampler
+from ._separation import check_separation
 
 __version__ = _core.VERSION
 
@@ -27,6 +28,7 @@ __all__ = [
     "MaskedLM",
     "Report",
     "Seq2Seq",
+    "check_separation",
     "concat",
     "load",
     "save",

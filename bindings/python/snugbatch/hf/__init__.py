@@ -153,9 +153,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     ) -> tuple[list[Batch], int | torch.Tensor | None]:
         if self._train_loader is None:
             return tuple(super().get_batch_samples(epoch_iterator, num_batches, device))
+        batches = list(islice(epoch_iterator, num_batches))
         exact = device.type == "cpu" and self.accelerator.mixed_precision == "no"
         self._train_loader.check_model(self.model, device, exact)
-        batches = list(islice(epoch_iterator, num_batches))
         return batches, max(batches[0].labels_in_step, 1) if batches else None
 
     def evaluation_loop(

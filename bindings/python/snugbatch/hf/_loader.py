@@ -11,9 +11,9 @@ from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import CausalLM, MaskedLM, Seq2Seq
 from . import _model
+from ._probe import Probe
 
 _VARLEN_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
-_PROBE_LENGTH = 8
 
 
 def _has_token_labels(corpus: Corpus, objective: object) -> bool:
@@ -35,6 +35,7 @@ class ModelLoader(Loader):
         self._causal = _model.attends_causally(model)
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
         self._unchecked = not self.padded
+        self._first_batch: Batch | None = None
         self.batches_left = 0
         """In the current pass."""
         if not self.padded:
@@ -63,6 +64,8 @@ class ModelLoader(Loader):
             if limit and "position_ids" in batch and batch["input_ids"].shape[1] > limit:
                 # Every example fits, but the padded tail of a row this wide may not.
                 batch["position_ids"].clamp_(max=self._options["position_offset"] + limit - 1)
+            if self._unchecked and self._first_batch is None:
+                self._first_batch = batch.copy()
             return self._separate_examples(batch)
         self._neutralize_filler_rows(batch)
         if isinstance(self._objective, CausalLM):
@@ -147,42 +150,9 @@ class ModelLoader(Loader):
             )
 
     def check_model(self, model: torch.nn.Module, device: torch.device, full_precision: bool) -> None:
-        """Tests that the model keeps the examples of a row apart. Its configuration does not say so."""
-        if not self._unchecked:
+        """Tests once, on the first batch that was handed out, that the model keeps examples apart."""
+        if self._first_batch is None:
             return
-        self._unchecked = False
+        first, self._first_batch, self._unchecked = self._first_batch, None, False
         self._model = model  # By now the model may have a wrapper that it needs to run.
-        vocabulary = _model.setting(self._model, "vocab_size") or 2 * _PROBE_LENGTH + 1
-        pad_id = self._options["pad_id"]
-        ids = [each for each in range(min(vocabulary, 1000)) if each != pad_id][-2 * _PROBE_LENGTH :]
-        one, other = ids[::2], ids[1::2]
-        was_training = self._model.training
-        self._model.eval()
-        try:
-            alone, unrelated = (self._logits([row], device) for row in (one, other))
-            second, after_another = (self._logits([row, one], device) for row in (other, other[::-1]))
-        except Exception as error:
-            self._refuse(f"fails on such a row ({type(error).__name__}: {error})")
-        finally:
-            self._model.train(was_training)
-        # Rows of one shape are rounded alike, so the first comparison can be the stricter.
-        exact = full_precision and all(each.element_size() >= 4 for each in self._model.parameters())
-        noise = (1e-4 if exact else 2e-2) * (alone - unrelated).norm()
-        if (second - after_another).norm() > noise:
-            self._refuse("lets them see each other")
-        if (second - alone).norm() > 10 * noise:
-            offset = self._options["position_offset"]
-            self._refuse(f"then gives other results than for an example alone, with position_offset={offset}")
-
-    def _logits(self, rows: list[list[int]], device: torch.device) -> torch.Tensor:
-        """The last row's logits. One row is given as a plain input, and several as a flat batch."""
-        inputs: dict[str, Any] = {"input_ids": torch.tensor(rows, device=device)}
-        if len(rows) > 1:
-            shared = {name: self._options[name] for name in ("position_offset", "position_ids", "seq_idx")}
-            corpus = Corpus({"input_ids": rows})
-            (batch,) = Loader(corpus, batch_size=2, layout="flat", shuffle=False, world_size=1, **shared)
-            inputs = self._separate_examples(batch).to(device)
-        with torch.no_grad():
-            outputs = self._model(**inputs)
-        logits: torch.Tensor = outputs["logits"] if isinstance(outputs, dict) else outputs[0]
-        return logits[0, -len(rows[-1]) :].float()
+        Probe(model, device, self._options, self._separate_examples).check(first, full_precision)

@@ -1,0 +1,99 @@
+"""An exact test of whether a model keeps the examples of a flat or packed batch apart."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from .._batch import Batch
+from .isolation import isolated, unwrapped
+from .remedies import PADDED, base_model, explain
+from .segments import Segments
+from .tracing import Forward, Tracer, UntraceableError
+
+
+def check_separation(
+    model: torch.nn.Module, batch: Mapping[str, Any], forward: Forward | None = None
+) -> None:
+    """Raises if the examples of a flat or packed batch can see each other in this model.
+
+        check_separation(decoder, batch)
+        check_separation(encoder, {**batch, "attention_mask": segment_mask(batch, causal=False)})
+        check_separation(own, batch, lambda model, batch: model(batch["input_ids"], batch["cu_seq_lens_q"]))
+
+    The gradient of an example's outputs must be exactly zero at the token embeddings of its neighbours. That
+    takes about three forward and backward passes, so call it once. The model, its gradients, the batch and
+    Torch's random state stay as they were. If no row has two examples, one is cut in two for the test. A
+    padded batch passes at once.
+
+    Args:
+        model: It may be compiled, or wrapped by DDP or PEFT.
+        batch: From a loader, with whatever else the model is given. Of several sequences, the first counts.
+        forward: Takes the model and a batch, and returns outputs of shape [rows, width, ...], alone or in a
+            tuple or dict. By default it is `model(**batch)`.
+
+    Raises:
+        ValueError: With the cause and a remedy, if examples see each other or the model cannot be tested.
+    """
+    if not isinstance(model, torch.nn.Module):
+        raise TypeError(
+            f"snugbatch: check_separation takes a torch.nn.Module, not a {type(model).__name__}; pass the "
+            "module, and the function that calls it as forward="
+        )
+    prefix = _prefix_of(batch)
+    if prefix is None:
+        return
+    segments, note = Segments(batch, prefix), ""
+    if not segments.have_neighbours():
+        batch = segments.cut_longest(batch)
+        note = " (no row had two examples, so one was cut in two for the test)"
+    model = unwrapped(model)
+    tracer = Tracer(model, forward or _call, prefix + "input_ids")
+    name = type(base_model(model)).__name__
+    with isolated(model):
+        try:
+            leak = _find_leak(tracer, batch if isinstance(batch, Batch) else Batch(batch), segments)
+        except UntraceableError as error:
+            raise ValueError(f"snugbatch: cannot test separation, since {name} {error}") from None
+        except torch.OutOfMemoryError:
+            raise  # Callers catch this one, to try a smaller batch.
+        except Exception as error:
+            flat = 'use layout="flat" if it takes only one row, or else ' if segments.rows > 1 else ""
+            own = "if it is not called as model(**batch), give forward=; otherwise " if not forward else ""
+            raise ValueError(
+                f"snugbatch: {name} fails on a batch of shape [{segments.rows}, {segments.width}] with "
+                f"several examples in a row{note} ({type(error).__name__}: {error}); {own}{flat}{PADDED}"
+            ) from error
+    if leak is not None:
+        raise ValueError(f"snugbatch: the examples of a batch see each other in {name}{note}: {leak}")
+
+
+def _prefix_of(batch: Mapping[str, Any]) -> str | None:
+    """The prefix of the batch's first sequence, or None if the batch is padded."""
+    names = [name for name in batch if name.endswith("input_ids")]
+    prefix = names[0].removesuffix("input_ids") if names else ""
+    if names and prefix + "cu_seq_lens_q" in batch:
+        return prefix
+    if names and getattr(batch.get(prefix + "attention_mask"), "ndim", None) == 2:
+        return None
+    raise ValueError(
+        f"snugbatch: check_separation needs the batch's {prefix}input_ids and {prefix}cu_seq_lens_q, but it "
+        f"has {', '.join(batch) or 'nothing'}; pass the loader's whole batch, and choose from it in forward="
+    )
+
+
+def _call(model: torch.nn.Module, batch: Batch) -> object:
+    labels = inspect.signature(base_model(model).forward).parameters.get("labels")
+    if labels is not None and labels.default is None:  # With labels, some models return only the loss.
+        batch.pop("labels", None)
+    return model(**batch)
+
+
+def _find_leak(tracer: Tracer, batch: Batch, segments: Segments) -> str | None:
+    for group in segments.groups():
+        if tracer.on_any_rank(bool(group.any())):
+            rows = tracer.reached(batch, group).any(1)
+            if tracer.on_any_rank(bool(rows.any())):
+                return explain(tracer, batch, segments, row=int(rows.int().argmax()))
+    return None

@@ -1,0 +1,76 @@
+"""Says why examples see each other. A remedy is named only after it has been tried on the model."""
+
+import inspect
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import torch
+
+from .._batch import Batch, segment_mask
+from .segments import Segments
+from .tracing import Tracer
+
+PADDED = 'use layout="padded"'
+
+
+def base_model(model: torch.nn.Module) -> Any:  # noqa: ANN401
+    """The model inside FSDP and PEFT, which has the name and the arguments that its user knows."""
+    inner: Any = getattr(model, "_fsdp_wrapped_module", model)
+    return inner.get_base_model() if hasattr(inner, "get_base_model") else inner
+
+
+def explain(tracer: Tracer, batch: Batch, segments: Segments, row: int) -> str:
+    """The cause and a remedy, when other examples see a cell of this row."""
+    if tracer.sharded:  # More passes would need every rank to make the same choices.
+        return f"it does not keep to their boundaries; {PADDED}"
+    examples = [each for each in segments.all if each.is_example]
+    other_rows = segments.cells([each for each in examples if each.row != row])
+    if other_rows.any() and tracer.reached(batch, other_rows)[row].any():
+        return (
+            "it mixes different rows, as it would in any layout; see that each layer takes "
+            "[rows, width, ...], as with batch_first=True"
+        )
+    for changes, explanation in _candidates(tracer, batch, segments):
+        changed = batch.copy()
+        changed.update(changes)
+        with suppress(Exception):  # What the model refuses is no remedy.
+            if not any(tracer.reached(changed, group).any() for group in segments.groups() if group.any()):
+                return explanation
+    return f"a layer, such as a convolution, a recurrence or attention, ignores their boundaries; {PADDED}"
+
+
+def _candidates(tracer: Tracer, batch: Batch, segments: Segments) -> Iterator[tuple[dict[str, Any], str]]:
+    model, prefix = base_model(tracer.model), segments.prefix
+    ids, config = batch[prefix + "input_ids"], getattr(model, "config", None)
+    config = config.get_text_config() if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
+    no_cache = {"use_cache": False} if hasattr(config, "use_cache") else {}
+    if no_cache and batch.get("use_cache") is not False:
+        advice = "pass use_cache=False, which objective=snugbatch.CausalLM() adds to the batch"
+        yield no_cache, f"with a cache, it does not tell them apart by their position_ids; {advice}"
+    also = " and pass use_cache=False" if no_cache and "use_cache" not in batch else ""
+    if prefix + "seq_idx" not in batch:
+        changes = {prefix + "seq_idx": segments.numbers().to(ids.device)} | no_cache
+        yield changes, f"a layer needs seq_idx to tell them apart; give the loader seq_idx=True{also}"
+
+    # With a mask, transformers' models would lose a sliding window, or count positions along the whole row.
+    if config is not None:
+        windows = ("sliding_window", "local_attention", "window_size", "attention_chunk_size")
+        takes_positions = "position_ids" in inspect.signature(model.forward).parameters
+        if any(getattr(config, name, None) for name in windows) or not takes_positions:
+            return
+    causal = _is_causal(tracer, batch, segments)
+    dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
+    mask = segment_mask(batch, causal, dtype, prefix + "input_ids")
+    arguments = f"batch, causal={causal}" + ("" if dtype == torch.float32 else f", dtype={dtype}")
+    advice = f"pass {prefix}attention_mask=snugbatch.segment_mask({arguments})"
+    yield {prefix + "attention_mask": mask}, f"its attention spans the whole row; {advice}"
+
+
+def _is_causal(tracer: Tracer, batch: Batch, segments: Segments) -> bool:
+    """Whether the first half of the longest example is blind to what follows it."""
+    row, start, end, _ = max(segments.all, key=lambda each: (each.is_example, each.end - each.start))
+    middle = (start + end + 1) // 2
+    sources = segments.cells([])
+    sources[row, start:middle] = True
+    return not tracer.reached(batch, sources)[row, middle:].any()
