@@ -176,6 +176,9 @@ void trace(const Pass& pass, const at::Tensor& sources, const at::Generator& ran
     const at::Tensor others = gradient.masked_fill(sources, 0);
     const at::Tensor reached = others.isfinite().logical_and(others.ne(0)).nonzero();
     if (reached.size(0) > 0) {
+      if (pass.gradient(sources, /*scale=*/0, random).gt(0).any().item<bool>()) {
+        refuse_to_test("adds a gradient of its own, as some routers do while training; call eval() first");
+      }
       throw std::invalid_argument(c10::str(
           "snugbatch: the examples of a batch see each other in this model: another example's outputs depend "
           "on "

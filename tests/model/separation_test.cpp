@@ -144,6 +144,12 @@ TEST_F(CheckSeparation, SaysWhenItCannotTell) {
   EXPECT_TRUE(says(verdict_on([](const at::Tensor& x) { return x.sum(); }), "shape [2, 8, ...]"));
   EXPECT_TRUE(says(verdict_on([](const at::Tensor& x) { return x * kNan; }), "NaN"));
   EXPECT_TRUE(says(verdict_on([](const at::Tensor& x) { return x.round(); }), "passes no gradient"));
+  const auto routed = [](const at::Tensor& x) {
+    const at::Tensor copy = x.clone();
+    copy.register_hook([](const at::Tensor& gradient) { return gradient + 1; });
+    return copy.clone();
+  };
+  EXPECT_TRUE(says(verdict_on(routed), "a gradient of its own"));
   table_.requires_grad_(false);
   EXPECT_TRUE(says(verdict_on([](const at::Tensor& x) { return x; }), "requires_grad_()"));
 }

@@ -146,6 +146,17 @@ def test_an_overflow_is_no_leak():
     check_separation(Own(lambda _, x, batch: within_examples(x, batch) * 1000).half(), batch_of())
 
 
+def test_the_gradient_of_a_routers_own_loss_is_no_leak():
+    def routed(self, x, batch):
+        if self.training:
+            x.register_hook(lambda gradient: gradient + 1)
+        return self.mix(x, batch)
+
+    check_separation(Own(routed, mix=within_examples), batch_of())
+    with pytest.raises(ValueError, match=LEAK):
+        check_separation(Own(routed, mix=lambda x, _: x.cumsum(1)), batch_of())
+
+
 def test_a_branch_that_starts_at_zero_is_opened_unless_it_is_frozen():
     gated = Own(lambda self, x, _: x + self.gate.tanh() * x.cumsum(1), gate=nn.Parameter(torch.zeros(())))
     identity = Own(lambda self, x, _: self.conv(x.mT).mT, conv=nn.Conv1d(4, 4, 3, padding=1))
@@ -189,6 +200,18 @@ def test_the_trainer_takes_a_first_batch_of_one_cell(tmp_path):
     assert runs.trainer(tmp_path, untrained("llama"), data, options).train().training_loss > 0
     with pytest.raises(ValueError, match=LEAK):
         runs.trainer(tmp_path, untrained("lfm2"), data, options).train()
+
+
+def test_the_trainer_compares_logits_where_gradients_show_nothing(tmp_path, caplog):
+    def run(change):
+        model, data = runs.task("llama", "CausalLM")
+        model.model.norm.register_forward_hook(lambda module, inputs, states: change(states).detach())
+        return runs.trainer(tmp_path, model, data, {"layout": "flat"}).train()
+
+    assert run(lambda states: states).training_loss > 0
+    assert "can miss a small leak" in caplog.text
+    with pytest.raises(ValueError, match="other results than for an example alone"):
+        run(lambda states: states.cumsum(1))
 
 
 def test_a_padded_batch_passes_without_a_pass():

@@ -55,7 +55,7 @@ def check_separation(
         try:
             leak = _find_leak(tracer, batch if isinstance(batch, Batch) else Batch(batch), segments)
         except UntraceableError as error:
-            raise ValueError(f"snugbatch: cannot test separation, since {name} {error}") from None
+            raise UntraceableError(f"snugbatch: cannot test separation, since {name} {error}") from None
         except torch.OutOfMemoryError:
             raise  # Callers catch this one, to try a smaller batch.
         except Exception as error:
@@ -92,8 +92,16 @@ def _call(model: torch.nn.Module, batch: Batch) -> object:
 
 def _find_leak(tracer: Tracer, batch: Batch, segments: Segments) -> str | None:
     for group in segments.groups():
-        if tracer.on_any_rank(bool(group.any())):
-            rows = tracer.reached(batch, group).any(1)
-            if tracer.on_any_rank(bool(rows.any())):
-                return explain(tracer, batch, segments, row=int(rows.int().argmax()))
+        if not tracer.on_any_rank(bool(group.any())):
+            continue
+        rows = tracer.reached(batch, group).any(1)
+        if not tracer.on_any_rank(bool(rows.any())):
+            continue
+        if not tracer.on_any_rank(bool(tracer.reached(batch, segments.cells([])).any())):
+            return explain(tracer, batch, segments, row=int(rows.int().argmax()))
+        # The gradient came from no output. While training, some routers add their own loss's gradient.
+        if not tracer.model.training:
+            raise UntraceableError("adds a gradient of its own in the backward pass")
+        tracer.model.eval()
+        return _find_leak(tracer, batch, segments)
     return None

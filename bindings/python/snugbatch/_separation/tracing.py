@@ -18,8 +18,8 @@ _SCALES = [2.0**power for power in range(12, -13, -4)]
 _NOISE = 0.01
 
 
-class UntraceableError(Exception):
-    """Its text follows the model's name."""
+class UntraceableError(ValueError):
+    """The model runs, but its gradients show neither a leak nor that there is none."""
 
 
 class Tracer:

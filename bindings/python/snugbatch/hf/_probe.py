@@ -1,5 +1,6 @@
 """Tests that a model can train on flat or packed rows. Its configuration does not say so."""
 
+import logging
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -9,8 +10,10 @@ from .._batch import Batch
 from .._corpus import Corpus
 from .._loader import Loader
 from .._separation import check_separation
+from .._separation.tracing import UntraceableError
 from . import _model
 
+_log = logging.getLogger(__name__)
 _LENGTH = 8
 
 
@@ -34,17 +37,23 @@ class Probe:
         modes = [(part, part.training) for part in self._model.modules()]
         try:
             self._model.train()  # As in a step, and so with gradient checkpointing.
-            # A rank's batch may be a single cell, which has no room for two examples.
-            batch = first if first["input_ids"].shape[1] > 1 else self._pair()
-            check_separation(self._model, batch.to(self._device), self._forward)
+            self._check_separation(first)
             self._model.eval()
             self._check_same_as_alone(full_precision)
         finally:
             for part, training in modes:
                 part.training = training
 
+    def _check_separation(self, first: Batch) -> None:
+        if first["input_ids"].shape[1] == 1:  # No room for two examples.
+            first = self._pair()
+        try:
+            check_separation(self._model, first.to(self._device), self._forward)
+        except UntraceableError as error:  # The model may well be right, and its user cannot skip the test.
+            _log.warning("%s. Only its logits are compared, which can miss a small leak", error)
+
     def _forward(self, model: torch.nn.Module, batch: Batch) -> object:
-        # Without labels, every model returns its logits. A mask is no remedy that a Trainer's user could apply.
+        # Without labels, every model returns logits. A mask is no remedy that a Trainer's user can apply.
         for name in ("labels", "shift_labels", "attention_mask"):
             batch.pop(name, None)
         return model(**self._adapt(batch))
@@ -64,10 +73,10 @@ class Probe:
         exact = full_precision and all(each.element_size() >= 4 for each in self._model.parameters())
         if (second - alone).norm() > (1e-3 if exact else 0.2) * (alone - unrelated).norm():
             layout, offset = self._options["layout"], self._options["position_offset"]
+            name = type(_model.unwrapped(self._model)).__name__
             raise ValueError(
-                f'snugbatch: layout="{layout}" puts several examples in a row, but '
-                f"{type(_model.unwrapped(self._model)).__name__} then gives other results than for an example "
-                f'alone, with position_offset={offset}; use layout="padded"'
+                f'snugbatch: layout="{layout}" puts several examples in a row, but {name} then gives other '
+                f'results than for an example alone, with position_offset={offset}; use layout="padded"'
             )
 
     def _logits(self, inputs: Batch) -> torch.Tensor:
