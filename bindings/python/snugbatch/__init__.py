@@ -16,6 +16,7 @@ from ._loader import Loader
 from ._objectives import CausalLM, MaskedLM, Seq2Seq
 from ._report import Report
 from ._sampler import BatchSampler
+from ._separation import check_separation
 
 __version__ = _core.VERSION
 
@@ -29,6 +30,7 @@ __all__ = [
     "Report",
     "Seq2Seq",
     "check_ranks",
+    "check_separation",
     "concat",
     "load",
     "save",
