@@ -95,18 +95,16 @@ std::int64_t train(Transformer& model, snugbatch::Loader& loader, std::int64_t t
   std::int64_t tokens = 0;
   bool checked = false;
   while (steps < total_steps) {
-    for (const snugbatch::Batch& batch : loader) {
-      if (!checked) checked = snugbatch::check_separation([&] { return hidden_states(model, batch); }, batch);
-      const at::Tensor loss = summed_loss(model, batch);
-      // Dividing by the whole step's labels weighs each token alike, whichever batch it fell in.
-      (loss / std::max<std::int64_t>(batch.labels_in_step(), 1)).backward();
-      log.add(loss, batch.num_labels());
-      tokens += batch.num_tokens();
-      if (!batch.ends_step()) continue;
-      optimizer.step();
-      log.end_step(++steps);
-      if (steps == total_steps) break;
-    }
+    const snugbatch::Batch batch = loader.next();
+    if (!checked) checked = snugbatch::check_separation([&] { return hidden_states(model, batch); }, batch);
+    const at::Tensor loss = summed_loss(model, batch);
+    // Dividing by the whole step's labels weighs each token alike, whichever batch it fell in.
+    (loss / std::max<std::int64_t>(batch.labels_in_step(), 1)).backward();
+    log.add(loss, batch.num_labels());
+    tokens += batch.num_tokens();
+    if (!batch.ends_step()) continue;
+    optimizer.step();
+    log.end_step(++steps);
   }
   return tokens;
 }

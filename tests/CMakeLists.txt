@@ -19,7 +19,10 @@ add_executable(snugbatch_tests
   corpus/bad_column_test.cpp
   corpus/concat_test.cpp
   corpus/corpus_test.cpp
+  corpus/padded_test.cpp
+  corpus/role_test.cpp
   files/npy_test.cpp
+  files/rewritten_test.cpp
   files/token_file_test.cpp
   files/writing_test.cpp
   plan/bucket_test.cpp
@@ -33,10 +36,12 @@ add_executable(snugbatch_tests
   plan/property_test.cpp
   plan/size_test.cpp
   runs/buffer_test.cpp
+  runs/check_ranks_test.cpp
   runs/checkpoint_test.cpp
   runs/fault_test.cpp
   runs/heap_fault_test.cpp
   runs/jobs.cpp
+  runs/place_test.cpp
   runs/rank_test.cpp
   runs/resume_test.cpp
   runs/scale_test.cpp

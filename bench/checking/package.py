@@ -82,6 +82,7 @@ def compare(context: Context) -> Outcome:
         "step": "",
         "plan": "",
         "fine-tune": "" if short else f"no SST-2: {PACK}",
+        "padded": "" if short else f"no SST-2: {PACK}",
         "trl": machine.without_packages("trl", "datasets"),
         "seqpacker": machine.without_packages("seqpacker"),
     }

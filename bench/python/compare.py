@@ -9,12 +9,13 @@ from pathlib import Path
 import batching
 import fine_tuning
 import packing
+import padded_data
 import torch
 from measuring import Lengths, Result, Setting, log_normal
 
 import snugbatch
 
-PARTS = ("step", "plan", "trl", "seqpacker", "fine-tune")
+PARTS = ("step", "plan", "trl", "seqpacker", "fine-tune", "padded")
 
 
 def parse() -> argparse.Namespace:
@@ -36,8 +37,8 @@ def parse() -> argparse.Namespace:
     )
     parser.add_argument("--steps", type=int, default=30, help="of fine-tuning")
     arguments = parser.parse_args()
-    if "fine-tune" in arguments.parts and arguments.short is None:
-        parser.error("fine-tune needs --short, a corpus with labels")
+    if {"fine-tune", "padded"} & set(arguments.parts) and arguments.short is None:
+        parser.error("fine-tune and padded need --short, a corpus with labels")
     return arguments
 
 
@@ -74,17 +75,16 @@ def main() -> None:
         scale=arguments.scale,
         rounds=arguments.rounds,
     )
+    model = None if arguments.untrained else arguments.model
     parts: dict[str, Callable[[], Iterator[Result]]] = {
         "step": lambda: batching.step(setting),
         "plan": lambda: batching.plan(setting),
         "trl": lambda: packing.against_trl(setting),
         "seqpacker": lambda: packing.against_seqpacker(setting, arguments.seqpacker_python),
         "fine-tune": lambda: fine_tuning.fine_tune(
-            setting,
-            snugbatch.load(arguments.short),
-            None if arguments.untrained else arguments.model,
-            arguments.steps,
+            setting, snugbatch.load(arguments.short), model, arguments.steps
         ),
+        "padded": lambda: padded_data.train(setting, snugbatch.load(arguments.short), model, arguments.steps),
     }
     print(f"On {torch.cuda.get_device_name(device) if device.type == 'cuda' else 'one CPU thread'}:\n")
     print("| Work | Rival | Ours | Rival's | Ratio | Target | Also |\n|---|---|---|---|---|---|---|")

@@ -94,6 +94,15 @@ class Batcher {
     return taken->counts().bucket;
   }
 
+  // The names of the tensors that have an entry for each cell.
+  nb::list per_token_outputs() const {
+    nb::list names;
+    for (const detail::OutputSpec& output : core_->spec().outputs) {
+      if (output.extent == detail::Extent::cells) names.append(output.name);
+    }
+    return names;
+  }
+
   nb::tuple list_examples() {
     const auto [order, offsets, widths] = call<&Core::list_examples>();
     return nb::make_tuple(TensorMaker(target_).wrap(order, detail::DType::int64, std::array{offsets.back()}),
@@ -189,6 +198,7 @@ void bind_batcher(nb::module_& module) {
       .def("step", &Batcher::step)
       .def("warnings", [](Batcher& batcher) { return batcher.read<&Core::warnings>(); })
       .def("describe_rank", [](Batcher& batcher) { return batcher.read<&Core::describe_rank>(); })
+      .def("per_token_outputs", &Batcher::per_token_outputs)
       .def("make_buffers", &Batcher::make_buffers)
       .def("next_into", &Batcher::next_into)
       .def("list_examples", &Batcher::list_examples)

@@ -16,6 +16,8 @@
 #include <utility>
 #include <vector>
 
+#include "torch/access.hpp"
+
 namespace snugbatch {
 namespace {
 
@@ -105,8 +107,7 @@ class Pass {
     if (embeddings_.empty()) {
       refuse_to_test(
           "looks the batch's tokens up in no embedding table that requires a gradient; if the table is "
-          "frozen, "
-          "call requires_grad_() on it for the test");
+          "frozen, call requires_grad_() on it for the test");
     }
   }
 
@@ -181,8 +182,7 @@ void trace(const Pass& pass, const at::Tensor& sources, const at::Generator& ran
       }
       throw std::invalid_argument(c10::str(
           "snugbatch: the examples of a batch see each other in this model: another example's outputs depend "
-          "on "
-          "cell ",
+          "on cell ",
           reached[0][1].item<std::int64_t>(), " of row ", reached[0][0].item<std::int64_t>(),
           "; give attention a segment_mask or cu_seq_lens_q, and restart any convolution or recurrence where "
           "seq_idx changes, or else use Layout::padded"));
@@ -200,16 +200,14 @@ void trace(const Pass& pass, const at::Tensor& sources, const at::Generator& ran
 bool check_separation(const std::function<at::Tensor()>& model, const Batch& batch,
                       std::string_view sequence) {
   static_cast<void>(batch.lengths(sequence));  // Refuses an empty batch, and a name that is not a sequence.
-  constexpr std::string_view kIds = "input_ids";
-  if (sequence.empty()) sequence = batch.begin()->first;
-  if (!sequence.ends_with(kIds)) return true;  // The labels of Seq2Seq, which are always padded.
-  const std::string bounds = std::string(sequence.substr(0, sequence.size() - kIds.size())) + "cu_seq_lens_q";
-  if (!batch.contains(bounds)) return true;
+  const detail::BatchSpec& spec = *detail::Access::source(batch).run->spec;
+  if (!spec.shares_rows) return true;
+  const detail::SequenceSpec& own = spec.sequences[spec.sequence_named(sequence)];
 
   const c10::InferenceMode no_inference(false);
   const at::AutoGradMode with_gradients(true);
-  const at::Tensor& ids = batch[sequence];
-  const Groups groups(ids, batch[bounds]);
+  const at::Tensor& ids = batch[own.name];
+  const Groups groups(ids, batch[spec.outputs[own.bounds_output].name]);
   if (!groups.have_neighbours) return false;
 
   const Undo host_state = keep_random_state(at::kCPU);

@@ -12,6 +12,9 @@
 namespace examples {
 namespace {
 
+/// Attention and the mean over a row would both be NaN on a row with no token.
+snugbatch::CollateOptions collating() { return {.attend_fillers = true}; }
+
 /// Tables sized for both corpora, since held-out examples may be longer or have other ids.
 TransformerOptions model_options(const Task& task, const ModelSize& size, std::uint64_t seed) {
   const auto distinct = [&](const std::string& column) {
@@ -35,7 +38,7 @@ at::Tensor classify(Transformer& model, at::Device device, const snugbatch::Batc
   const at::Tensor real = batch["attention_mask"].to(device);
   const at::Tensor positions = at::arange(ids.size(1), ids.options());
   const at::Tensor hidden = model.forward(ids, positions, real.unsqueeze(1).unsqueeze(1));
-  return model.logits((hidden * real.unsqueeze(2)).sum(1) / real.sum(1, /*keepdim=*/true).clamp_min(1));
+  return model.logits((hidden * real.unsqueeze(2)).sum(1) / real.sum(1, /*keepdim=*/true));
 }
 
 /// Adds the batch's share of the step's gradient, and returns its share of the step's loss.
@@ -55,7 +58,7 @@ void warm_up(const Task& task, const TransformerOptions& options, snugbatch::Pla
   model.to(task.model_device);
   Optimizer optimizer(model.parameter_groups(), steps_left);
   plan.largest_first = true;  // The allocator then grows at once to what the run will need.
-  snugbatch::Loader loader(task.train, plan);
+  snugbatch::Loader loader(task.train, plan, collating());
   for (const snugbatch::Batch& batch : loader) {
     learn(model, task.model_device, batch);
     if (!batch.ends_step()) continue;
@@ -68,7 +71,7 @@ double accuracy(Transformer& model, at::Device device, const snugbatch::Corpus& 
                 std::int64_t batch_size) {
   const at::NoGradGuard no_grad;
   at::Tensor correct = at::zeros({}, at::device(device).dtype(at::kLong));
-  snugbatch::Loader loader(corpus, {.batch_size = batch_size, .noise = 0, .shuffle = false});
+  snugbatch::Loader loader(corpus, {.batch_size = batch_size, .noise = 0, .shuffle = false}, collating());
   for (const snugbatch::Batch& batch : loader) {
     correct += classify(model, device, batch).argmax(1).eq(batch["labels"].to(device)).sum();
   }
@@ -86,7 +89,7 @@ Outcome train_classifier(const Task& task, const ModelSize& size, snugbatch::Pla
   model.to(task.model_device);
 
   const Stopwatch stopwatch(task.model_device);
-  snugbatch::Loader loader(task.train, plan);
+  snugbatch::Loader loader(task.train, plan, collating());
   const std::int64_t steps = task.epochs * ((loader.size() + plan.accumulation - 1) / plan.accumulation);
   Optimizer optimizer(model.parameter_groups(), steps);
   Progress progress(title, steps);

@@ -43,6 +43,7 @@ def train(options: argparse.Namespace, device: torch.device, rank: int, world_si
         accumulation=options.accumulation,
         objective=snugbatch.CausalLM(),
     )
+    snugbatch.check_ranks(loader)
     if rank == 0:
         print(loader.report())
     model = transformers.AutoModelForCausalLM.from_pretrained(options.model, dtype=torch.float32)

@@ -179,6 +179,8 @@ Batcher::~Batcher() = default;
 
 Device Batcher::target() const { return state_->target; }
 
+const BatchSpec& Batcher::spec() const { return state_->collator.contents->spec; }
+
 const std::vector<std::string>& Batcher::warnings() const { return state_->collator.contents->warnings; }
 
 i64 Batcher::size() const { return epoch_size(state_->planner.setup); }

@@ -21,6 +21,10 @@ const std::map<std::string, std::string> kLeftOut = {
     {"flattening/separator_minus_1", "our ignored label is always -100"},
     {"pad_sequence/no_rows", "the peer raises, where our epoch has no batch"},
     {"seq2seq/all_empty", "the peer raises at width 0, where our width is 1"},
+    {"seq2seq/bart_left", "the peer parts targets from their start token"},
+    {"seq2seq/label_pad_minus_1", "the peer lets -1 into decoder_input_ids"},
+    {"seq2seq/left", "the peer parts targets from their start token"},
+    {"token_classification/label_pad_minus_1", "the peer's labels have two ignore indices"},
     {"truncation/max_length_not_multiple_of_8", "the peer raises, where we round the width up"},
     {"truncation/pair_longest_first", "joining a pair is the tokenizer's job"},
     {"truncation/pair_longest_first_left", "joining a pair is the tokenizer's job"},
@@ -209,7 +213,7 @@ TEST_P(Golden, EveryCaseThatAppliesGivesThePeersValues) {
       }
     }
   }
-  EXPECT_EQ(counts, (std::map<std::string, Int>{{"compared", 96}, {"left out", 9}, {"refused", 2}}));
+  EXPECT_EQ(counts, (std::map<std::string, Int>{{"compared", 92}, {"left out", 13}, {"refused", 2}}));
 }
 
 }  // namespace

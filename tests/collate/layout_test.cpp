@@ -105,7 +105,7 @@ TEST_P(Layouts, AStoredMaskOfOnesGivesWayAndOtherClashesAreRefused) {
   const auto clashes = [&](const Table& table, const CollateOptions& collate, const char* name) {
     return refuses([&] { make_loader({table, {.batch_size = 2}, collate}).set_epoch(0); }, {name});
   };
-  EXPECT_TRUE(clashes({ids, ragged("attention_mask", {{1, 1, 0}, {1, 1}})}, {}, "attention_mask"));
+  EXPECT_TRUE(clashes({ids, ragged("attention_mask", {{1, 0, 1}, {1, 1}})}, {}, "attention_mask"));
   EXPECT_TRUE(clashes({ids, tokens({3, 2}, "position_ids")}, {.position_ids = true}, "position_ids"));
   EXPECT_TRUE(clashes({ids, per_example("label", {0, 1}), tokens({3, 2}, "labels")}, {}, "label"));
   EXPECT_TRUE(clashes({ids, per_example("label", {0, 1})}, {.objective = CausalLM{}}, "label"));

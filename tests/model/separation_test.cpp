@@ -29,6 +29,18 @@ Batch first_batch(Layout layout, const std::vector<std::vector<int>>& rows = {
   return *loader.begin();
 }
 
+TEST(Separation, FindsALeakInADeclaredSequence) {
+  const std::vector<std::vector<int>> rows = {{1, 2, 3}, {4, 5}};
+  Loader loader(Corpus({{"tokens", rows}}, {{"tokens", Role::sequence}}),
+                {.batch_size = 2, .layout = Layout::flat});
+  const Batch batch = loader.next();
+  const at::Tensor table = at::randn({kVocabulary, 4}).requires_grad_();
+  EXPECT_TRUE(check_separation([&] { return at::embedding(table, batch["tokens"]); }, batch));
+  EXPECT_THROW(static_cast<void>(
+                   check_separation([&] { return at::embedding(table, batch["tokens"]).cumsum(1); }, batch)),
+               std::invalid_argument);
+}
+
 /// The error, or "passes", or "nothing could show".
 std::string verdict(const std::function<at::Tensor()>& model, const Batch& batch) {
   try {

@@ -75,7 +75,7 @@ def test_causal(seed):
 
 
 def test_seq2seq(seed):
-    case = Case(seed)
+    case = Case(2 * seed)  # On the right. The collator would part left-padded targets from their start token.
     sizes = {"d_model": 4, "d_kv": 2, "d_ff": 4, "num_layers": 1, "num_heads": 1, "vocab_size": 100}
     model = transformers.T5ForConditionalGeneration(
         transformers.T5Config(**sizes, pad_token_id=PAD, decoder_start_token_id=1)

@@ -186,15 +186,12 @@ def test_columns_chooses_and_orders():
         Corpus(TABLE, columns=["input_ids", "text"])
 
 
-def test_a_stored_mask_gives_way_only_if_it_is_all_ones():
+def test_a_stored_mask_gives_way_to_the_loaders_own():
     rows = [[1, 2], [3]]
     (batch,) = Loader(
         Corpus({"input_ids": rows, "attention_mask": [[1, 1], [1]]}), batch_size=2, shuffle=False
     )
     assert batch["attention_mask"].tolist() == [[True, False], [True, True]]
-    padded = {"input_ids": torch.tensor([[1, 2], [3, 0]]), "attention_mask": torch.tensor([[1, 1], [1, 0]])}
-    with pytest.raises(ValueError, match="padded already"):
-        Loader(Corpus(padded), batch_size=2)
 
 
 def test_rows_of_one_length_are_per_token_only_where_a_sequence_has_that_length():

@@ -58,6 +58,7 @@ EFFECTS = {
     "rank": ({"rank": 0, "world_size": 2}, 1),
     "world_size": ({"rank": 0, "world_size": 2}, 3),
     "accumulation": ({}, 4),
+    "same_every_epoch": ({}, True),
     "pad_id": ({}, 3),
     "pad_values": ({}, {"tags": -1}),
     "padding_side": ({}, "left"),
@@ -66,11 +67,14 @@ EFFECTS = {
     "position_offset": ({"position_ids": True}, 2),
     "seq_idx": (PACKED, True),
     "objective": ({}, CausalLM()),
+    "attend_fillers": ({"fixed_shapes": True}, True),
 }
 
 
 def outcome(corpus, **options):
-    return [(plain(batch), batch.ends_step) for batch in Loader(corpus, **{"batch_size": 16, **options})]
+    loader = Loader(corpus, **{"batch_size": 16, **options})
+    loader.set_epoch(1)
+    return [(plain(batch), batch.ends_step) for batch in loader]
 
 
 @pytest.mark.parametrize("option", EFFECTS)

@@ -16,6 +16,14 @@ def test_a_corpus_of_version_1():
     assert corpus.label_names == ["low", "médium", "high"]
 
 
+def test_a_corpus_with_roles(tmp_path):
+    corpus = snugbatch.load(VERSION_1 / "roles")
+    assert len(set(corpus.roles.values())) == 7
+    snugbatch.save(corpus, tmp_path / "again")
+    written = {file.name: file.read_bytes() for file in (tmp_path / "again").iterdir()}
+    assert written == {file.name: file.read_bytes() for file in (VERSION_1 / "roles").iterdir()}
+
+
 def test_a_state_of_version_1():
     loader = snugbatch.Loader(snugbatch.load(VERSION_1 / "corpus"), max_tokens=24, seed=7)
     loader.load_state_dict(json.loads((VERSION_1 / "loader.json").read_text()))

@@ -35,7 +35,7 @@ def test_prompts_are_not_learned_by_default(tmp_path, case):
         data_collator=collator if case == "collator" else None,
     )
     for (batch,) in (trainer.get_train_dataloader(), trainer.get_eval_dataloader()):
-        assert batch["labels"].tolist() == [[5, 6, 7] if case == "own objective" else [-100, -100, 7]]
+        assert batch["labels"].tolist() == [[-100, -100, 7]]
 
 
 def test_data_parallel_is_refused(tmp_path):
@@ -60,10 +60,10 @@ def test_a_dict_of_columns_is_one_dataset(tmp_path):
     ("options", "prompt", "said", "count"),
     [
         ({}, 0, "", 0),
-        ({"max_length": 3, "overlong": "drop"}, 0, "dropped 1 examples, 5 tokens", 2),
+        ({"max_length": 3, "overlong": "drop"}, 0, "dropped 1 example, 5 tokens", 2),
         ({"max_length": 3, "overlong": "truncate"}, 0, "truncated 2 tokens", 2),
-        ({"batch_size": 2, "drop_last": True}, 0, "dropped 1 examples", 1),
-        ({}, 5, "1 examples have no label", 2),
+        ({"batch_size": 2, "drop_last": True}, 0, "dropped 1 example", 1),
+        ({}, 5, "1 example has no label", 2),
     ],
     ids=str,
 )
@@ -72,7 +72,7 @@ def test_what_is_lost_is_logged(tmp_path, caplog, options, prompt, said, count):
     trainer = runs.trainer(tmp_path, tiny_models.model("gpt2", "CausalLM"), data, options)
     trainer.train()
     trainer.evaluate()
-    warnings = [each.getMessage() for each in caplog.records if each.name == "snugbatch.hf"]
+    warnings = [each.getMessage() for each in caplog.records if " dataset gives " in each.getMessage()]
     assert [said in each for each in warnings] == [True] * count
 
 

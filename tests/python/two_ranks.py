@@ -242,7 +242,33 @@ def lightning_batch_sampler(folder):
     assert_epochs(joined(module.steps), 2)
 
 
+def ranks_that_differ(folder):
+    rank, rows = dist.get_rank(), tiny_models.rows(COUNT)
+    corpus = snugbatch.Corpus(rows)
+    ahead = snugbatch.Loader(corpus, batch_size=2)
+    snugbatch.check_ranks(ahead)
+    for _ in range(1 + rank):
+        ahead.next()
+    wrong = {
+        "seed is 7 on process 0 but 8 on process 1": snugbatch.Loader(corpus, batch_size=2, seed=7 + rank),
+        "column input_ids": snugbatch.Loader(snugbatch.Corpus(rows[::-1] if rank else rows), batch_size=2),
+        "2 of the 2 processes have rank 0": snugbatch.Loader(corpus, batch_size=2, rank=0, world_size=2),
+        "progress in the epoch": ahead,
+        "checksum": snugbatch.BatchSampler([3, 4, 5, 6 + rank], batch_size=1),
+    }
+    for cause, loader in wrong.items():
+        with pytest.raises(ValueError, match=cause):
+            snugbatch.check_ranks(loader)
+    trainer = runs.trainer(folder / "differ", *runs.task(*DECODER, COUNT + rank))
+    for use in (trainer.train, trainer.evaluate):
+        with pytest.raises(
+            ValueError, match=f"examples is {COUNT} on process 0 but {COUNT + 1} on process 1"
+        ):
+            use()
+
+
 SCENARIOS = [
+    ranks_that_differ,
     plain_loop,
     trainer_gradients,
     trainer_evaluation,

@@ -77,7 +77,7 @@ TEST_P(Resume, OneStepOnFourRanksThenTheRestOnTwo) {
   EXPECT_EQ(sorted(joined(next)), counting(24));
 }
 
-TEST_P(Resume, OnlyTheNextPassGoesOnAndOnlyInTheLoadedEpoch) {
+TEST_P(Resume, EveryPassGoesOnFromTheStateButOnlyInItsEpoch) {
   const Recipe recipe = ten_batches();
   const LoaderState state = state_after(recipe, 4, 3);
   const std::vector<HostBatch> whole = cpu_batches(recipe, 4);
@@ -92,7 +92,7 @@ TEST_P(Resume, OnlyTheNextPassGoesOnAndOnlyInTheLoadedEpoch) {
   loader.load_state_dict(state);
   take(loader, 2);
   EXPECT_EQ(loader.state_dict(), state_after(recipe, 4, 5));
-  EXPECT_TRUE(same(one_pass(loader), whole)) << "after a break";
+  EXPECT_TRUE(same(one_pass(loader), without_first(whole, 3))) << "after a break";
 
   loader.load_state_dict(state);
   loader.set_epoch(5);
@@ -101,8 +101,11 @@ TEST_P(Resume, OnlyTheNextPassGoesOnAndOnlyInTheLoadedEpoch) {
   EXPECT_TRUE(same(one_pass(loader), whole)) << "after set_epoch of another";
 
   loader.load_state_dict(state_after({recipe.table, on_rank(recipe.plan, 0, 3)}, 4, 1));
+  const std::vector<HostBatch> rest = one_pass(loader);
+  EXPECT_LT(rest.size(), whole.size());
+  loader.load_state_dict(state_after({recipe.table, on_rank(recipe.plan, 0, 3)}, 4, 1));
   take(loader, 1);
-  EXPECT_TRUE(same(one_pass(loader), whole)) << "after a break in another world";
+  EXPECT_TRUE(same(one_pass(loader), rest)) << "after a break in another world";
 }
 
 TEST_P(Resume, CollateOptionsMayChange) {

@@ -40,6 +40,24 @@ TEST_P(Stored, ACorpusOfVersion1) {
   EXPECT_FALSE(exists(folder.path() / "bare/label_names.json"));
 }
 
+TEST_P(Stored, ACorpusWithRoles) {
+  const Corpus corpus = load(version_1() / "roles").to(device());
+  EXPECT_EQ(corpus.roles(), (Roles{{"answer", Role::position},
+                                   {"question", Role::prompt_length},
+                                   {"tags", Role::labels},
+                                   {"tokens", Role::sequence},
+                                   {"topics", Role::per_example},
+                                   {"turns", Role::loss_mask},
+                                   {"weights", Role::per_token}}));
+  Loader loader(corpus, {.batch_size = 2, .group_by_length = false, .shuffle = false},
+                {.padding_side = Side::left, .objective = CausalLM{}});
+  const Batch batch = loader.next();
+  EXPECT_EQ(to_array(batch["tokens"]).rows(), (Rows{{5, 6, 7, 8}, {0, 0, 9, 10}}));
+  EXPECT_EQ(to_array(batch["tags"]).rows(),
+            (Rows{{kIgnore, kIgnore, kIgnore, 4}, {kIgnore, kIgnore, kIgnore, 6}}));
+  EXPECT_EQ(to_ints(batch["answer"]), (Ints{3, 3}));
+}
+
 TEST_P(Stored, AStateOfVersion1) {
   torch::serialize::InputArchive archive;
   archive.load_from(version_1() / "loader.pt");

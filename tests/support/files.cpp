@@ -31,7 +31,11 @@ void TemporaryFolder::write(const std::string& name, std::string_view bytes) con
 }
 
 void TemporaryFolder::write(const Table& table) const {
-  for (const TableColumn& column : table) {
+  constexpr std::array kRoles = {"sequence", "labels",    "loss_mask",  "prompt_length",
+                                 "position", "per_token", "per_example"};
+  for (const TableColumn& given : table) {
+    const TableColumn column = as_stored(given);
+    if (column.role) write(column.name + ".role", kRoles.at(static_cast<std::size_t>(*column.role)));
     write(column.name + ".npy", npy(column.data));
     if (column.is_ragged()) write(column.name + ".offsets.npy", npy(column.offsets));
   }

@@ -121,6 +121,20 @@ class Batch(dict[str, Any]):
 torch.serialization.add_safe_globals([Batch])
 
 
+def sequence_and_prefix(batch: Mapping[str, Any], sequence: str | None = None) -> tuple[str, str]:
+    """A sequence's name, by default the first's, and what the names of its other tensors start with."""
+    # A batch starts with its first sequence, but a dict that was made of it may not.
+    usual = (name for name in batch if name.endswith("input_ids"))
+    sequence = sequence or next(usual, None) or next(iter(batch), "input_ids")
+    if sequence not in batch:
+        raise KeyError(f"snugbatch: the batch has no {sequence!r}; it has {', '.join(batch)}")
+    if sequence.endswith("input_ids"):
+        return sequence, sequence.removesuffix("input_ids")
+    # A declared sequence has a prefix only beside another.
+    prefixed = any(f"{sequence}_{name}" in batch for name in ("cu_seq_lens_q", "attention_mask"))
+    return sequence, f"{sequence}_" if prefixed else ""
+
+
 def segment_mask(
     batch: Mapping[str, Any], causal: bool, dtype: torch.dtype = torch.float32, sequence: str | None = None
 ) -> torch.Tensor:
@@ -135,15 +149,8 @@ def segment_mask(
             `torch.bool` it is true where a query may see a key.
         sequence: Its name, such as "chosen_input_ids". The first by default.
     """
-    # A batch starts with its first sequence, but a dict that was made of it may not.
-    names = [name for name in batch if name.endswith("input_ids")] or list(batch)
-    sequence = sequence or next(iter(names), "input_ids")
-    if sequence not in batch:
-        raise KeyError(f"snugbatch: the batch has no {sequence!r}; it has {', '.join(batch)}")
-    bounds_name = sequence.removesuffix("input_ids") + "cu_seq_lens_q"
-    if not sequence.endswith("input_ids"):  # A declared sequence has a prefix only beside another.
-        prefixed = f"{sequence}_cu_seq_lens_q"
-        bounds_name = prefixed if prefixed in batch else "cu_seq_lens_q"
+    sequence, prefix = sequence_and_prefix(batch, sequence)
+    bounds_name = prefix + "cu_seq_lens_q"
     if bounds_name not in batch:
         raise ValueError(
             "snugbatch: segment_mask is for flat and packed batches; a padded one has its attention_mask"

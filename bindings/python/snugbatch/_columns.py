@@ -14,6 +14,7 @@ Values = NDArray[Any] | torch.Tensor
 Integers = Iterable[int] | Values
 Role = Literal["sequence", "labels", "loss_mask", "prompt_length", "position", "per_token", "per_example"]
 
+MOST_ENTRIES = 2**31 - 1
 LABEL_COLUMNS = ("label", "labels")
 
 
@@ -79,8 +80,11 @@ def array_at(values: Values, place: Place, what: str) -> Array:
     return Array(values.data_ptr(), number, tuple(values.shape), values)
 
 
-def integer_vector(integers: Integers, what: str) -> NDArray[np.int64]:
-    """Copies the integers to the host."""
+def integer_vector(integers: Integers, what: str, most: int = MOST_ENTRIES) -> NDArray[np.int64]:
+    """Copies the integers to the host. A range, or a view, may stand for more than `most` at no cost."""
+    can_be_sliced = isinstance(integers, range) or getattr(integers, "ndim", 0) == 1
+    if can_be_sliced and len(integers[: most + 1]) > most:  # type: ignore[index]
+        raise ValueError(f"snugbatch: {what} has more than {most} entries, which is the limit")
     if isinstance(integers, torch.Tensor):
         integers = integers.numpy(force=True)
     if isinstance(integers, range):

@@ -6,9 +6,10 @@ from dataclasses import fields
 from typing import Any, Literal
 
 import numpy as np
+from numpy.typing import NDArray
 
 from . import _core, _state
-from ._columns import array_at, integer_vector
+from ._columns import Integers, array_at, integer_vector
 from ._place import HOST
 from ._ranks import Rank, Ranks
 from ._report import Report
@@ -17,6 +18,8 @@ Side = Literal["right", "left"]
 Overlong = Literal["error", "truncate", "split", "drop"]
 Layout = Literal["padded", "flat", "packed"]
 
+_MOST_BUCKETS = 256
+
 
 def _plain(value: object) -> object:
     if isinstance(value, np.generic):
@@ -24,17 +27,28 @@ def _plain(value: object) -> object:
     return dict(value) if isinstance(value, Mapping) else value
 
 
+def _indices(indices: Integers, examples: int) -> NDArray[np.int64]:
+    if isinstance(indices, range) and indices:  # Refused before it is written out, which may take gigabytes.
+        for index in (indices[0], indices[-1]):
+            if not 0 <= index < examples:
+                raise ValueError(
+                    f"snugbatch: indices[{indices.index(index)}] is {index} but the corpus has {examples} examples"
+                )
+    return integer_vector(indices, "indices")
+
+
 class Epochs:
-    def _start(self, arguments: Mapping[str, Any]) -> None:
+    def _start(self, arguments: Mapping[str, Any], examples: int) -> None:
         """Takes a constructor's `locals()`, and copies the caller's lists. The core checks the options."""
         others = ("self", "__class__", "corpus", "lengths", "rank", "world_size")
         self._options: dict[str, Any] = {
             name: _plain(arguments[name]) for name in arguments if name not in others
         }
-        for name in ("indices", "buckets", "bucket_batch_sizes"):
+        if arguments["indices"] is not None:
+            self._options["indices"] = _indices(arguments["indices"], examples)
+        for name in ("buckets", "bucket_batch_sizes"):
             if arguments[name] is not None:
-                vector = integer_vector(arguments[name], name)
-                self._options[name] = vector if name == "indices" else vector.tolist()
+                self._options[name] = integer_vector(arguments[name], name, _MOST_BUCKETS).tolist()
         self._ranks = Ranks(arguments["rank"], arguments["world_size"])
         self._build(self._ranks.guess())
 

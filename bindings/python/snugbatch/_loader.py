@@ -123,7 +123,7 @@ class Loader(Epochs):
                 "snugbatch.Corpus"
             )
         self._corpus = corpus
-        self._start(locals())
+        self._start(locals(), len(corpus))
         for warning in self._batcher.warnings():
             warnings.warn(warning, stacklevel=2)
 

@@ -55,7 +55,7 @@ class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
         if isinstance(lengths, Corpus):
             raise TypeError("snugbatch: a BatchSampler takes lengths, not a Corpus; give it corpus.lengths()")
         self._lengths = integer_vector(lengths, "lengths")
-        self._start(locals())
+        self._start(locals(), len(self._lengths))
 
     def _make_batcher(self, options: dict[str, Any]) -> _core.Batcher:
         batcher = _core.Batcher(

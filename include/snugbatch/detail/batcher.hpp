@@ -37,6 +37,7 @@ class Batcher {
   ~Batcher();
 
   [[nodiscard]] Device target() const;
+  [[nodiscard]] const BatchSpec& spec() const;
   [[nodiscard]] const std::vector<std::string>& warnings() const;  ///< For the binding to show, once.
   [[nodiscard]] std::int64_t size() const;
   [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load` or single steps.

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._batch import Batch
+from .._batch import Batch, sequence_and_prefix
 from .isolation import isolated, unwrapped
 from .remedies import PADDED, base_model, explain
 from .segments import Segments
@@ -41,15 +41,15 @@ def check_separation(
             f"snugbatch: check_separation takes a torch.nn.Module, not a {type(model).__name__}; pass the "
             "module, and the function that calls it as forward="
         )
-    prefix = _prefix_of(batch)
-    if prefix is None:
+    sequence, prefix = sequence_and_prefix(batch)
+    if _is_padded(batch, prefix):
         return
-    segments, note = Segments(batch, prefix), ""
+    segments, note = Segments(batch, sequence, prefix), ""
     if not segments.have_neighbours():
         batch = segments.cut_longest(batch)
         note = " (no row had two examples, so one was cut in two for the test)"
     model = unwrapped(model)
-    tracer = Tracer(model, forward or _call, prefix + "input_ids")
+    tracer = Tracer(model, forward or _call, sequence)
     name = type(base_model(model)).__name__
     with isolated(model):
         try:
@@ -69,14 +69,11 @@ def check_separation(
         raise ValueError(f"snugbatch: the examples of a batch see each other in {name}{note}: {leak}")
 
 
-def _prefix_of(batch: Mapping[str, Any]) -> str | None:
-    """The prefix of the batch's first sequence, or None if the batch is padded."""
-    names = [name for name in batch if name.endswith("input_ids")]
-    prefix = names[0].removesuffix("input_ids") if names else ""
-    if names and prefix + "cu_seq_lens_q" in batch:
-        return prefix
-    if names and getattr(batch.get(prefix + "attention_mask"), "ndim", None) == 2:
-        return None
+def _is_padded(batch: Mapping[str, Any], prefix: str) -> bool:
+    if prefix + "cu_seq_lens_q" in batch:
+        return False
+    if getattr(batch.get(prefix + "attention_mask"), "ndim", None) == 2:
+        return True
     raise ValueError(
         f"snugbatch: check_separation needs the batch's {prefix}input_ids and {prefix}cu_seq_lens_q, but it "
         f"has {', '.join(batch) or 'nothing'}; pass the loader's whole batch, and choose from it in forward="

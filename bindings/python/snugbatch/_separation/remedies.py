@@ -42,7 +42,7 @@ def explain(tracer: Tracer, batch: Batch, segments: Segments, row: int) -> str:
 
 def _candidates(tracer: Tracer, batch: Batch, segments: Segments) -> Iterator[tuple[dict[str, Any], str]]:
     model, prefix = base_model(tracer.model), segments.prefix
-    ids, config = batch[prefix + "input_ids"], getattr(model, "config", None)
+    ids, config = batch[segments.sequence], getattr(model, "config", None)
     config = config.get_text_config() if hasattr(config, "get_text_config") else config  # type: ignore[union-attr]
     no_cache = {"use_cache": False} if hasattr(config, "use_cache") else {}
     if no_cache and batch.get("use_cache") is not False:
@@ -61,7 +61,7 @@ def _candidates(tracer: Tracer, batch: Batch, segments: Segments) -> Iterator[tu
             return
     causal = _is_causal(tracer, batch, segments)
     dtype = next((each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32)
-    mask = segment_mask(batch, causal, dtype, prefix + "input_ids")
+    mask = segment_mask(batch, causal, dtype, segments.sequence)
     arguments = f"batch, causal={causal}" + ("" if dtype == torch.float32 else f", dtype={dtype}")
     advice = f"pass {prefix}attention_mask=snugbatch.segment_mask({arguments})"
     yield {prefix + "attention_mask": mask}, f"its attention spans the whole row; {advice}"

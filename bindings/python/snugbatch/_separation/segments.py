@@ -21,9 +21,9 @@ class Segment(NamedTuple):
 class Segments:
     """The segments of one sequence that are not empty, in order."""
 
-    def __init__(self, batch: Mapping[str, Any], prefix: str) -> None:
-        self.prefix = prefix
-        ids = batch[prefix + "input_ids"].cpu()
+    def __init__(self, batch: Mapping[str, Any], sequence: str, prefix: str) -> None:
+        self.sequence, self.prefix = sequence, prefix
+        ids = batch[sequence].cpu()
         self.rows, self.width = ids.shape
         self.all: list[Segment] = []
         for first, last in pairwise(batch[prefix + "cu_seq_lens_q"].flatten().unique().tolist()):
@@ -96,7 +96,7 @@ class Segments:
 
     def _same_mask(self, batch: Mapping[str, Any], cut: Batch) -> torch.Tensor:
         """The caller's `segment_mask`, made again for the batch that was cut."""
-        given, sequence = batch[self.prefix + "attention_mask"], self.prefix + "input_ids"
+        given, sequence = batch[self.prefix + "attention_mask"], self.sequence
         if isinstance(given, torch.Tensor) and given.ndim == 2:
             return given  # It knows nothing of segments.
         if isinstance(given, torch.Tensor) and (given.is_floating_point() or given.dtype == torch.bool):

@@ -16,6 +16,7 @@ except ImportError as error:
     raise ImportError(f"snugbatch.hf needs {error.name}: pip install 'snugbatch[hf]'") from error
 
 from .._batch import Batch
+from .._check_ranks import check_ranks
 from .._corpus import Corpus
 from .._loader import Loader
 from . import _loss, _options, _resume
@@ -75,9 +76,20 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         loader = ModelLoader(corpus, self.model, options | {"objective": objective})
         if self.is_world_process_zero():
             report = loader.report()
-            if report.dropped_examples or report.truncated_tokens or report.unlabelled_examples:
-                _log.warning("snugbatch: the %s dataset gives %s", role or "given", report)
+            lost = (
+                report.dropped_examples,
+                report.truncated_tokens,
+                report.unlabelled_examples,
+                report.cut_positions,
+            )
+            level = logging.WARNING if any(lost) else logging.INFO
+            _log.log(level, "snugbatch: the %s dataset gives %s", role or "given", report)
         return loader
+
+    def _check_ranks(self, loader: Loader) -> None:
+        """Only for where every rank comes. One rank alone may ask for a loader."""
+        if self.args.world_size > 1 and torch.distributed.is_initialized():
+            check_ranks(loader)
 
     def get_train_dataloader(self) -> Loader:
         if self.train_dataset is None:
@@ -126,6 +138,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         values = super().set_initial_training_values(args, dataloader)
         if not isinstance(dataloader, ModelLoader):
             return tuple(values)
+        self._check_ranks(dataloader)
         self._train_loader = dataloader
         epochs, steps_per_epoch, examples, samples, step_size, batches, steps = values
         if self._resumed:
@@ -170,6 +183,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         loop = partial(super().evaluation_loop, *arguments)
         if not isinstance(dataloader, ModelLoader):
             return loop()
+        self._check_ranks(dataloader)
         return Evaluation(self, dataloader).run(loop, metric_key_prefix)
 
 

@@ -9,21 +9,11 @@ import transformers
 from .._batch import Batch, segment_mask
 from .._corpus import Corpus
 from .._loader import Loader
-from .._objectives import CausalLM, MaskedLM, Seq2Seq
+from .._objectives import CausalLM, Seq2Seq
 from . import _model
 from ._probe import Probe
 
 _VARLEN_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
-
-
-def _has_token_labels(corpus: Corpus, objective: object) -> bool:
-    if isinstance(objective, CausalLM | MaskedLM):
-        return True
-    try:
-        corpus.lengths("labels")
-    except (KeyError, ValueError):
-        return False
-    return True
 
 
 class ModelLoader(Loader):
@@ -31,6 +21,7 @@ class ModelLoader(Loader):
         super().__init__(corpus, **options)
         self._model = model
         self._objective = self._options["objective"]
+        self._has_token_labels = "labels" in self._batcher.per_token_outputs()
         self.padded = self._options["layout"] == "padded"
         self._causal = _model.attends_causally(model)
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
@@ -51,6 +42,9 @@ class ModelLoader(Loader):
             self.batches_left -= 1
             yield self._adapt(batch)
 
+    def next(self) -> Batch:
+        return self._adapt(super().next())
+
     def next_pass_size(self) -> int:
         """The number of batches in the next pass. It is less than `len` after a state was loaded."""
         return self._for_this_rank().next_pass_size()
@@ -67,7 +61,7 @@ class ModelLoader(Loader):
             if self._unchecked and self._first_batch is None:
                 self._first_batch = batch.copy()
             return self._separate_examples(batch)
-        self._neutralize_filler_rows(batch)
+        self._drop_fillers_with_a_loss(batch)
         if isinstance(self._objective, CausalLM):
             if "shift_labels" in batch and not self._objective.shift:
                 # Left padding. Label smoothing, `generate` and some models know nothing of `shift_labels`.
@@ -81,14 +75,17 @@ class ModelLoader(Loader):
                 batch["decoder_input_ids"] = shift(labels=labels)
         return batch
 
-    def _neutralize_filler_rows(self, batch: Batch) -> None:
+    def _drop_fillers_with_a_loss(self, batch: Batch) -> None:
         examples = batch.num_examples
         if len(batch["input_ids"]) == examples:
             return
-        # A row with nothing to attend to is NaN under mean pooling, even if its weight is 0.
-        batch["attention_mask"][examples:, 0] = 1
         labels = batch.get("labels")
-        if labels is None or labels.dtype != torch.int64:  # No loss would ignore a filler row's label.
+        are_classes = (
+            labels is not None
+            and labels.dtype == torch.int64
+            and (self._has_token_labels or labels[0].numel() == 1)
+        )
+        if not are_classes:  # No loss would ignore a filler row's label.
             for name, item in batch.items():
                 batch[name] = item[: max(examples, 1)] if isinstance(item, torch.Tensor) else item
 
@@ -112,7 +109,7 @@ class ModelLoader(Loader):
     def _refuse_unsuitable_model(self) -> None:
         if _model.setting(self._model, "is_encoder_decoder"):
             self._refuse("has cross-attention, which would mix them")
-        if not _has_token_labels(self._corpus, self._objective):
+        if not self._has_token_labels:
             self._refuse("would make one prediction for the row, since the labels are not per token")
         if not _model.takes(self._model, "position_ids"):
             self._refuse("takes no position_ids")

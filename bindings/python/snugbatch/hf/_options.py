@@ -1,7 +1,6 @@
 """From a Trainer's collator, tokenizer and arguments to a loader's options."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import replace
 from typing import Any, NoReturn
 
 import torch
@@ -109,6 +108,7 @@ def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size:
         "world_size": args.world_size,
         "mask_dtype": torch.int64,  # As the collators make it. Every model accepts that.
         "position_offset": _model.first_position(model),
+        "attend_fillers": True,  # A row with nothing to attend to is NaN under mean pooling, even at weight 0.
     }
     if not _model.takes(model, "position_ids"):
         options["position_ids"] = False
@@ -144,7 +144,4 @@ def objective_for(trainer: transformers.Trainer, options: Options, columns: Coll
     objective = options.get("objective")
     if objective is None and "labels" in columns and _model.is_seq2seq_lm(trainer.model):
         return Seq2Seq()  # Such labels have a width of their own.
-    chosen = "objective" in trainer._loader_options
-    if isinstance(objective, CausalLM) and not chosen and "prompt_length" in columns:
-        return replace(objective, prompt_length="prompt_length")
     return objective

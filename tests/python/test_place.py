@@ -1,0 +1,91 @@
+"""Where a loader stands, as Python and Lightning see it. The rules are tested in C++."""
+
+import lightning
+import pytest
+import torch
+from examples_at_random import epoch, plain, random_rows
+from lightning.pytorch.callbacks import ModelCheckpoint
+
+import snugbatch
+from snugbatch import Corpus, Loader
+
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+
+CORPUS = Corpus(random_rows(20))
+QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
+
+
+def test_steps_go_through_the_epochs_and_end_a_pass():
+    by_passes, by_steps = Loader(CORPUS, batch_size=3), Loader(CORPUS, batch_size=3)
+    assert [plain(by_steps.next()) for _ in range(14)] == epoch(by_passes) + epoch(by_passes)
+    with pytest.raises(RuntimeError, match="this pass was ended"):
+        for _ in by_steps:
+            by_steps.next()
+
+
+def test_a_look_at_a_resumed_loader_loses_nothing():
+    first, resumed = Loader(CORPUS, batch_size=2), Loader(CORPUS, batch_size=2)
+    for _ in range(7):
+        first.next()
+    resumed.load_state_dict(first.state_dict())
+    next(iter(resumed))
+    assert epoch(resumed) == [plain(first.next()) for _ in range(3)]
+
+
+def test_a_sampler_can_be_the_same_every_epoch():
+    fixed, fresh = (
+        snugbatch.BatchSampler(CORPUS.lengths(), batch_size=3, same_every_epoch=each)
+        for each in (True, False)
+    )
+    first = list(fresh)
+    assert list(fixed) == list(fixed) == first != list(fresh)
+
+
+def test_ranks_are_checked_only_if_they_can_be_reached():
+    snugbatch.check_ranks(Loader(CORPUS, batch_size=2))
+    with pytest.raises(RuntimeError, match="init_process_group"):
+        snugbatch.check_ranks(Loader(CORPUS, batch_size=2, rank=0, world_size=2))
+
+
+@pytest.mark.parametrize(
+    "given", [{"indices": range(2**31)}, {"indices": range(2**70)}, {"buckets": range(1, 2**31)}], ids=str
+)
+def test_a_huge_range_is_refused_before_it_is_written_out(given):
+    with pytest.raises(ValueError, match=f"snugbatch: {next(iter(given))}"):
+        Loader(CORPUS, batch_size=2, **given)
+
+
+class Counting(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.weight, self.trained, self.validated = torch.nn.Parameter(torch.zeros(1)), [], []
+
+    def training_step(self, batch, index):
+        self.trained.append(batch["input_ids"].tolist())
+        return self.weight.sum()
+
+    def on_validation_start(self):
+        self.validated.append([])
+
+    def validation_step(self, batch, index):
+        self.validated[-1].append(batch["input_ids"].tolist())
+
+    def configure_optimizers(self):
+        self.steps = self.trainer.estimated_stepping_batches
+        return torch.optim.SGD(self.parameters(), lr=0)
+
+
+def test_lightning_resumes_after_counting_its_steps_and_validates_alike(tmp_path):
+    def fit(resume=None, **settings):
+        masked = snugbatch.MaskedLM(mask_id=1, vocab_size=100)
+        validation = Loader(CORPUS, batch_size=4, same_every_epoch=True, objective=masked)
+        trainer = lightning.Trainer(max_epochs=2, **QUIET, **settings)
+        trainer.fit(module := Counting(), Loader(CORPUS, batch_size=2), validation, ckpt_path=resume)
+        return module
+
+    whole = fit(callbacks=[ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=4, save_top_k=-1)])
+    rest = fit(tmp_path / "step=4.ckpt", enable_checkpointing=False)
+    assert rest.trained == whole.trained[4:]
+    sanity, first, second = whole.validated
+    assert first == second == rest.validated[-1]
+    assert (sanity, len(first)) == (first[:2], 5)
