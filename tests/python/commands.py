@@ -1,5 +1,6 @@
 """What the tests of the command line share."""
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,11 @@ def word_tokenizer(template=True):
 
 def ids(text):
     return [WORDS.index(word) for word in text.split()]
+
+
+def json_lines_of(**columns):
+    rows = zip(*columns.values(), strict=True)
+    return "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
 
 
 def stored(folder, column="input_ids"):

@@ -59,7 +59,8 @@ def test_the_pasted_options_give_the_figures(tmp_path, capsys, names, flags, cou
     found = facts_of(capsys, folder, *flags)["strategies"]
     _, options = succeed(capsys, "inspect", folder, *flags).split("Loader(corpus, ...):\n")
     lines = options.splitlines()[:count]
-    assert ("CausalLM()" in options and "segment_mask" in options) == ("layout" in options)
+    advice = ("CausalLM()", "segment_mask", "check_separation")
+    assert all(each in options for each in advice) == ("layout" in options)
     assert len(found) == count
     for strategy, line in zip(found, lines, strict=True):
         keywords = line.split("  ", 1)[1]
@@ -80,27 +81,6 @@ def test_json_has_identifiers_and_the_table_prose(corpus, capsys):
     )
     assert [each["name"] for each in facts_of(capsys, corpus)["strategies"]] == names.split()
     assert "batches  shapes  repeated batch-mates\npad to the longest" in succeed(capsys, "inspect", corpus)
-
-
-@pytest.mark.parametrize(
-    ("mask", "sequence"),
-    [
-        ("attention_mask", "input_ids"),
-        ("chosen_attention_mask", "chosen_input_ids"),
-        ("decoder_attention_mask", "labels"),
-    ],
-)
-def test_padded_data_is_refused_by_both_commands(tmp_path, capsys, mask, sequence):
-    columns = {"input_ids": random_rows(0)} | {sequence: random_rows(1)}
-    ones = [np.ones_like(row) for row in columns[sequence]]
-    plain = write(tmp_path / "plain", **columns, **{mask: ones})
-    ones[-1][-1] = 0
-    padded = write(tmp_path / "padded", **columns, **{mask: ones})
-    for command in (["inspect"], ["prepare", "-o", tmp_path / "out"]):
-        complaint = fail(capsys, *command, padded)
-        assert f"{padded}: the stored '{mask}'" in complaint
-        assert not (tmp_path / "out").exists()
-        assert "200 examples" in succeed(capsys, *command, plain)
 
 
 def test_length_statistics(tmp_path, capsys):
@@ -161,6 +141,7 @@ def test_a_repeated_flag_adds_up_or_is_refused(corpus, capsys):
         "label",
     ]
     assert "given twice" in fail(capsys, "inspect", corpus, "--batch-size", 8, "--batch-size", 16, status=2)
+    assert "batch_size=8" in succeed(capsys, "inspect", corpus, "--batch-size", 8, "--batch-size", 8)
 
 
 @pytest.mark.parametrize("rows", [[[1]], [[], []]])

@@ -93,11 +93,12 @@ def test_source_and_target(prepare):
 @pytest.mark.parametrize(("tokenizer", "start"), [("bert.json", 1), ("gpt.json", 0)])
 def test_only_the_completion_is_labelled(prepare, tokenizer, start):
     flags = ("--tokenizer", tokenizer, "--text", "q", "--completion", "a", "--end-of-text", "[END]")
-    prepare("q\ta\na b\tc d\né é\t\n\tc\n", *flags, "--after-prompt", r" h\n")
+    printed = prepare("q\ta\na b\tc d\né é\t\n\tc\n", *flags, "--after-prompt", r" h\n")
     assert stored("out", "prompt_length") == [start + 3, start + 3, start + 1]
-    objective = snugbatch.CausalLM(prompt_length="prompt_length")
-    (batch,) = snugbatch.Loader(snugbatch.load("out"), indices=[0], batch_size=1, objective=objective)
-    assert batch["labels"].tolist() == [[-100] * (start + 3) + ids("c d") + [SEP] * start + [END]]
+    assert "objective=snugbatch.CausalLM()" in printed
+    for objective in (snugbatch.CausalLM(), snugbatch.CausalLM(prompt_length="prompt_length")):
+        (batch,) = snugbatch.Loader(snugbatch.load("out"), indices=[0], batch_size=1, objective=objective)
+        assert batch["labels"].tolist() == [[-100] * (start + 3) + ids("c d") + [SEP] * start + [END]]
 
 
 def test_repeated_text_flags_join_their_columns(prepare):

@@ -130,7 +130,7 @@ def test_a_mark_of_a_missing_value_is_a_class_only_on_request(prepare, mark):
         assert (stored("out", "label"), snugbatch.load("out").label_names) == ([1, 0, 1], [mark, "pos"])
 
 
-@pytest.mark.parametrize("code", ["01", "+1", "1.0", "1e0", " 1"])
+@pytest.mark.parametrize("code", ["01", "1e0"])
 def test_two_spellings_of_a_number_wait_for_the_type(prepare, code):
     content = with_labels("1", "2", code)
     complaint = prepare(content, *LABELLED, expect=fail)
@@ -138,10 +138,21 @@ def test_two_spellings_of_a_number_wait_for_the_type(prepare, code):
     prepare(content, *LABELLED, "--label-type", "integer")
     assert stored("out", "label") == [1, 2, 1]
 
-    assert ("--label-type name" in complaint) == (code != " 1")
+    assert "--label-type name" in complaint
     prepare(content, *LABELLED, "--label-type", "name")
     names = snugbatch.load("out").label_names
-    assert [names[label] for label in stored("out", "label")] == ["1", "2", code.strip()]
+    assert [names[label] for label in stored("out", "label")] == ["1", "2", code]
+
+
+@pytest.mark.parametrize("spelling", [" 1", "1 ", "+1", "1.0", " 1.00"])
+def test_spaces_signs_and_zero_decimals_leave_a_number_the_same(prepare, spelling):
+    prepare(with_labels("1", "10", spelling), *LABELLED)
+    assert repr(stored("out", "label")) == "[1, 10, 1]"
+
+
+def test_punctuation_marks_are_different_names(prepare):
+    prepare(with_labels(".", "...", "!"), *LABELLED)
+    assert snugbatch.load("out").label_names == ["!", ".", "..."]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from commands import (
     fail,
     folder_with_tokenizers,
+    json_lines_of,
     preparer,
     stored,
     succeed,
@@ -43,11 +44,6 @@ def test_tokenized_files_need_no_tokenizer(prepare, capsys):
     assert snugbatch.load("twice").columns == ["input_ids", "label"]
 
 
-def json_lines_of(**columns):
-    rows = zip(*columns.values(), strict=True)
-    return "".join(json.dumps(dict(zip(columns, row, strict=True))) + "\n" for row in rows)
-
-
 def test_repeated_column_flags_add_up(prepare):
     content = json_lines_of(input_ids=[[5]], a=[1], b=[2])
     prepare(content, "--columns", "input_ids", "--columns", "b", name="x.jsonl")
@@ -57,8 +53,7 @@ def test_repeated_column_flags_add_up(prepare):
 NOT_NUMBERS = [
     ("label", [0, math.nan, 1], "nan"),
     ("label", [0, math.inf, 1], "inf"),
-    ("labels", [0.5, math.nan, 1.0], "nan"),
-    ("prompt_length", [1, -math.inf, 1], "-inf"),
+    ("labels", [0.0, math.nan, 1.0], "nan"),
     ("input_ids", [[5, 6], [7, 1.5], [8]], "1.5"),
     ("input_ids", [[5, 6], [math.nan], [8]], "nan"),
 ]
@@ -69,6 +64,7 @@ NOT_NUMBERS = [
     ("column", "values", "shown"),
     [
         *NOT_NUMBERS,
+        ("prompt_length", [1, -math.inf, 1], "-inf"),
         ("labels", [[1], [math.nan], [0]], "nan"),
         ("label", [0, True, 1], "True"),
         ("label", [0.5, True, 1], "True"),
@@ -97,6 +93,23 @@ def test_floats_that_are_no_single_label_may_be_nan(capsys, name):
     pq.write_table(pa.table(columns), "x.parquet")
     succeed(capsys, "prepare", name, "-o", "out")
     assert repr({name: stored("out", name) for name in columns}) == repr(columns)
+
+
+@pytest.mark.parametrize("name", ["x.jsonl", "x.parquet"])
+def test_a_target_of_regression_may_have_missing_values(capsys, name):
+    columns = {"input_ids": [[5]] * 3, "label": [1.0, math.nan, 0.5], "year": [1999.0, math.nan, 2001.0]}
+    Path("x.jsonl").write_text(json_lines_of(**columns))
+    pq.write_table(pa.table(columns), "x.parquet")
+    succeed(capsys, "prepare", name, "-o", "out")
+    assert repr({name: stored("out", name) for name in columns}) == repr(columns)
+
+
+def test_a_fraction_in_any_shard_makes_labels_a_target_of_regression(capsys):
+    Path("shards").mkdir()
+    for number, labels in enumerate([[1.0, math.nan], [2.0, 0.5]]):
+        pq.write_table(pa.table({"input_ids": [[5]] * 2, "label": labels}), f"shards/{number}.parquet")
+    succeed(capsys, "prepare", "shards", "-o", "out")
+    assert repr(stored("out", "label")) == "[1.0, nan, 2.0, 0.5]"
 
 
 @pytest.mark.parametrize("value", [1, "text", None])

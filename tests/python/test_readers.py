@@ -163,6 +163,7 @@ def test_records_that_span_lines_are_refused(read, name, content, kind):
         "@ann hello\nhi\n@bob bye\n",
         "[music]\n{a}\n",
         "type O\ngroup O\n",
+        "1\ta table\twith\tten\tcolumns\tand\tno\theader\t0\t1\n",
     ],
 )
 def test_prose_that_resembles_such_records_is_read(read, content):

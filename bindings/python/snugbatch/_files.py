@@ -12,8 +12,9 @@ from numpy.typing import DTypeLike
 from . import _core
 from ._corpus import Corpus
 from ._place import HOST, dtype_number
-from ._reading import TABLE_FORMATS, corpus_of, read_parts
+from ._reading import TABLE_FORMATS, read_parts
 from ._reading.common import format_of, refuse
+from ._reading.joining import corpus_of
 from ._reading.lines import require_file
 
 StrPath = str | PathLike[str]
@@ -33,7 +34,8 @@ def load(
         path: A corpus folder, a Megatron or fairseq pair, or a file of bare tokens, which are mapped and must
             not be overwritten while in use. Or JSON Lines, a Parquet file or folder of shards, or a folder
             from `save_to_disk`, which are copied into memory, without their columns of text.
-        columns: Only these, in this order. The others are not read, where the format allows.
+        columns: Only these, in this order, and then any mask that says where their padding is. The others
+            are not read, where the format allows.
         end_of_text_id: For a file of bare tokens: the id that ends each example, and stays part of it.
         dtype: For such a file, unless it is a .npy or from llm.c: the tokens' type, little-endian.
         cache: A folder for the results of scanning mapped tokens, so that later runs skip the scans.
@@ -45,7 +47,7 @@ def load(
     if end_of_text_id is None and dtype is None:
         kind = format_of(path)
         if kind in TABLE_FORMATS:
-            return corpus_of(read_parts(path, columns), columns)
+            return corpus_of(read_parts(path, columns, {}), columns, {})
         if kind == "delimited":
             require_file(path)
             refuse(path, "this is text; `snugbatch prepare` with a --tokenizer makes a corpus of it")

@@ -19,7 +19,7 @@ class _StoreOnce(argparse.Action):
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: object, values: object, option_string: object = None
     ) -> None:
-        if self._given:
+        if self._given and values != getattr(namespace, self.dest):
             raise argparse.ArgumentError(self, "it is given twice, but takes one value")
         self._given = True
         setattr(namespace, self.dest, values)

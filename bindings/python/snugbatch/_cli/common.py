@@ -1,14 +1,15 @@
 """What `prepare` and `inspect` share."""
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import NoReturn, get_args
 
-from .._columns import is_sequence
+from .._arrow import holds_numbers
+from .._columns import Role
 from .._corpus import Corpus
-from .._loader import Loader
-from .._objectives import Seq2Seq
-from .._reading.common import refuse
+from .._reading.common import Part, Roles, listed, refuse
+from .sequences import check_sequences
 
 
 def refuse_flags(problem: str) -> NoReturn:
@@ -22,17 +23,44 @@ def in_bytes(count: int) -> str:
     return f"{count} bytes"
 
 
-def refuse_padded(corpus: Corpus, where: Path | str) -> None:
-    """Refuses data that is padded already. A small loader checks each stored mask, as training would."""
+def _column_and_role(text: str) -> tuple[str, str]:
+    column, _, role = text.rpartition("=")
+    if not column or role not in get_args(Role):
+        roles = ", ".join(get_args(Role))
+        raise argparse.ArgumentTypeError(f"{text!r} must be COLUMN=ROLE, where ROLE is one of {roles}")
+    return column, role
 
-    def check(columns: list[str], objective: Seq2Seq | None = None) -> None:
-        if len(corpus) > 0 and set(columns) <= set(corpus.columns):
-            Loader(corpus.select(columns), indices=[0], batch_size=1, world_size=1, objective=objective)
 
+def add_role_flag(group: argparse._ArgumentGroup) -> None:
+    meaning = f"what a column of tokenized data means: {', '.join(get_args(Role))}; repeat it for others"
+    group.add_argument("--role", action="append", type=_column_and_role, metavar="COLUMN=ROLE", help=meaning)
+
+
+def roles_from(arguments: argparse.Namespace) -> Roles:
+    roles: dict[str, str] = {}
+    for column, role in arguments.role or ():
+        if roles.setdefault(column, role) != role:
+            refuse_flags(f"--role gives {column!r} two roles, {roles[column]} and {role}")
+        if arguments.columns is not None and column not in arguments.columns:
+            refuse_flags(f"--role names {column!r}, which --columns leaves out")
+    return roles
+
+
+def check_role_columns(parts: Sequence[Part], roles: Roles) -> None:
+    for part in parts:
+        numeric = [field.name for field in part.table.schema if holds_numbers(field.type)]
+        for name in roles:
+            if name not in numeric:
+                problem = f"--role needs a column of numbers, and {name!r} is none"
+                refuse(part.path, f"{problem}; the file has {listed(numeric) or 'only text'}")
+
+
+def declared(corpus: Corpus, path: Path, columns: Sequence[str] | None, roles: Roles) -> Corpus:
+    """The chosen columns of a mapped corpus, checked. Roles come first, so that a sequence keeps its mask."""
     try:
-        for name in filter(is_sequence, corpus.columns):
-            check([name, name.removesuffix("input_ids") + "attention_mask"])
-        if "decoder_input_ids" not in corpus.columns:
-            check(["input_ids", "labels", "decoder_attention_mask"], Seq2Seq())
+        corpus = corpus.with_roles(roles)
+        corpus = corpus if columns is None else corpus.select(columns)
+        check_sequences(corpus)
     except ValueError as error:
-        refuse(where, str(error).removeprefix("snugbatch: "))
+        refuse(path, str(error).removeprefix("snugbatch: "))
+    return corpus

@@ -6,15 +6,18 @@ from pathlib import Path
 import pyarrow as pa
 
 from .._arrow import holds_numbers
-from .._columns import LABEL_COLUMNS, is_sequence
+from .._columns import LABEL_COLUMNS
 from .._corpus import Corpus, concat
 from .._files import load
-from .._reading import TABLE_FORMATS, corpus_of, open_sources, read_parts
-from .._reading.common import Part, Source, format_of, matching, refuse
+from .._reading import TABLE_FORMATS, open_sources, read_parts
+from .._reading.common import Part, Roles, Source, format_of, holds_ids, matching, refuse
 from .._reading.delimited import TextOptions
+from .._reading.joining import corpus_of
 from .._reading.progress import report_progress, start_progress
+from .common import check_role_columns, declared
 from .from_text import TextColumns, check
 from .labels import Labels
+from .sequences import check_sequences
 
 _NEEDS_TOKENIZER = "for text, give --tokenizer, and --text if the file has columns"
 _BARE_TOKENS = (
@@ -48,26 +51,27 @@ def _relabelled(part: Part, source: Source, column: str, labels: Labels) -> Part
     return part._replace(table=table.append_column("label", pa.array(ids)).replace_schema_metadata())
 
 
-def _check_columns(part: Part, relabelled: bool) -> None:
+def _check_columns(part: Part, roles: Roles, relabelled: bool) -> None:
     names = part.table.column_names
-    if not any(map(is_sequence, names)):
-        refuse(part.path, f"there is no column input_ids; {_NEEDS_TOKENIZER}")
+    if not any(holds_ids(name, roles) for name in [*names, *roles]):
+        other = "for ids under another name, give --role COLUMN=sequence"
+        refuse(part.path, f"there is no column input_ids; {_NEEDS_TOKENIZER}; {other}")
     for name in () if relabelled else set(LABEL_COLUMNS) & set(names):
         if not holds_numbers(part.table.schema.field(name).type):
             refuse(part.path, f"column {name!r} holds text; --label {name} gives each name an id")
 
 
-def _mapped(paths: Sequence[Path], columns: Sequence[str] | None) -> Corpus:
+def _mapped(paths: Sequence[Path], columns: Sequence[str] | None, roles: Roles) -> Corpus:
     start_progress("Checking")
     shards = []
     for path in paths:
-        shards.append(load(path, columns=columns))
+        shards.append(declared(load(path), path, columns, roles))
         report_progress(len(shards), len(paths))
     return concat(shards)
 
 
 def read_tokenized(
-    paths: Sequence[Path], columns: Sequence[str] | None, labels: Labels | None, encoding: str
+    paths: Sequence[Path], columns: Sequence[str] | None, roles: Roles, labels: Labels | None, encoding: str
 ) -> tuple[Corpus, int, list[str]]:
     """The corpus, the number of empty rows that were skipped, and the columns that were left out."""
     if not all(format_of(path) in TABLE_FORMATS for path in paths):
@@ -79,17 +83,20 @@ def read_tokenized(
                 refuse(path, f"this is not a format of tokenized data; {_NEEDS_TOKENIZER}")
         if labels:
             refuse("--label", "this needs a --tokenizer, or else JSON Lines, Parquet or save_to_disk folders")
-        return _mapped(paths, columns), 0, []
+        return _mapped(paths, columns, roles), 0, []
 
-    parts = [part for path in paths for part in read_parts(path, columns, encoding)]
+    parts = [part for path in paths for part in read_parts(path, columns, roles, encoding)]
     empty_rows = sum(part.empty_rows for part in parts)
     for part in parts:
-        _check_columns(part, relabelled=labels is not None)
+        _check_columns(part, roles, relabelled=labels is not None)
     if labels is None:
-        corpus = corpus_of(parts, columns)
+        check_role_columns(parts, roles)
+        corpus = corpus_of(parts, columns, roles, check_sequences)
         return corpus, empty_rows, _left_out(parts, corpus, None)
     sources = [each for path in paths for each in open_sources(path, [labels.column], TextOptions(encoding))]
     check(sources, TextColumns(), labels)
     pairs = zip(parts, sources, strict=True)
-    corpus = corpus_of([_relabelled(part, source, labels.column, labels) for part, source in pairs], None)
+    relabelled = [_relabelled(part, source, labels.column, labels) for part, source in pairs]
+    check_role_columns(relabelled, roles)
+    corpus = corpus_of(relabelled, None, roles, check_sequences)
     return corpus._name_labels(labels.names), empty_rows, _left_out(parts, corpus, labels.column)

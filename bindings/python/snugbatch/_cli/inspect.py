@@ -3,7 +3,6 @@
 import argparse
 import json
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -13,25 +12,29 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from .._columns import is_sequence
 from .._corpus import Corpus
 from .._epochs import Overlong
 from .._files import load
-from .._reading.common import counted, listed, refuse
-from .common import in_bytes, refuse_flags, refuse_padded
-from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Lengths, Outcome, measure, strategies
+from .._reading import TABLE_FORMATS, read_parts
+from .._reading.common import Roles, counted, format_of, listed, refuse
+from .._reading.joining import corpus_of
+from .common import add_role_flag, check_role_columns, declared, in_bytes, refuse_flags, roles_from
+from .sequences import Sequences, check_sequences, sequences_of
+from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Outcome, measure, strategies
 
 SUMMARY = "Shows a corpus's lengths, the GPU memory that it needs, and what each way of batching would save."
 
 # GPU memory for each example. docs/performance.md has the measurements.
 _PLANNING_BYTES = 32
 _FURTHER_SEQUENCE_BYTES = 4
+_PADDED_SEQUENCE_BYTES = 16  # Where the tokens begin and end.
 
 _LOADER_FLAGS = ("batch_size", "max_tokens", "max_length", "overlong", "pad_to_multiple_of", "num_buckets")
 _PICTURES = (".png", ".svg", ".pdf")
 _KEEP_APART = (
     "Flat or packed examples see each other, unless a decoder has objective=snugbatch.CausalLM(), "
-    "or an encoder gets snugbatch.segment_mask."
+    "or an encoder gets snugbatch.segment_mask.\n"
+    "Test your model on one batch with snugbatch.check_separation(model, batch)."
 )
 
 
@@ -57,10 +60,11 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         group.add_argument(name, type=_positive, metavar="N", help=meaning)
     group.add_argument("--overlong", choices=get_args(Overlong), help="for examples beyond --max-length")
 
-    flag = parser.add_argument_group("options of snugbatch.load").add_argument
+    flag = (group := parser.add_argument_group("reading")).add_argument
     flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="only these")
     flag("--end-of-text-id", type=_token_id, metavar="ID", help="ends each example in a file of bare tokens")
     flag("--dtype", choices=("uint8", "uint16", "uint32", "int16", "int32", "int64"), help="of bare tokens")
+    add_role_flag(group)
 
 
 def _token_id(text: str) -> int:
@@ -85,17 +89,21 @@ def _check_plot(file: Path) -> None:
         refuse(f"--plot {file}", f"there is no folder {file.parent}")
 
 
-def _sequence_lengths(corpus: Corpus, path: Path) -> Lengths:
-    lengths = {name: corpus.lengths(name).numpy() for name in corpus.columns if is_sequence(name)}
-    if not lengths:
-        refuse(path, f"there is no column input_ids, only {listed(corpus.columns)}")
+def _open(arguments: argparse.Namespace, roles: Roles) -> Corpus:
+    path, columns = arguments.corpus, arguments.columns
+    if arguments.end_of_text_id is None and format_of(path) in TABLE_FORMATS:
+        parts = read_parts(path, columns, roles)
+        check_role_columns(parts, roles)
+        corpus = corpus_of(parts, columns, roles, check_sequences)
+    else:
+        corpus = load(path, end_of_text_id=arguments.end_of_text_id, dtype=arguments.dtype)
+        corpus = declared(corpus, path, columns, roles)
+    if "sequence" not in corpus.roles.values():
+        remedy = "for ids under another name, give --role COLUMN=sequence"
+        refuse(path, f"there is no column input_ids, only {listed(corpus.columns)}; {remedy}")
     if len(corpus) == 0:
         refuse(path, "there is no example in it")
-    with suppress(KeyError, ValueError):  # There may be no labels, or one label for each example.
-        targets = corpus.lengths("labels").numpy()
-        if not any(np.array_equal(targets, each) for each in lengths.values()):
-            lengths["labels"] = targets
-    return lengths
+    return corpus
 
 
 def _statistics(lengths: NDArray[np.int64]) -> dict[str, float]:
@@ -162,18 +170,39 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
     return lines
 
 
-def _text(path: Path, facts: dict[str, Any], outcomes: Sequence[Outcome]) -> list[str]:
+def _cost_of_padding(sequences: Sequences, outcomes: Sequence[Outcome]) -> list[str]:
+    if not sequences.padding:
+        return []
+    tokens = sum(int(each.sum()) for each in sequences.lengths.values())
+    cells = tokens + sum(sequences.padding.values())
+    line = f"Training on the stored padding would take {cells:,} cells, an efficiency of {tokens / cells:.1%}"
+    grouped = next(each for each in outcomes if each.name == "group_by_length")
+    if grouped.report.tokens == tokens > 0:  # If tokens are cut or dropped, the ratio would flatter it.
+        line += f"; {grouped.title} takes {cells / grouped.report.cells:.2f}x fewer"
+    return [line + "."]
+
+
+def _text(
+    path: Path, facts: dict[str, Any], sequences: Sequences, roles: Roles, outcomes: Sequence[Outcome]
+) -> list[str]:
     memory = facts["gpu_bytes"]
     width = max(len(outcome.title) for outcome in outcomes)
     return [
         f"{path}: {counted(facts['examples'], 'example')}, with the columns {listed(facts['columns'])}",
         f"GPU memory: {in_bytes(memory['corpus'])} for the corpus, "
         f"and at most {in_bytes(memory['planning'])} to plan an epoch",
+        *sequences.describe(),
         "",
         *_lengths_table(facts["lengths"]),
         "",
         *_strategies_table(outcomes),
+        *_cost_of_padding(sequences, outcomes),
         "",
+        *(
+            [f"In Python: corpus = corpus.with_roles({json.dumps(roles, ensure_ascii=False)})"]
+            if roles
+            else []
+        ),
         "Options for snugbatch.Loader(corpus, ...):",
         *(f"{outcome.title.ljust(width)}  {_keywords(outcome.options)}" for outcome in outcomes),
         *(["", _KEEP_APART] if any("layout" in outcome.options for outcome in outcomes) else []),
@@ -183,30 +212,30 @@ def _text(path: Path, facts: dict[str, Any], outcomes: Sequence[Outcome]) -> lis
 def run(arguments: argparse.Namespace) -> None:
     path = arguments.corpus
     _check_flags(arguments)
+    roles = roles_from(arguments)
     if arguments.plot:
         _check_plot(arguments.plot)
-    corpus = load(
-        path, columns=arguments.columns, end_of_text_id=arguments.end_of_text_id, dtype=arguments.dtype
-    )
-    lengths = _sequence_lengths(corpus, path)
-    refuse_padded(corpus, path)
+    corpus = _open(arguments, roles)
+    sequences = sequences_of(corpus)
+    lengths = sequences.lengths
     given = {name: value for name in _LOADER_FLAGS if (value := getattr(arguments, name)) is not None}
-    sequences = corpus.select(list(lengths))
     ways = tqdm(
-        list(strategies(lengths, given)), "Planning", unit=" strategies", disable=None, leave=False, delay=1
+        list(strategies(sequences, given)), "Planning", unit=" strategies", disable=None, leave=False, delay=1
     )
     with ways:
-        outcomes = [measure(sequences, name, options) for name, options in ways]
+        outcomes = [measure(sequences.corpus, name, options) for name, options in ways]
 
     pieces, further = len(corpus), len(lengths) - 1
     if arguments.overlong == "split":  # Each part is planned like an example.
         parts = -(-next(iter(lengths.values())) // arguments.max_length)
         pieces, further = int(np.maximum(parts, 1).sum()), 1
     planning = pieces * (_PLANNING_BYTES + further * _FURTHER_SEQUENCE_BYTES)
+    planning += len(corpus) * len(sequences.padding) * _PADDED_SEQUENCE_BYTES
     facts = {
         "examples": len(corpus),
         "columns": corpus.columns,
         "lengths": {name: _statistics(each) for name, each in lengths.items()},
+        "stored_padding": sequences.padding,
         "gpu_bytes": {"corpus": corpus._data.narrowed_nbytes(), "planning": planning},
     }
     if arguments.plot:
@@ -216,4 +245,4 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         print(json.dumps(facts | {"strategies": [_as_json(outcome) for outcome in outcomes]}, indent=2))
     else:
-        print(*_text(path, facts, outcomes), sep="\n")
+        print(*_text(path, facts, sequences, roles, outcomes), sep="\n")

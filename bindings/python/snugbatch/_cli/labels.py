@@ -1,6 +1,7 @@
 """Turns labels into numbers. All labels are read first, so that ids do not depend on the order of rows."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
@@ -38,6 +39,11 @@ def _number(label: object) -> int | float | None:
     with suppress(ValueError):
         return float(text) if math.isfinite(float(text)) else None
     return None
+
+
+def _spelling(label: object) -> str:
+    """Without the spaces, plus sign or ".0" that programs add to a number. Codes such as "01" stay apart."""
+    return re.sub(r"\.0*$", "", str(label).strip().removeprefix("+"))
 
 
 class Labels:
@@ -80,7 +86,7 @@ class Labels:
             self._first[form] = source.where(number), label
         if form in ("integer", "whole") and self._kind is None and self._respelled is None:
             earlier = self._earlier_spelling(label)
-            if earlier != str(label):
+            if _spelling(earlier) != _spelling(label):
                 self._respelled = source.where(number), str(label), earlier
 
     def _earlier_spelling(self, label: object) -> str:
@@ -128,7 +134,7 @@ class Labels:
         if name not in self._counts:
             if len(self._counts) == _MOST_NAMES:
                 return f"after {_MOST_NAMES:,} other names; is this the right column?"
-            key = folded(name).rstrip(".") if self._kind is None else folded(name)
+            key = (folded(name).rstrip(".") or name) if self._kind is None else folded(name)
             other = self._spellings.setdefault(key, name)
             if other != name:
                 remedy = "mend it, or list the classes with --label-names, which ignores letter case"
@@ -177,9 +183,10 @@ class Labels:
                 refuse(where, f"{column} {problem}; mend it, or {remedy}")
         if self._respelled and "float" not in self._first:
             where, label, earlier = self._respelled
-            remedy = "give --label-type integer if they are the same number"
-            if label.strip() != earlier.strip():
-                remedy += ", or --label-type name if they are different classes"
+            remedy = (
+                "give --label-type integer if they are the same number, "
+                "or --label-type name if they are different classes"
+            )
             refuse(where, f"{column} has {quoted(label)}, but earlier {quoted(earlier)}; {remedy}")
 
     def finish(self) -> None:

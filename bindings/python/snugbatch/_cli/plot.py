@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
 from .._reading.common import counted
-from .strategies import Lengths, Outcome
+from .sequences import Lengths
+from .strategies import Outcome
 
 _TOKENS, _PADDING, _FAINT = "#2b6cb0", "#f0b46c", "#555555"
 _SEQUENCES = (_TOKENS, "#2f9e77", "#9c5bb5", "#c8553d")

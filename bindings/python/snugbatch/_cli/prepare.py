@@ -10,7 +10,6 @@ from typing import get_args
 import numpy as np
 
 from .. import _core
-from .._columns import LABEL_COLUMNS
 from .._corpus import Corpus
 from .._files import load, read_label_names, save
 from .._reading import open_sources
@@ -18,10 +17,11 @@ from .._reading.common import Source, counted, listed, refuse
 from .._reading.delimited import Quotes, TextOptions
 from .._reading.progress import showing_progress, start_progress
 from . import from_text
-from .common import in_bytes, refuse_flags, refuse_padded
+from .common import add_role_flag, in_bytes, refuse_flags, roles_from
 from .from_tokens import read_tokenized
 from .labels import Labels, LabelType
 from .scratch import exiting_on_signals, remove_abandoned, scratch_folder
+from .sequences import sequences_of
 from .tokenizing import Encoder, Second
 
 SUMMARY = "Tokenizes text and labels, or converts tokenized data, into a corpus folder."
@@ -42,7 +42,7 @@ _NEEDS = {
     "label_names": "label",
     "labels_from": "label",
 }
-_CLASHES = (("label", "target"), ("label", "completion"), ("columns", "tokenizer"))
+_CLASHES = (("label", "target"), ("label", "completion"), ("columns", "tokenizer"), ("role", "tokenizer"))
 
 
 def _unescaped(text: str) -> str:
@@ -104,13 +104,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--label-names", action="extend", nargs="+", metavar="NAME", help="the classes in order of id")
     flag("--labels-from", type=Path, metavar="DIR", help="take the label names or type of this corpus")
 
-    flag = parser.add_argument_group("reading").add_argument
+    flag = (group := parser.add_argument_group("reading")).add_argument
     flag("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="of text files (default: utf-8)")
     flag("--separator", type=_separator, metavar="CHAR", help="between fields; by default, as in the header")
     flag("--quotes", choices=get_args(Quotes), help="whether quotes enclose fields, or are part of the text")
     flag("--no-header", action="store_true", default=None, help="columns go by number, from 1")
     flag("--one-per-line", action="store_true", default=None, help="even if it looks like FASTA or the like")
     flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
+    add_role_flag(group)
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
@@ -127,15 +128,13 @@ def _check_flags(arguments: argparse.Namespace) -> None:
 
 
 def _label_type_of(folder: Path) -> LabelType:
-    files = (folder / f"{name}.npy" for name in LABEL_COLUMNS)
-    file = next((each for each in files if each.is_file()), None)
-    if file is None or file.with_suffix(".offsets.npy").exists():
+    roles = load(folder).roles if any(folder.glob("*.offsets.npy")) else {}
+    names = [name for name, role in roles.items() if role == "labels"]
+    names = [name for name in names if not (folder / f"{name}.offsets.npy").exists()]
+    if not names:
         refuse(f"--labels-from {folder}", "this is not a corpus folder with a label for each example")
-    try:
-        dtype = np.load(file, mmap_mode="r").dtype
-    except (ValueError, EOFError):
-        refuse(file, "this cannot be read as a NumPy array")
-    return "float" if dtype.kind == "f" else "integer"
+    file = folder / f"{'label' if 'label' in names else names[0]}.npy"
+    return "float" if np.load(file, mmap_mode="r").dtype.kind == "f" else "integer"
 
 
 def _labels(arguments: argparse.Namespace) -> Labels | None:
@@ -147,12 +146,25 @@ def _labels(arguments: argparse.Namespace) -> Labels | None:
     return Labels(arguments.label, "name" if names else _label_type_of(arguments.labels_from), names)
 
 
+def _undeclared(corpus: Corpus) -> list[str]:
+    lines = []
+    declared = corpus._data.roles(True)
+    for name in corpus.columns:
+        if name not in declared and (role := _core.role_suggested_by(name)):
+            flag = f"--role {shlex.quote(f'{name}={role}')}"
+            lines.append(f"Warning: {name!r} has no role, so CausalLM() will not apply it; give {flag}")
+    return lines
+
+
 def _write_tokenized(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
-    files = arguments.files
+    roles = roles_from(arguments)
     with showing_progress():
-        corpus, empty_rows, left_out = read_tokenized(files, arguments.columns, labels, arguments.encoding)
-        refuse_padded(corpus, ", ".join(map(str, files)))
-        lines = _save(corpus, arguments.output, labels, empty_rows)
+        corpus, empty_rows, left_out = read_tokenized(
+            arguments.files, arguments.columns, roles, labels, arguments.encoding
+        )
+        has_tokens = len(corpus) > 0 and "sequence" in corpus.roles.values()
+        notes = sequences_of(corpus).describe() if has_tokens else []
+        lines = _save(corpus, arguments.output, labels, empty_rows) + notes + _undeclared(corpus)
     if left_out:
         lines.append(f"Left out {counted(len(left_out), 'column')}: {listed(left_out)}.")
     if left_out and arguments.columns is None:
@@ -187,7 +199,9 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[st
             sources = _open_texts(arguments, texts)
             tally = from_text.check(sources, texts, labels)
         from_text.tokenize(sources, texts, encoder, labels, tally, scratch)
-        corpus = load(scratch)._name_labels(labels.names if labels else None)
+        # The other columns have their roles by their names.
+        roles = {"prompt_length": "prompt_length"} if second == "completion" else {}
+        corpus = load(scratch).with_roles(roles)._name_labels(labels.names if labels else None)
         lines = _save(corpus, arguments.output, labels, tally.empty_rows)
 
     if tally.doubled and not once:
@@ -206,7 +220,7 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[st
     if second == "target":
         lines.append("Load it with objective=snugbatch.Seq2Seq().")
     if second == "completion":
-        lines.append('Load it with objective=snugbatch.CausalLM(prompt_length="prompt_length").')
+        lines.append("Load it with objective=snugbatch.CausalLM(), which gives the prompts no labels.")
     return lines
 
 
@@ -218,6 +232,7 @@ def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) 
     save(corpus, written)
     size = in_bytes(sum(file.stat().st_size for file in written.iterdir()))
     lines = [f"Wrote {counted(len(corpus), 'example')} to {folder} ({size})."]
+    declared = corpus._data.roles(True)
     for name in corpus.columns:
         if (offsets := written / f"{name}.offsets.npy").exists():
             tokens = int(np.load(offsets, mmap_mode="r")[-1])
@@ -226,7 +241,9 @@ def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) 
             what = labels.describe() if labels else f"ids of {listed(corpus.label_names or ())}"
         else:
             what = "one entry for each example"
-        lines.append(f"  {name}: {what}")
+        lines.append(f"  {name}: {what}" + (f", with the role {declared[name]}" if name in declared else ""))
+    if corpus.label_names and "label" not in corpus.columns:
+        lines.append(f"The labels are ids of {listed(corpus.label_names)}.")
     if empty_rows:
         lines.append(f"Skipped {counted(empty_rows, 'empty row')}.")
     return lines

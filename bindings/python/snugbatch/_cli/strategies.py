@@ -11,10 +11,9 @@ from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import Seq2Seq
 from .._report import Report
+from .sequences import Sequences
 
 Options = dict[str, Any]
-Lengths = dict[str, NDArray[np.int64]]
-"""The examples' lengths, by the name of the sequence."""
 
 DEFAULT_BATCH_SIZE = 32
 DEFAULT_NUM_BUCKETS = 8
@@ -44,10 +43,11 @@ def _power_of_two(at_least: float) -> int:
     return 1 << (max(int(np.ceil(at_least)), 1) - 1).bit_length()
 
 
-def strategies(lengths: Lengths, given: Options) -> Iterator[tuple[str, Options]]:
+def strategies(sequences: Sequences, given: Options) -> Iterator[tuple[str, Options]]:
     """Names and loader options, the baseline first. `given` holds the options that the user has set."""
+    lengths = sequences.lengths
     common = {name: value for name, value in given.items() if name in _COMMON_TO_ALL}
-    if "labels" in lengths:
+    if sequences.target is not None:
         common["objective"] = Seq2Seq()
     multiple = given.get("pad_to_multiple_of", 1)
     cut = [np.minimum(each, given.get("max_length", each.max())) for each in lengths.values()]
@@ -69,7 +69,7 @@ def strategies(lengths: Lengths, given: Options) -> Iterator[tuple[str, Options]
     yield "token_budget", budget | common
     buckets = {"num_buckets": given.get("num_buckets", DEFAULT_NUM_BUCKETS), "fixed_shapes": True}
     yield "fixed_shapes", budget | buckets | common
-    if "labels" not in lengths:
+    if sequences.target is None:
         yield "flat", budget | {"layout": "flat"} | common
     if len(lengths) == 1:
         row = max(min(row, max_tokens // multiple * multiple), min(widest, given.get("max_length", widest)))
@@ -98,7 +98,7 @@ def _planned(loader: Loader, examples: int, epoch: int) -> NDArray[np.int64]:
 
 
 def measure(corpus: Corpus, name: str, options: Options) -> Outcome:
-    """`corpus` must have no columns but its sequences."""
+    """`corpus` must have no columns but its sequences and their masks."""
     size = len(corpus)
     loader = Loader(corpus, world_size=1, **options)
     report = loader.report()

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +12,18 @@ import pyarrow.parquet as pq
 
 from .._arrow import class_names_of, holds_numbers
 from .._columns import LABEL_COLUMNS, is_sequence
-from .common import Part, Row, Source, at_row, find_column, format_of, is_parquet_shard, listed, refuse
+from .common import (
+    Part,
+    Roles,
+    Row,
+    Source,
+    find_column,
+    format_of,
+    is_mask,
+    is_parquet_shard,
+    listed,
+    refuse,
+)
 from .floats import check_typed_floats
 from .lines import read_json, require_file
 from .progress import report_progress, start_progress
@@ -63,9 +73,7 @@ class _Shard:
     def table(self, columns: list[str]) -> pa.Table:
         whole = self.schema()
         schema = pa.schema([whole.field(name) for name in columns], whole.metadata)
-        table = pa.Table.from_batches(list(self.batches(columns, _TABLE_BATCH_ROWS)), schema)
-        check_typed_floats(table, partial(at_row, self.path))
-        return table
+        return pa.Table.from_batches(list(self.batches(columns, _TABLE_BATCH_ROWS)), schema)
 
     def batches(self, columns: list[str], parquet_rows: int) -> Iterator[pa.RecordBatch]:
         start_progress(f"Reading {self.path.name}")
@@ -157,9 +165,14 @@ def _needed(shard: _Shard, columns: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(columns))
 
 
-def read_shards(path: Path, columns: Sequence[str] | None) -> list[Part]:
+def _read_shard(shard: _Shard, columns: Sequence[str] | None) -> Part:
+    needed, available = _needed(shard, columns), shard.schema().names
+    masks = [name for name in available if is_mask(name) and name not in needed]
+    return Part(shard.path, shard.table(needed + masks), available, extra_masks=masks)
+
+
+def read_shards(path: Path, columns: Sequence[str] | None, roles: Roles) -> list[Part]:
     """Each shard, in order, with the columns asked for or else the columns that a corpus would keep."""
-    return [
-        Part(shard.path, shard.table(_needed(shard, columns)), shard.schema().names)
-        for shard in _shards(path)
-    ]
+    parts = [_read_shard(shard, columns) for shard in _shards(path)]
+    check_typed_floats(parts, roles)
+    return parts

@@ -1,12 +1,14 @@
 """What all readers share: formats, column names and the wording of errors."""
 
 import unicodedata
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple, NoReturn
 
 import pyarrow as pa
+
+from .._columns import LABEL_COLUMNS, is_sequence
 
 Format = Literal["delimited", "json_lines", "parquet", "saved_dataset", "other"]
 
@@ -16,6 +18,9 @@ _BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json_lines"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
+
+Roles = Mapping[str, str]
+"""The roles that the user has declared, by column."""
 
 Row = tuple[int, Sequence[object] | None]
 """A row's number in the file, and the values asked for. The values are None if the whole row is empty."""
@@ -44,6 +49,21 @@ class Part(NamedTuple):
     available: Sequence[str]
     """The file's columns, whether read or not."""
     empty_rows: int = 0
+    extra_masks: Sequence[str] = ()
+    """Columns that were read unasked, since they may say where the padding of the others is."""
+
+
+def is_mask(name: str) -> bool:
+    return name.endswith("attention_mask")
+
+
+def holds_ids(name: str, roles: Roles) -> bool:
+    """For a column that is not yet in a corpus, which would know."""
+    return roles[name] == "sequence" if name in roles else is_sequence(name)
+
+
+def holds_labels(name: str, roles: Roles) -> bool:
+    return name in LABEL_COLUMNS or roles.get(name) == "labels"
 
 
 def at_line(path: Path, number: int) -> str:

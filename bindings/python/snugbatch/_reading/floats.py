@@ -1,15 +1,16 @@
 """Finds values that would silently turn a column of integers into floats, such as NaN for a missing label."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._arrow import LEAVE_OUT
-from .._columns import LABEL_COLUMNS, is_sequence
-from .common import quoted, refuse
+from .common import Part, Roles, at_row, holds_ids, holds_labels, quoted, refuse
+
+_NOT_AN_ID = "but token ids are integers"
 
 
 def _leaf_type(kind: pa.DataType) -> pa.DataType:
@@ -26,14 +27,15 @@ def leaves(value: object) -> Iterator[object]:
 
 def _refuse_value(where: str, name: str, value: object, reason: str) -> NoReturn:
     problem = f"column {name!r} has {quoted(value)}, {reason}; mend or delete this example"
-    refuse(where, problem if is_sequence(name) else f"{problem}, or see that {LEAVE_OUT}")
+    refuse(where, problem if reason == _NOT_AN_ID else f"{problem}, or see that {LEAVE_OUT}")
 
 
 class FloatCheck:
-    """For a column of JSON. NaN and infinity may stand among floats, unless they are a label."""
+    """For a column of JSON. NaN and infinity may stand among floats, but not among the ids of classes."""
 
-    def __init__(self, name: str, where: Callable[[int], str]) -> None:
+    def __init__(self, name: str, roles: Roles, where: Callable[[int], str]) -> None:
         self._name, self._where = name, where
+        self._is_ids, self._is_labels = holds_ids(name, roles), holds_labels(name, roles)
         self._not_finite: tuple[int, float] | None = None
         self._has_integer = self._has_finite_float = False
 
@@ -51,38 +53,56 @@ class FloatCheck:
             if not isinstance(leaf, float):
                 self._has_integer = True
                 continue
-            if is_sequence(self._name):
-                _refuse_value(self._where(number), self._name, leaf, "but token ids are integers")
-            if math.isfinite(leaf):
+            if self._is_ids:
+                _refuse_value(self._where(number), self._name, leaf, _NOT_AN_ID)
+            if not math.isfinite(leaf):
+                self._not_finite = self._not_finite or (number, leaf)
+            elif self._is_labels and leaf is value and leaf.is_integer():  # Pandas writes class 1 as 1.0.
+                self._has_integer = True
+            else:
                 self._has_finite_float = True
-            elif self._name in LABEL_COLUMNS and leaf is value:
-                _refuse_value(self._where(number), self._name, leaf, "but every example needs a label")
-            elif self._not_finite is None:
-                self._not_finite = number, leaf
 
     def finish(self) -> None:
         if self._not_finite and self._has_integer and not self._has_finite_float:
             number, value = self._not_finite
-            _refuse_value(self._where(number), self._name, value, "among integers")
+            _refuse_value(self._where(number), self._name, value, "among whole numbers")
 
 
-def check_typed_floats(table: pa.Table, where: Callable[[int], str]) -> None:
-    """The same for a file with a schema, in which one NaN has already made every integer a float."""
-    for name, column in zip(table.column_names, table.columns, strict=True):
-        is_ids = is_sequence(name) and pa.types.is_nested(column.type)
-        if not pa.types.is_floating(_leaf_type(column.type) if is_ids else column.type):
-            continue
-        values = (pc.list_flatten(column, recursive=True) if is_ids else column).cast(pa.float64())
-        finite, whole = pc.is_finite(values), pc.equal(values, pc.floor(values))
-        first = pc.index(pc.and_(finite, whole) if is_ids else finite, False).as_py()
-        if first < 0:
-            continue
-        value = values[first].as_py()
-        if is_ids:
-            ends = pc.cumulative_sum(pc.list_value_length(column).cast(pa.int64()).fill_null(0))
-            row = pc.index(pc.greater(ends, first), True).as_py()
-            _refuse_value(where(row), name, value, "but token ids are integers")
-        if name in LABEL_COLUMNS:
-            _refuse_value(where(first), name, value, "but every example needs a label")
-        if pc.all(whole.filter(finite)).as_py():
-            _refuse_value(where(first), name, value, "among whole numbers")
+def _is_whole(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    return pc.and_(pc.is_finite(values), pc.equal(values, pc.floor(values)))
+
+
+def _check_typed_ids(name: str, part: Part) -> None:
+    column = part.table[name]
+    if not pa.types.is_nested(column.type) or not pa.types.is_floating(_leaf_type(column.type)):
+        return
+    values = pc.list_flatten(column, recursive=True).cast(pa.float64())
+    if (first := pc.index(_is_whole(values), False).as_py()) >= 0:
+        ends = pc.cumulative_sum(pc.list_value_length(column).cast(pa.int64()).fill_null(0))
+        row = pc.index(pc.greater(ends, first), True).as_py()
+        _refuse_value(at_row(part.path, row), name, values[first].as_py(), _NOT_AN_ID)
+
+
+def _check_typed_labels(name: str, parts: Sequence[Part]) -> None:
+    """One fraction in any shard makes the labels a target of regression, which may have missing values."""
+    kinds = (part.table[name].type for part in parts)
+    if not all(pa.types.is_floating(kind) or pa.types.is_integer(kind) for kind in kinds):
+        return
+    shards = [part.table[name].cast(pa.float64(), safe=False) for part in parts]
+    joined = pa.chunked_array([chunk for shard in shards for chunk in shard.chunks], pa.float64())
+    if not pc.all(_is_whole(joined).filter(pc.is_finite(joined))).as_py():
+        return
+    for part, values in zip(parts, shards, strict=True):
+        if (row := pc.index(pc.is_finite(values), False).as_py()) >= 0:
+            _refuse_value(at_row(part.path, row), name, values[row].as_py(), "among whole numbers")
+
+
+def check_typed_floats(parts: Sequence[Part], roles: Roles) -> None:
+    """The same for shards with a schema, in which one NaN has already made every integer a float."""
+    for name in dict.fromkeys(name for part in parts for name in part.table.column_names):
+        having = [part for part in parts if name in part.table.column_names]
+        if holds_ids(name, roles):
+            for part in having:
+                _check_typed_ids(name, part)
+        elif holds_labels(name, roles):
+            _check_typed_labels(name, having)

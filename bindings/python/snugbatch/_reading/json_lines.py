@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 
 from .._arrow import LEAVE_OUT
-from .common import Part, Row, Source, at_line, find_column, listed, quoted, refuse
+from .common import Part, Roles, Row, Source, at_line, find_column, is_mask, listed, quoted, refuse
 from .floats import FloatCheck, leaves
 from .lines import in_chunks, read_lines
 
@@ -55,13 +55,13 @@ def open_json_lines(path: Path, columns: Sequence[str], encoding: str) -> Source
 class _Column:
     """Gathers one key's values. If the first value is text, no value is kept."""
 
-    def __init__(self, path: Path, name: str, absent_from: int | None) -> None:
-        self._path, self._name = path, name
+    def __init__(self, path: Path, name: str, roles: Roles, absent_from: int | None, optional: bool) -> None:
+        self._path, self._name, self._optional = path, name, optional
         self._first_null = absent_from
         self._is_text: bool | None = None
         self._type = pa.null()
         self._chunks: list[pa.Array] = []
-        self._floats = FloatCheck(name, partial(at_line, path))
+        self._floats = FloatCheck(name, roles, partial(at_line, path))
 
     def add(self, chunk: dict[int, _Record]) -> None:
         if self._is_text:
@@ -85,7 +85,7 @@ class _Column:
         self._floats.add(numbers, values, converted[0].type)
 
     def _refuse_null(self) -> None:
-        if self._first_null is not None:
+        if self._first_null is not None and not self._optional:
             problem = f"column {self._name!r} is null or missing; {LEAVE_OUT}"
             refuse(at_line(self._path, self._first_null), problem)
 
@@ -103,13 +103,16 @@ class _Column:
             return pa.nulls(rows, pa.string())
         self._refuse_null()
         self._floats.finish()
-        return pa.chunked_array([each.cast(self._type, safe=False) for each in self._chunks], self._type)
+        absent = pa.nulls(rows - sum(map(len, self._chunks)), self._type)
+        chunks = [each.cast(self._type, safe=False) for each in self._chunks]
+        return pa.chunked_array([absent, *chunks], self._type)
 
 
-def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | None) -> Part:
+def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | None, roles: Roles) -> Part:
     """Columns of text come out as null strings."""
     found: dict[str, _Column] = {}
     keys: dict[str, None] = {}
+    masks: list[str] = []
     first_line, rows, lines = None, 0, 0
     for parsed in in_chunks(_records(path, encoding), lambda line: line[1], _CHUNK_CHARACTERS):
         lines += len(parsed)
@@ -121,9 +124,10 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
             if columns is None and len(keys) > _MOST_KEYS:
                 problem = f"the file has more than the limit of {_MOST_KEYS:,} distinct keys by this line"
                 refuse(at_line(path, number), f"{problem}; name those to keep in columns=[...], or --columns")
-        for name in keys if columns is None else columns:
+        masks = [] if columns is None else [name for name in keys if is_mask(name) and name not in columns]
+        for name in keys if columns is None else [*columns, *masks]:
             if name in keys and name not in found:
-                found[name] = _Column(path, name, absent_from=first_line)
+                found[name] = _Column(path, name, roles, absent_from=first_line, optional=name in masks)
         for column in found.values():
             column.add(chunk)
         first_line = first_line or next(iter(chunk))
@@ -134,4 +138,4 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
         if name not in keys:
             refuse(path, f"there is no column {name!r}, only {listed(list(keys))}")
     table = pa.table({name: column.finish(rows) for name, column in found.items()})
-    return Part(path, table, list(keys), lines - rows)
+    return Part(path, table, list(keys), lines - rows, masks)

@@ -20,12 +20,14 @@ _SUFFIXES = {
 }
 
 _TAGGED_WORD = r"(\S+[ \t]){1,3}(O|[BIES]-\S+)\n"
+_FIELD = r"\t[^\t\n]+"
+_CONLLU_WORD = rf"1(-\d+)?({_FIELD}){{2}}\t([A-Z]+|_)({_FIELD}){{2}}\t(\d+|_)({_FIELD}){{3}}\n"
 _STARTS = {
     "FASTA": r"(;.*\n)*>.*\n[A-Za-z*-]+\n([A-Za-z*-]+\n|>.*\n)*\Z",
     "FASTQ": r"@.*\n[A-Za-z.]+\n\+.*\n",
     "GenBank": r"LOCUS {2,}\S",
     "words with tags, as in CoNLL": (
-        rf"-DOCSTART-|(#.*\n)*1(-\d+)?(\t[^\t\n]+){{9}}\n|(?=(.*\n)*.*[ \t][BI]-)({_TAGGED_WORD}){{2,}}\Z"
+        rf"-DOCSTART-|(#.*\n)*{_CONLLU_WORD}|(?=(.*\n)*.*[ \t][BI]-)({_TAGGED_WORD}){{2,}}\Z"
     ),
     "subtitles": r"WEBVTT\b|\d+\n[\d:,]+ --> [\d:,]+\n",
     "XML or HTML": r"<\?xml |(?i:<!doctype html)",
