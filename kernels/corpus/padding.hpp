@@ -93,6 +93,11 @@ void for_each_shard(const CorpusData& corpus, const Visit& visit) {
 template <class Exec>
 TokenRanges find_ranges(Exec& exec, const CorpusData& corpus, const ColumnData& column, bool is_mask,
                         Storage& storage) {
+  if (is_mask && column.least == 0 && column.greatest == 0) {
+    refuse("'", column.name,
+           "' is 0 throughout, so no example would have a token; a mask is 1 on tokens and 0 on padding. "
+           "Mend it, or rename the column to pass it on");
+  }
   const i64* offsets = offsets_of(column);
   i64* begins = storage.keep(allocate<i64>(exec, corpus.size, "the ranges of padded examples"));
   i64* ends = storage.keep(allocate<i64>(exec, corpus.size, "the ranges of padded examples"));

@@ -92,7 +92,7 @@ const ColumnData* padding_mask_of(const CorpusData& corpus, const ColumnData& co
   if (is_labels(corpus, column) && corpus.find(text(kDecoderPrefix, kIds)) == nullptr)
     mask = corpus.find(text(kDecoderPrefix, "attention_mask"));
   if (mask == nullptr || !marks_padding(mask) || mask->count != column.count) return nullptr;
-  return mask->least == 0 && mask->greatest <= bits_of(1, mask->dtype(), "a mask") ? mask : nullptr;
+  return mask->least == 0 ? mask : nullptr;
 }
 
 Role role_of(const CorpusData& corpus, const ColumnData& column) {

@@ -23,7 +23,7 @@ const ColumnData* mask_of(const CorpusData& corpus, const ColumnData& sequence);
 // Whether a stored mask has anything but ones.
 bool marks_padding(const ColumnData* mask);
 
-// The mask of zeros and ones that says where the padding of a sequence or a target is, or null.
+// The mask whose zeros say where the padding of a sequence or a target is, or null.
 const ColumnData* padding_mask_of(const CorpusData& corpus, const ColumnData& column);
 
 Role role_of(const CorpusData& corpus, const ColumnData& column);

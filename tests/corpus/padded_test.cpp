@@ -59,6 +59,11 @@ TEST_P(Padded, AMaskWithAHoleIsRefusedByItsRow) {
   }
 }
 
+TEST_P(Padded, AMaskOfZerosAloneIsRefused) {
+  const Table table = {padded_inputs().front(), matrix("attention_mask", Rows(2, Ints(5, 0)))};
+  EXPECT_TRUE(refuses([&] { std::ignore = one_batch(table); }, {"attention_mask", "0 throughout"}));
+}
+
 TEST_P(Padded, TargetsAsWideAsTheirInputsKeepTheirOwnLengths) {
   const Rows expected = {{1, 2, 3, 4}, {5, kIgnore, kIgnore, kIgnore}};
   const TableColumn ignored =

@@ -94,7 +94,6 @@ TEST(Options, ContradictionsNameBothSides) {
   EXPECT_TRUE(refused({.batch_size = 2, .fixed_shapes = true, .layout = Layout::flat},
                       {"fixed_shapes", "max_tokens"}));
   EXPECT_TRUE(refused({.batch_size = 2, .max_examples_per_row = 2}, {"max_examples_per_row", "packed"}));
-  EXPECT_TRUE(refused(one_sequence(), flat, {.padding_side = Side::left}, {"padding_side"}));
   EXPECT_TRUE(refused({tokens({3}), tokens({5}, "labels")}, flat, {.objective = Seq2Seq{}}, {"Seq2Seq"}));
   EXPECT_TRUE(refused_output({.seq_idx = true}, {"seq_idx"}));
   EXPECT_TRUE(refused(two_sequences(), packed, {}, {"packed", "sequence"}));

@@ -90,6 +90,25 @@ def test_padded_data_gives_the_batches_of_the_unpadded(side, form):
         assert f"removed {loader.report().removed_padding} stored pad tokens" in str(loader.report())
 
 
+def test_a_mask_that_was_not_asked_for_still_marks_the_padding():
+    dataset = datasets.Dataset.from_dict(padded({"input_ids": ROWS, "idx": [0, 1]}, "right"))
+    corpus = Corpus(dataset.with_format("torch", columns=["input_ids"]))
+    assert (corpus.columns, corpus.lengths().tolist()) == (["input_ids", "attention_mask"], [4, 2])
+    data = {"input_ids": ROWS, "y": [[3, 0, 0], [4, 5, 0]], "decoder_attention_mask": [[1, 0, 0], [1, 1, 0]]}
+    corpus = Corpus(data, columns=["input_ids", "y"], roles={"y": "labels"})
+    assert Loader(corpus, objective=snugbatch.Seq2Seq(), **IN_ORDER).next()["y"].tolist() == [
+        [3, -100],
+        [4, 5],
+    ]
+
+
+def test_declared_labels_keep_their_names():
+    dataset = datasets.Dataset.from_dict({"input_ids": ROWS, "tags": [[0, 1, 1, 0], [1, 0]]})
+    dataset = dataset.cast_column("tags", datasets.Sequence(datasets.ClassLabel(names=["O", "NAME"])))
+    assert Corpus(dataset, roles={"tags": "labels"}).label_names == ["O", "NAME"]
+    assert Corpus(dataset).label_names is None
+
+
 def test_a_filler_row_gives_finite_gradients_only_when_it_is_attended():
     def gradient(**options):
         torch.manual_seed(0)

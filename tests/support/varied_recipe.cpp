@@ -98,6 +98,10 @@ class Variation {
   }
 
   void pad() {
+    // A mask of zeros alone is refused.
+    if (std::ranges::any_of(sequences_,
+                            [](const Sequence& each) { return each.column->data.values.empty(); }))
+      return;
     for (std::size_t index = 0; index < sequences_.size(); ++index) {
       const Sequence& sequence = sequences_[index];
       const bool is_target = sequence.name == "labels";

@@ -1,6 +1,7 @@
 """Columns from Arrow data, with no Python loop over rows."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -96,5 +97,8 @@ def class_names_of(schema: pa.Schema, column: str) -> list[str] | None:
     return list(names) if names else None
 
 
-def label_names_of(schema: pa.Schema, kept: list[str]) -> list[str] | None:
-    return next(filter(None, (class_names_of(schema, name) for name in LABEL_COLUMNS if name in kept)), None)
+def label_names_of(schema: pa.Schema, roles: Mapping[str, str]) -> list[str] | None:
+    """Those of the first column that is declared as labels and has names, or else those of `label`."""
+    declared = [name for name, role in roles.items() if role == "labels"]
+    found = (class_names_of(schema, name) for name in (*declared, *LABEL_COLUMNS) if name in schema.names)
+    return next(filter(None, found), None)

@@ -43,6 +43,11 @@ def is_sequence(name: str) -> bool:
     return name.endswith("input_ids")
 
 
+def is_mask(name: str) -> bool:
+    """Whether the column may say where the padding of another is."""
+    return name.endswith("attention_mask")
+
+
 def names_in(names: Iterable[str], what: str) -> list[str]:
     listed = list(names)
     if isinstance(names, str) or not all(isinstance(name, str) for name in listed):

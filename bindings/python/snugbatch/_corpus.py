@@ -34,11 +34,10 @@ class Corpus:
     ) -> None:
         declared = {} if roles is None else roles_in(roles, "roles")
         columns = None if columns is None else names_in(columns, "columns")
-        found, label_names = gather(data, columns, declared)
+        found, wanted, label_names = gather(data, columns, declared)
         place = _home_of(found)
         self._data = _core.ingest([_arrays(column, place) for column in found], declared, place)
-        if columns is not None:
-            self._data = self._data.select(columns)
+        self._data = self._data.select(wanted)
         self._name_labels(label_names)
 
     @classmethod

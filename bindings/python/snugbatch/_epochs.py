@@ -31,9 +31,8 @@ def _indices(indices: Integers, examples: int) -> NDArray[np.int64]:
     if isinstance(indices, range) and indices:  # Refused before it is written out, which may take gigabytes.
         for index in (indices[0], indices[-1]):
             if not 0 <= index < examples:
-                raise ValueError(
-                    f"snugbatch: indices[{indices.index(index)}] is {index} but the corpus has {examples} examples"
-                )
+                entry = f"indices[{indices.index(index)}]"
+                raise ValueError(f"snugbatch: {entry} is {index} but the corpus has {examples} examples")
     return integer_vector(indices, "indices")
 
 

@@ -9,18 +9,18 @@ import pyarrow as pa
 import torch
 
 from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
-from ._columns import Column, decide_shapes, offsets_of, refuse_column
+from ._columns import Column, decide_shapes, is_mask, offsets_of, refuse_column
 
-Gathered = tuple[list[Column], list[str] | None]
-"""Columns, and the names of the labels."""
+Gathered = tuple[list[Column], pa.Schema | None]
+"""Columns, and their schema if they came from a table."""
 
 
 def _with_masks(available: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """Adds the masks that may say where the padding of `columns` is. `Corpus` drops those that mark none."""
-    masks = ["attention_mask"] if "input_ids" in columns or "input_ids" not in available else []
-    masks += ["decoder_attention_mask"] if "labels" in columns else []
-    masks += [name.removesuffix("input_ids").rstrip("_") + "_attention_mask" for name in columns]
-    return [*columns, *(name for name in dict.fromkeys(masks) if name in available and name not in columns)]
+    """`Corpus` keeps only those of the added masks that mark the padding of `columns`."""
+    return [
+        *columns,
+        *(name for name in available if isinstance(name, str) and is_mask(name) and name not in columns),
+    ]
 
 
 def _chosen(available: Sequence[str], columns: Sequence[str] | None) -> Sequence[str]:
@@ -109,7 +109,7 @@ def _from_table(table: pa.Table, columns: Sequence[str] | None, rows: pa.Chunked
             raise ValueError(f"snugbatch: two columns are named {name!r}")
         if is_wanted(name, table.schema.field(name).type, columns is not None):
             found.append(column_of(name, table.column(name), rows))
-    return found, label_names_of(table.schema, [column.name for column in found])
+    return found, table.select([column.name for column in found]).schema
 
 
 def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN401
@@ -118,8 +118,6 @@ def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # n
             "snugbatch: this dataset has a transform, which a corpus would not apply; use map() instead"
         )
     table = dataset.data.table
-    if columns is None and not dataset.format["output_all_columns"]:
-        table = table.select([name for name in table.column_names if name in dataset.format["columns"]])
     # After a filter or a shuffle, the public methods fetch the rows one at a time, which is slow.
     rows = None if dataset._indices is None else dataset._indices.column(0)
     return _from_table(table, columns, rows)
@@ -152,10 +150,26 @@ def _gather(data: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN4
     return _from_mapping({"input_ids": rows}, columns)
 
 
-def gather(data: object, columns: Sequence[str] | None, roles: Mapping[str, str]) -> Gathered:
-    found, label_names = _gather(data, columns)
+def gather(
+    data: Any,  # noqa: ANN401
+    columns: Sequence[str] | None,
+    roles: Mapping[str, str],
+) -> tuple[list[Column], list[str], list[str] | None]:
+    """The columns with any masks that were not asked for, the names of the others, and the labels' names."""
+    shown = columns
+    is_dataset = "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset)
+    if columns is None and is_dataset and not data.format["output_all_columns"]:
+        shown = data.format["columns"]
+        hidden = [name for name in data.column_names if name not in shown and not is_mask(name)]
+        data = data.remove_columns(hidden) if hidden else data
+    found, schema = _gather(data, columns)
     if not found:
         raise ValueError(
             "snugbatch: the data has no column of numbers; tokenize it first, as `snugbatch prepare` does"
         )
-    return decide_shapes(found, roles), label_names
+    wanted = columns or [each.name for each in found if shown is None or each.name in shown]
+    return (
+        decide_shapes(found, roles),
+        list(wanted),
+        None if schema is None else label_names_of(schema, roles),
+    )

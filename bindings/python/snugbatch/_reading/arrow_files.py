@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from .._arrow import class_names_of, holds_numbers
-from .._columns import LABEL_COLUMNS, is_sequence
+from .._columns import LABEL_COLUMNS, is_mask, is_sequence
 from .common import (
     Part,
     Roles,
@@ -19,7 +19,6 @@ from .common import (
     Source,
     find_column,
     format_of,
-    is_mask,
     is_parquet_shard,
     listed,
     refuse,

@@ -53,10 +53,6 @@ class Part(NamedTuple):
     """Columns that were read unasked, since they may say where the padding of the others is."""
 
 
-def is_mask(name: str) -> bool:
-    return name.endswith("attention_mask")
-
-
 def holds_ids(name: str, roles: Roles) -> bool:
     """For a column that is not yet in a corpus, which would know."""
     return roles[name] == "sequence" if name in roles else is_sequence(name)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import class_names_of, holds_numbers, label_names_of
+from .._arrow import holds_numbers, label_names_of
 from .._corpus import Corpus
 from .common import Part, Roles, listed, refuse
 
@@ -35,19 +35,13 @@ def _kept_names(table: pa.Table) -> list[str]:
     return sorted(field.name for field in table.schema if not pa.types.is_string(field.type))
 
 
-def _label_names(table: pa.Table, roles: Roles) -> list[str] | None:
-    """Those of the first column that is declared as labels and has names, or else those of `label`."""
-    declared = (class_names_of(table.schema, name) for name, role in roles.items() if role == "labels")
-    return next(filter(None, declared), None) or label_names_of(table.schema, _kept_names(table))
-
-
 def _joined(parts: Sequence[Part], roles: Roles) -> pa.Table:
     first_path, first, *_ = parts[0]
     schema = first.schema
     for path, table, *_ in parts[1:]:
         if (own := _kept_names(table)) != (expected := _kept_names(first)):
             refuse(path, f"it has the columns {listed(own)}, but {first_path} has {listed(expected)}")
-        if _label_names(table, roles) != _label_names(first, roles):
+        if label_names_of(table.schema, roles) != label_names_of(first.schema, roles):
             refuse(path, f"its labels have other names than those of {first_path}")
         try:
             schema = pa.unify_schemas([schema, table.schema], promote_options="permissive")
@@ -66,8 +60,8 @@ def corpus_of(
     parts = _without_idle_masks(parts)
     table, masks = _joined(parts, roles), parts[0].extra_masks
     try:
-        corpus = Corpus(table, columns=None if columns is None else [*columns, *masks], roles=roles)
-        if masks:  # The corpus keeps those that belong to the other columns.
+        corpus = Corpus(table, columns=columns, roles=roles)
+        if columns is None and masks:  # The corpus keeps those that belong to the other columns.
             corpus = corpus.select([name for name in corpus.columns if name not in masks])
         if check:
             check(corpus)
@@ -77,4 +71,4 @@ def corpus_of(
                 corpus_of([part], columns, roles, check)
         where = parts[0].path if len(parts) == 1 else f"{parts[0].path} and the shards after it"
         refuse(where, str(error).removeprefix("snugbatch: "))
-    return corpus._name_labels(_label_names(table, roles))
+    return corpus

@@ -10,7 +10,8 @@ from typing import Any
 import pyarrow as pa
 
 from .._arrow import LEAVE_OUT
-from .common import Part, Roles, Row, Source, at_line, find_column, is_mask, listed, quoted, refuse
+from .._columns import is_mask
+from .common import Part, Roles, Row, Source, at_line, find_column, listed, quoted, refuse
 from .floats import FloatCheck, leaves
 from .lines import in_chunks, read_lines
 

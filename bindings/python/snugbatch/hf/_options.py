@@ -108,7 +108,7 @@ def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size:
         "world_size": args.world_size,
         "mask_dtype": torch.int64,  # As the collators make it. Every model accepts that.
         "position_offset": _model.first_position(model),
-        "attend_fillers": True,  # A row with nothing to attend to is NaN under mean pooling, even at weight 0.
+        "attend_fillers": True,  # An empty row is NaN under mean pooling, even if its weight is 0.
     }
     if not _model.takes(model, "position_ids"):
         options["position_ids"] = False
