@@ -89,10 +89,16 @@ def test_every_page_with_python_has_a_test():
     assert [page.name for page in PAGES if blocks(page) and page.name not in tests] == []
 
 
-@pytest.mark.parametrize("name", ["tutorial.md", "tasks/corpus.md", "tasks/resume.md", "tasks/streaming.md"])
+@pytest.mark.parametrize(
+    "name", ["tutorial.md", "tasks/corpus.md", "tasks/resume.md", "tasks/steps.md", "tasks/streaming.md"]
+)
 def test_programs_print_what_the_page_shows(run, name):
     assert all(output for _, output in blocks(ROOT / "docs" / name))
     run(ROOT / "docs" / name)
+
+
+def test_roles(run):
+    run(ROOT / "docs/roles.md")
 
 
 def test_readme(run):

@@ -3,6 +3,7 @@
 import lightning
 import pytest
 import torch
+import trainer_runs as runs
 from examples_at_random import epoch, plain, random_rows
 from lightning.pytorch.callbacks import ModelCheckpoint
 
@@ -76,15 +77,16 @@ class Counting(lightning.LightningModule):
 
 
 def test_lightning_resumes_after_counting_its_steps_and_validates_alike(tmp_path):
-    def fit(resume=None, **settings):
+    def fit(*callbacks, resume=None, **settings):
         masked = snugbatch.MaskedLM(mask_id=1, vocab_size=100)
         validation = Loader(CORPUS, batch_size=4, same_every_epoch=True, objective=masked)
-        trainer = lightning.Trainer(max_epochs=2, **QUIET, **settings)
+        keep_place = runs.snippet("Lightning", 1, lightning=lightning)["KeepPlace"]()
+        trainer = lightning.Trainer(max_epochs=2, callbacks=[keep_place, *callbacks], **QUIET, **settings)
         trainer.fit(module := Counting(), Loader(CORPUS, batch_size=2), validation, ckpt_path=resume)
         return module
 
-    whole = fit(callbacks=[ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=4, save_top_k=-1)])
-    rest = fit(tmp_path / "step=4.ckpt", enable_checkpointing=False)
+    whole = fit(ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=4, save_top_k=-1))
+    rest = fit(resume=tmp_path / "step=4.ckpt", enable_checkpointing=False)
     assert rest.trained == whole.trained[4:]
     sanity, first, second = whole.validated
     assert first == second == rest.validated[-1]
