@@ -94,18 +94,19 @@ bool names_a_table(const fs::path& path) {
 
 Contents read_contents(const fs::path& path, std::optional<std::int64_t> end_of_text_id,
                        std::optional<DType> dtype, const ScanCache* cache) {
-  if (end_of_text_id) return {.columns = {read_token_file(path, *end_of_text_id, dtype, cache)}};
-  if (dtype)
-    refuse_path(path, "is given a dtype, which only a file of bare tokens takes, but no end_of_text_id");
+  if (end_of_text_id || dtype) return {.columns = {read_token_file(path, end_of_text_id, dtype, cache)}};
   if (fs::is_directory(path)) return read_one_version(path, read_folder);
   if (const auto column = read_megatron(path)) return {.columns = {*column}};
   if (!fs::is_regular_file(path)) return read_one_version(path, read_folder);  // Says what is wrong.
   if (names_a_table(path))
     refuse_path(path,
                 "is text or a table, not a corpus folder; `snugbatch prepare` makes a corpus folder of it");
-  refuse_other_formats(map_file(path));
-  refuse_path(path, "is not a corpus folder, and has no .idx file beside it; for bare tokens, set ",
-              "end_of_text_id, or give --end-of-text-id to `snugbatch inspect`");
+  const MappedFile file = map_file(path);
+  if (is_npy(file) || read_llm_c(file)) return {.columns = {read_token_file(path, {}, {}, cache)}};
+  refuse_other_formats(file);
+  refuse_path(
+      path, "is not a corpus folder, and has no .idx file beside it; for bare tokens, set dtype, and ",
+      "end_of_text_id if an id ends each example (--dtype and --end-of-text-id of `snugbatch inspect`)");
 }
 
 }  // namespace

@@ -48,6 +48,14 @@ Offsets find_ends(const RawArray& tokens, std::int64_t end_id, const ScanCache* 
   return offsets;
 }
 
+// One example, as far as the limit on an example's length allows.
+Offsets starts_of_stream(std::int64_t count) {
+  constexpr std::int64_t kPart = std::int64_t{1} << 30;
+  Offsets starts{0};
+  while (count - starts.back() >= 2 * kPart) starts.push_back(starts.back() + kPart);
+  return starts;
+}
+
 RawArray read_tokens(const MappedFile& file, std::optional<DType> dtype) {
   if (is_npy(file)) return read_npy(file);
   if (std::optional<RawArray> tokens = read_llm_c(file)) return *std::move(tokens);
@@ -58,19 +66,19 @@ RawArray read_tokens(const MappedFile& file, std::optional<DType> dtype) {
 
 }  // namespace
 
-RawColumn read_token_file(const fs::path& path, std::int64_t end_id, std::optional<DType> dtype,
-                          const ScanCache* cache) {
+RawColumn read_token_file(const fs::path& path, std::optional<std::int64_t> end_id,
+                          std::optional<DType> dtype, const ScanCache* cache) {
   RawArray tokens = read_tokens(map_file(path), dtype);
   const std::string_view type = name_of(tokens.dtype);
   if (tokens.shape.size() != 1) refuse_path(path, "must have 1 dimension, not ", tokens.shape.size());
   if (dtype && *dtype != tokens.dtype) refuse_path(path, "holds ", type, ", but dtype is ", name_of(*dtype));
   if (!is_integer(tokens.dtype)) refuse_path(path, "is read as ", type, ", but token ids must be integers");
 
-  Offsets offsets = find_ends(tokens, end_id, cache);
   const std::int64_t count = tokens.shape.front();
-  if (offsets.size() == 1 && count > 0) {
-    refuse_path(path, "never has the end_of_text_id ", end_id, " among its ", count, " ", type,
-                " tokens; is the id or the dtype wrong?");
+  Offsets offsets = end_id ? find_ends(tokens, *end_id, cache) : starts_of_stream(count);
+  if (end_id && offsets.size() == 1 && count > 0) {
+    refuse_path(path, "never has the end_of_text_id ", *end_id, " among its ", count, " ", type,
+                " tokens; is the id or the dtype wrong? Without the id, the file is one example");
   }
   if (offsets.back() < count) offsets.push_back(count);
   return token_column(path, std::move(tokens), std::move(offsets));

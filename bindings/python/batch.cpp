@@ -79,6 +79,7 @@ void bind_batch(nb::module_& module) {
       .def_prop_ro("num_tokens", [](const Source& s) { return s.batch.counts().tokens; })
       .def_prop_ro("num_labels", [](const Source& s) { return s.batch.counts().labels; })
       .def_prop_ro("labels_in_step", [](const Source& s) { return s.batch.counts().labels_in_step; })
+      .def_prop_ro("examples_in_step", [](const Source& s) { return s.batch.counts().examples_in_step; })
       .def_prop_ro("ends_step", [](const Source& s) { return s.batch.counts().ends_step; });
   module.def("segment_mask", segment_mask);
 }

@@ -76,6 +76,8 @@ std::int64_t Batch::num_labels() const { return filled(run_).batches[index_].lab
 
 std::int64_t Batch::labels_in_step() const { return filled(run_).batches[index_].labels_in_step; }
 
+std::int64_t Batch::examples_in_step() const { return filled(run_).batches[index_].examples_in_step; }
+
 bool Batch::ends_step() const { return filled(run_).batches[index_].ends_step; }
 
 at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype, std::string_view sequence) {

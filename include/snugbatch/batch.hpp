@@ -44,8 +44,9 @@ class Batch {
   [[nodiscard]] std::int64_t num_examples() const;  ///< Without fillers. Each part of a split example counts.
   [[nodiscard]] std::int64_t num_tokens() const;    ///< Real tokens, over all sequences.
   [[nodiscard]] std::int64_t num_labels() const;    ///< Terms in this batch's loss.
-  [[nodiscard]] std::int64_t labels_in_step() const;  ///< Terms in the optimizer step, over all ranks.
-  [[nodiscard]] bool ends_step() const;               ///< Whether the optimizer steps after this batch.
+  [[nodiscard]] std::int64_t labels_in_step() const;    ///< Terms in the optimizer step, over all ranks.
+  [[nodiscard]] std::int64_t examples_in_step() const;  ///< The sum of `num_examples` over that step.
+  [[nodiscard]] bool ends_step() const;                 ///< Whether the optimizer steps after this batch.
 
  private:
   friend struct detail::Access;

@@ -12,7 +12,8 @@
 namespace snugbatch {
 
 struct LoadOptions {
-  /// For a file of bare tokens: the id that ends each example, and stays part of it.
+  /// For a file of bare tokens: the id that ends each example, and stays part of it. Unset: the file is
+  /// one example, for `Overlong::split` to cut.
   std::optional<std::int64_t> end_of_text_id{};
   /// For such a file, unless it is a .npy or from llm.c: the tokens' type, little-endian.
   std::optional<at::ScalarType> dtype{};

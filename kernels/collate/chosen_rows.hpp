@@ -32,7 +32,7 @@ RunBuilder arrange_chosen_rows(Exec& exec, const Collator& collator, Values ids,
   const i64 count = order.size();
   const auto rows = static_cast<u32>(count);
   const i64 examples = collator.corpus->size;
-  BatchCounts counts{.labels = count};
+  BatchCounts counts{.labels = count, .examples_in_step = count};
   std::vector<Matrix> matrices;
   i64 cells = 0;
   for (u32 i = 0; i < collator.schema.size(); ++i) {

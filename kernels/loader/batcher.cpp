@@ -62,7 +62,7 @@ struct Batcher::State {
   bool owes_end = false;    // `next_into` gave that epoch's last batch, and has yet to return nothing.
 
   std::unique_ptr<Epoch> planned;
-  StepLabels step;
+  StepTotals step;
   std::vector<const void*> streams;  // Those that the planned epoch's memory has been shared with.
 
   BatchOfRun ready;  // Collated ahead, and not handed out yet.

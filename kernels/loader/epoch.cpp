@@ -80,28 +80,29 @@ i64 Epoch::tokens(u32 position) const {
   return table.tokens(batch);
 }
 
-bool Epoch::add_to(RunBuilder& builder, u32 position, StepLabels& step) const {
+bool Epoch::add_to(RunBuilder& builder, u32 position, StepTotals& step) const {
   const auto accumulation = static_cast<u32>(planner_->setup.options.accumulation);
   const auto world_size = static_cast<u32>(planner_->setup.options.world_size);
   const auto [table, batch] = own_batch(position);
   const u32 first = position - (position % accumulation);
   const u32 end = std::min(first + accumulation, size());
   if (accumulation == 1 && world_size == 1) {
-    step.labels = table.labels(batch);
+    step = {first, table.labels(batch), table.pieces(batch)};
   } else if (step.step != first) {
-    step = {first, 0};
+    step = {.step = first};
     for (u32 round = first; round < end; ++round) {
       for (u32 rank = 0; rank < world_size; ++rank) {
         const BatchRef other = schedule_.at(round, rank);
         step.labels += other.table.labels(other.batch);
+        step.pieces += other.table.pieces(other.batch);
       }
     }
   }
   std::array<Matrix, kMaxSequences> matrices;
   for (u32 i = 0; i < planner_->setup.sequences; ++i) matrices[i] = table.matrix_of(batch, i);
-  return builder.add(
-      std::span(matrices).first(planner_->setup.sequences),
-      {table.bucket(batch), table.tokens(batch), table.labels(batch), step.labels, position + 1 == end});
+  return builder.add(std::span(matrices).first(planner_->setup.sequences),
+                     {table.bucket(batch), table.tokens(batch), table.labels(batch), step.labels,
+                      position + 1 == end, step.pieces});
 }
 
 Report Epoch::report() const {

@@ -17,10 +17,11 @@ u32 epoch_size(const PlanSetup& setup);
 // Refuses stretches that no epoch has room for, without the work of dealing them.
 void check_progress(const PlanSetup& setup, std::span<const LoaderState::Stretch> progress);
 
-// The labels of one optimizer step, remembered from one of its batches to the next.
-struct StepLabels {
+// The totals of one optimizer step, remembered from one of its batches to the next.
+struct StepTotals {
   u32 step = kNone;
   i64 labels = 0;
+  i64 pieces = 0;
 };
 
 class Epoch {
@@ -39,7 +40,7 @@ class Epoch {
   [[nodiscard]] i64 tokens(u32 position) const;
 
   // False if the run is too full.
-  bool add_to(RunBuilder& builder, u32 position, StepLabels& step) const;
+  bool add_to(RunBuilder& builder, u32 position, StepTotals& step) const;
 
   [[nodiscard]] Report report() const;
 

@@ -47,7 +47,7 @@ void Streamer::stop() {
 }
 
 // Returns how many batches it took.
-u32 Streamer::fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, StepLabels& step) {
+u32 Streamer::fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, StepTotals& step) {
   Excerpt& excerpt = excerpts_[buffer];
   excerpt.first_position = position;
   RunBuilder& builder = excerpt.builder = RunBuilder(collator_->spec(), epoch.plan().arrangement);
@@ -68,7 +68,7 @@ u32 Streamer::fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, 
 }
 
 void Streamer::gather(const Epoch& epoch, u32 position) {
-  StepLabels step;
+  StepTotals step;
   auto lock = worker_.lock();
   while (position < epoch.size() && error_ == nullptr) {
     if (!worker_.wait(lock, [&] { return sent_ - done_ < excerpts_.size(); })) return;

@@ -41,7 +41,7 @@ class Streamer {
   };
 
   void gather(const Epoch& epoch, u32 position);
-  u32 fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, StepLabels& step);
+  u32 fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, StepTotals& step);
   std::size_t wait_for_excerpt(u32 position);
 
   const Collator* collator_;

@@ -34,6 +34,8 @@ class BatchTable {
 
   [[nodiscard]] i64 labels(u32 batch) const { return count_or_slots(fields_.labels, batch); }
 
+  [[nodiscard]] i64 pieces(u32 batch) const { return count_or_slots(kNone, batch); }
+
   // A split example counts with its first part.
   [[nodiscard]] i64 examples(u32 batch) const { return count_or_slots(fields_.examples, batch); }
 

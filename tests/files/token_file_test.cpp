@@ -242,5 +242,24 @@ TEST(Load, OfTextOrATableNamesPrepare) {
   EXPECT_TRUE(refuses_to_load(folder.path() / "absent.tsv", {"absent.tsv", "No such file"}));
 }
 
+TEST(TokenStream, WithNoEndOfTextIdIsOneExampleUpToTheLimit) {
+  const TemporaryFolder folder;
+  folder.write("tokens.txt", std::string("\1\0\2\0\3\0", 6));
+  folder.write("tokens", npy(Ints{1, 2, 3}));
+  for (const Corpus& corpus :
+       {load(folder.path() / "tokens.txt", {.dtype = at::kUInt16}), load(folder.path() / "tokens")}) {
+    Loader loader(corpus, {.batch_size = 2,
+                           .group_by_length = false,
+                           .shuffle = false,
+                           .max_length = 2,
+                           .overlong = Overlong::split});
+    EXPECT_EQ(to_array(loader.next()["input_ids"]).rows(), (Rows{{1, 2}, {3, 0}}));
+  }
+  constexpr Int kPart = Int{1} << 30;
+  folder.write_sparse("long.bin", "", (2 * kPart) + 5);
+  EXPECT_EQ(to_ints(load(folder.path() / "long.bin", {.dtype = at::kByte}).lengths()),
+            (Ints{kPart, kPart + 5}));
+}
+
 }  // namespace
 }  // namespace snugbatch::test

@@ -18,6 +18,7 @@ struct HostBatch {
   Int num_tokens = 0;
   Int num_labels = 0;
   Int labels_in_step = 0;
+  Int examples_in_step = 0;
   bool ends_step = false;
 
   /// @throws std::out_of_range naming the tensor.

@@ -295,9 +295,14 @@ class Checker {
     for (Int first = 0; first < std::ssize(batches); first += step_size()) {
       const Int end = std::min(first + step_size(), std::ssize(batches));
       Int labels = 0;
-      for (Int i = first; i < end; ++i) labels += batches[i].num_labels;
+      Int examples = 0;
+      for (Int i = first; i < end; ++i) {
+        labels += batches[i].num_labels;
+        examples += batches[i].num_examples;
+      }
       for (Int i = first; i < end; ++i) {
         require_equal("labels_in_step", batches[i].labels_in_step, labels);
+        require_equal("examples_in_step", batches[i].examples_in_step, examples);
         require_equal("ends_step", batches[i].ends_step, i + plan_.world_size >= end);
       }
     }

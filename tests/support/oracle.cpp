@@ -122,6 +122,7 @@ class Oracle {
     }
     out_.num_examples = std::ssize(out_.example_ids);
     out_.labels_in_step = actual.labels_in_step;
+    out_.examples_in_step = actual.examples_in_step;
     out_.ends_step = actual.ends_step;
     if (out_.num_examples == 0) out_.example_ids = {-1};  // A rank's filler.
     if (recipe.plan.fixed_shapes) {

@@ -76,6 +76,7 @@ HostBatch to_host(const Batch& batch) {
   host.num_tokens = batch.num_tokens();
   host.num_labels = batch.num_labels();
   host.labels_in_step = batch.labels_in_step();
+  host.examples_in_step = batch.examples_in_step();
   host.ends_step = batch.ends_step();
   return host;
 }

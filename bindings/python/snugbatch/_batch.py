@@ -14,6 +14,7 @@ _ATTRIBUTES = (
     "num_tokens",
     "num_labels",
     "labels_in_step",
+    "examples_in_step",
     "ends_step",
 )
 
@@ -33,7 +34,11 @@ class Batch(dict[str, Any]):
     def _attribute(self, name: str) -> Any:  # noqa: ANN401
         if not hasattr(self, "_source"):
             raise AttributeError(f"snugbatch: this Batch has no {name}, since it was built from a dict")
-        return self._source[name] if isinstance(self._source, dict) else getattr(self._source, name)
+        if not isinstance(self._source, dict):
+            return getattr(self._source, name)
+        if name not in self._source:
+            raise AttributeError(f"snugbatch: this Batch has no {name}, since an earlier release pickled it")
+        return self._source[name]
 
     @property
     def example_ids(self) -> torch.Tensor:
@@ -73,6 +78,11 @@ class Batch(dict[str, Any]):
         return int(self._attribute("labels_in_step"))
 
     @property
+    def examples_in_step(self) -> int:
+        """The sum of `num_examples` over that step: the divisor of a loss with a term for each example."""
+        return int(self._attribute("examples_in_step"))
+
+    @property
     def ends_step(self) -> bool:
         """Whether the optimizer steps after this batch."""
         return bool(self._attribute("ends_step"))
@@ -92,7 +102,10 @@ class Batch(dict[str, Any]):
         return self._map(lambda tensor: tensor)
 
     def _attributes(self) -> dict[str, Any] | None:
-        return {name: self._attribute(name) for name in _ATTRIBUTES} if hasattr(self, "_source") else None
+        source = getattr(self, "_source", None)
+        if source is None or isinstance(source, dict):
+            return source
+        return {name: getattr(source, name) for name in _ATTRIBUTES}
 
     def _map(self, change: Callable[[torch.Tensor], torch.Tensor]) -> "Batch":
         def changed(items: Mapping[str, Any]) -> dict[str, Any]:

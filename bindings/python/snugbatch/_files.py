@@ -36,7 +36,8 @@ def load(
             from `save_to_disk`, which are copied into memory, without their columns of text.
         columns: Only these, in this order, and then any mask that says where their padding is. The others
             are not read, where the format allows.
-        end_of_text_id: For a file of bare tokens: the id that ends each example, and stays part of it.
+        end_of_text_id: For a file of bare tokens: the id that ends each example, and stays part of it. By
+            default the file is one example, for `overlong="split"` to cut.
         dtype: For such a file, unless it is a .npy or from llm.c: the tokens' type, little-endian.
         cache: A folder for the results of scanning mapped tokens, so that later runs skip the scans.
 

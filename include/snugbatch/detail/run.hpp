@@ -80,6 +80,7 @@ struct BatchCounts {
   std::int64_t labels = 0;
   std::int64_t labels_in_step = 0;
   bool ends_step = true;
+  std::int64_t examples_in_step = 0;
 };
 
 /// Consecutive batches that one launch collated.
