@@ -102,11 +102,11 @@ Contents read_contents(const fs::path& path, std::optional<std::int64_t> end_of_
     refuse_path(path,
                 "is text or a table, not a corpus folder; `snugbatch prepare` makes a corpus folder of it");
   const MappedFile file = map_file(path);
-  if (is_npy(file) || read_llm_c(file)) return {.columns = {read_token_file(path, {}, {}, cache)}};
+  if (read_llm_c(file)) return {.columns = {read_token_file(path, {}, {}, cache)}};
   refuse_other_formats(file);
-  refuse_path(
-      path, "is not a corpus folder, and has no .idx file beside it; for bare tokens, set dtype, and ",
-      "end_of_text_id if an id ends each example (--dtype and --end-of-text-id of `snugbatch inspect`)");
+  // Even a .npy file, which may well be one column of a corpus folder.
+  refuse_path(path, "is not a corpus folder, and has no .idx file beside it; for bare tokens, set dtype or ",
+              "end_of_text_id, or give --end-of-text-id or --dtype to `snugbatch inspect`");
 }
 
 }  // namespace

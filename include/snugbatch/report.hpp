@@ -19,8 +19,7 @@ struct Report {
   std::int64_t truncated_tokens = 0;     ///< Cut off by `Overlong::truncate`.
   std::int64_t unlabelled_examples = 0;  ///< Examples without one label, where there are labels.
   std::int64_t removed_padding = 0;      ///< Stored pad tokens, which are in no batch and in no other count.
-  std::int64_t cut_positions =
-      0;  ///< Positions whose token is not in their row, so that they name its first.
+  std::int64_t cut_positions = 0;  ///< Positions that are not negative, and whose token is not in their row.
 
   friend bool operator==(const Report&, const Report&) = default;
 };

@@ -1,6 +1,8 @@
 // All that collating needs beside an arrangement. It is worked out once, and has no plan or position.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
 #include <memory>
 
 #include "collate/plain.hpp"
@@ -88,11 +90,14 @@ Collator make_collator(Exec& exec, const CorpusData& corpus, const PlanOptions& 
     collator.schema = make_schema(
         *collator.corpus, Objective::kLabelsAreTarget,
         [&](const auto& column, const auto& ids) { refuse_different_lengths(exec, *shaped, column, ids); });
-    collator.sources.sequences =
-        limit_sequences(collator.schema, find_token_ranges(exec, collator.schema, collator.storage), plan);
+    const std::vector<TokenRanges> ranges = find_token_ranges(exec, collator.schema, collator.storage);
+    collator.sources.sequences = limit_sequences(collator.schema, ranges, plan);
     OutputList outputs(collator.schema, options, shares_rows);
     collator.objective = Objective(std::get<typename Objective::Options>(choice.options), outputs);
-    collator.contents = std::make_shared<const Contents>(std::move(outputs).finish());
+    Contents contents = std::move(outputs).finish();
+    std::ranges::move(warn_of_padding_left(exec, collator.schema, ranges),
+                      std::back_inserter(contents.warnings));
+    collator.contents = std::make_shared<const Contents>(std::move(contents));
   });
   collator.plain = collator.contents->needs_plain_collator;
   add_sources(exec, collator, streamed);

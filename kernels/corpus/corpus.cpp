@@ -119,6 +119,13 @@ CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, 
   for (const auto& [from, to] : names) {
     renamed.columns[static_cast<std::size_t>(&corpus.at(from, "rename") - corpus.columns.data())].name = to;
   }
+  // A mask that marks padding must stay its column's.
+  for (std::size_t i = 0; i < corpus.columns.size(); ++i) {
+    const ColumnData* mask = padding_mask_of(corpus, corpus.columns[i]);
+    if (mask == nullptr || names.contains(mask->name) || !names.contains(corpus.columns[i].name)) continue;
+    ColumnData& same = renamed.columns[static_cast<std::size_t>(mask - corpus.columns.data())];
+    if (mask_of(renamed, renamed.columns[i]) != &same) same.name = mask_name_of(renamed.columns[i]);
+  }
   return with_changed_columns(std::move(renamed));
 }
 

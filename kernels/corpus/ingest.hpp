@@ -244,14 +244,14 @@ CorpusData ingest_lengths(Exec& exec, const RawArray& lengths) {
 template <class Exec>
 void refuse_different_lengths(Exec& exec, const CorpusData& corpus, const ColumnData& column,
                               const ColumnData& sequence) {
+  constexpr std::string_view kLabelsAdvice =
+      ". Targets with lengths of their own need the Seq2Seq objective, and a vector of labels the role "
+      "per_example; tags of words must first be aligned to the tokens, with -100 for the rest";
   const i64 example =
       exec.summarise(corpus.size, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
   refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",
          column.name, "' but ", download_length(exec, offsets_of(sequence), example), " in '", sequence.name,
-         "', whose lengths it must have",
-         is_labels(corpus, column) ? "; for targets with lengths of their own, use the Seq2Seq objective, "
-                                     "and for a vector of labels, the role per_example"
-                                   : "");
+         "', whose lengths it must have", is_labels(corpus, column) ? kLabelsAdvice : "");
 }
 
 }  // namespace snugbatch::detail

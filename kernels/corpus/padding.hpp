@@ -8,7 +8,7 @@
 #include <algorithm>
 
 #include "common/fill.hpp"
-#include "corpus/ingest.hpp"
+#include "corpus/shapes.hpp"
 #include "corpus/token_ranges.hpp"
 
 namespace snugbatch::detail {
@@ -134,10 +134,11 @@ void require_no_labels_in_padding(Exec& exec, const CorpusData& corpus, const Co
         pad = std::max<i64>(value, 0);
         continue;
       }
-      refuse("'", labels.name, "' has ", pad, " and, in example ",
-             exec.summarise(corpus.size, FindExampleHolding{ranges.offsets, *found}).least, ", ", value,
-             " where '", mask.name, "' is 0, so removing the padding would lose labels; set them to -100 ",
-             "there, or use the Seq2Seq objective if they are targets with lengths of their own");
+      const i64 example = exec.summarise(corpus.size, FindExampleHolding{ranges.offsets, *found}).least;
+      refuse("'", labels.name, "' has labels where '", mask.name, "' is 0, such as the value ", value,
+             " in example ", example,
+             ", and removing the padding would lose them. If they are targets with lengths of their own, as "
+             "in translation, use the Seq2Seq objective; only if they mean nothing, set them to -100");
     }
   });
 }
@@ -164,6 +165,32 @@ std::vector<TokenRanges> find_token_ranges(Exec& exec, const Schema& schema, Sto
     all.push_back(ranges);
   }
   return all;
+}
+
+// Padding that seems to be left in a corpus whose inputs lose theirs.
+template <class Exec>
+std::vector<std::string> warn_of_padding_left(Exec& exec, const Schema& schema,
+                                              const std::vector<TokenRanges>& ranges) {
+  const CorpusData& corpus = *schema.corpus;
+  std::vector<std::string> warnings;
+  if (std::ranges::none_of(ranges, &TokenRanges::padded)) return warnings;
+  const SequenceSchema& last = schema.sequences.back();
+  if (last.is_target && last.mask == nullptr && !ranges.back().padded() && corpus.size > 1 &&
+      !find_least(exec, corpus.size, FindUnevenLength{ranges.back().offsets})) {
+    warnings.push_back(text("snugbatch: the inputs are padded, and every example has ",
+                            last.ids->count / corpus.size, " tokens in '", last.ids->name,
+                            "', but nothing marks their padding, so it would be trained on; set it to -100, "
+                            "or add a decoder_attention_mask"));
+  }
+  for (const ColumnData& column : corpus.columns) {
+    if (column.declared || column.trailing_shape.size() < 2 || !ranges.front().padded()) continue;
+    if (column.trailing_shape.front() * corpus.size != schema.sequences.front().ids->count) continue;
+    warnings.push_back(
+        text("snugbatch: '", column.name, "' is as wide as the padded '", schema.sequences.front().ids->name,
+             "', but has several values a token, so it keeps its padding and does not line up with the "
+             "batch; leave it out with select, or give it the role per_example to end this warning"));
+  }
+  return warnings;
 }
 
 // Of a ragged column. A sequence's padding is left out.

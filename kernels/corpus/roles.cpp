@@ -12,9 +12,16 @@ namespace {
 constexpr std::array<std::string_view, 7> kRoleNames = {
     "sequence", "labels", "loss_mask", "prompt_length", "position", "per_token", "per_example"};
 
+// The prefix that a sequence has beside others. Its columns may keep it when those are left out.
+std::string own_prefix(const ColumnData& sequence) {
+  const std::string& name = sequence.name;
+  return name.ends_with(kIds) ? name.substr(0, name.size() - kIds.size()) : name + "_";
+}
+
 Role usual_role(const CorpusData& corpus, const ColumnData& column) {
   const auto labels_its_tokens = [&](const ColumnData& each) {
-    return is_sequence(each) && column.name == prefix_of(corpus, each) + "labels";
+    return is_sequence(each) &&
+           (column.name == prefix_of(corpus, each) + "labels" || column.name == own_prefix(each) + "labels");
   };
   const auto has_no_prefix = [&](const ColumnData& each) {
     return is_sequence(each) && prefix_of(corpus, each).empty();
@@ -72,14 +79,17 @@ std::optional<Role> suggested_role(const ColumnData& column) {
 }
 
 std::string prefix_of(const CorpusData& corpus, const ColumnData& sequence) {
-  if (sequence.name.ends_with(kIds)) return sequence.name.substr(0, sequence.name.size() - kIds.size());
-  return std::ranges::count_if(corpus.columns, is_sequence<ColumnData>) > 1 ? sequence.name + "_" : "";
+  const bool alone =
+      !sequence.name.ends_with(kIds) && std::ranges::count_if(corpus.columns, is_sequence<ColumnData>) == 1;
+  return alone ? "" : own_prefix(sequence);
 }
 
-const ColumnData* mask_of(const CorpusData& corpus, const ColumnData& sequence) {
-  const ColumnData* mask = corpus.find(prefix_of(corpus, sequence) + "attention_mask");
-  if (mask != nullptr || sequence.name.ends_with(kIds)) return mask;
-  return corpus.find(sequence.name + "_attention_mask");
+std::string mask_name_of(const ColumnData& column) { return own_prefix(column) + "attention_mask"; }
+
+const ColumnData* mask_of(const CorpusData& corpus, const ColumnData& column) {
+  if (const ColumnData* own = corpus.find(mask_name_of(column))) return own;
+  return corpus.find(
+      text(is_sequence(column) ? prefix_of(corpus, column) : kDecoderPrefix, "attention_mask"));
 }
 
 bool marks_padding(const ColumnData* mask) {
@@ -88,9 +98,8 @@ bool marks_padding(const ColumnData* mask) {
 }
 
 const ColumnData* padding_mask_of(const CorpusData& corpus, const ColumnData& column) {
-  const ColumnData* mask = is_sequence(column) ? mask_of(corpus, column) : nullptr;
-  if (is_labels(corpus, column) && corpus.find(text(kDecoderPrefix, kIds)) == nullptr)
-    mask = corpus.find(text(kDecoderPrefix, "attention_mask"));
+  const ColumnData* mask =
+      is_sequence(column) || is_labels(corpus, column) ? mask_of(corpus, column) : nullptr;
   if (mask == nullptr || !marks_padding(mask) || mask->count != column.count) return nullptr;
   return mask->least == 0 ? mask : nullptr;
 }

@@ -17,8 +17,11 @@ inline constexpr std::string_view kDecoderPrefix = "decoder_";
 // `source` has "source_", or no prefix if it is the only one.
 std::string prefix_of(const CorpusData& corpus, const ColumnData& sequence);
 
-// The sequence's stored `attention_mask`, or null.
-const ColumnData* mask_of(const CorpusData& corpus, const ColumnData& sequence);
+// The stored `attention_mask` of a sequence, or of labels that are a target. Null if there is none.
+const ColumnData* mask_of(const CorpusData& corpus, const ColumnData& column);
+
+// A name under which `mask_of` finds the column's mask, whatever other columns there are.
+std::string mask_name_of(const ColumnData& column);
 
 // Whether a stored mask has anything but ones.
 bool marks_padding(const ColumnData* mask);

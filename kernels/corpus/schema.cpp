@@ -21,30 +21,30 @@ SequenceSchema target_sequence(const CorpusData& corpus) {
 }
 
 void align(Schema& schema, const ColumnData& column, const RefuseLengths& refuse_lengths) {
-  const std::optional<u32> index = schema.sequence_named_in(column);
+  const SequenceSchema& last = schema.sequences.back();
+  const bool masks_target = last.is_target && column.name == mask_name_of(*last.ids);
+  const std::optional<u32> index = masks_target ? schema.size() - 1 : schema.sequence_named_in(column.name);
   if (!index) refuse_without_prefix(schema, column);
   SequenceSchema& sequence = schema.sequences[*index];
   if (column.offsets.data != sequence.ids->offsets.data) refuse_lengths(column, *sequence.ids);
   sequence.aligned.push_back(&column);
-  if (sequence.is_target ? column.name == sequence.prefix + "attention_mask"
-                         : &column == mask_of(*schema.corpus, *sequence.ids))
-    sequence.mask = &column;
+  if (&column == mask_of(*schema.corpus, *sequence.ids)) sequence.mask = &column;
   if (is_labels(*schema.corpus, column)) sequence.labels.push_back(&column);
 }
 
 }  // namespace
 
-std::optional<u32> Schema::sequence_named_in(const ColumnData& column) const {
+std::optional<u32> Schema::sequence_named_in(std::string_view name) const {
   std::optional<u32> best;
   for (u32 i = 0; i < size(); ++i) {
-    if (!column.name.starts_with(sequences[i].prefix)) continue;
+    if (!name.starts_with(sequences[i].prefix)) continue;
     if (!best || sequences[i].prefix.size() > sequences[*best].prefix.size()) best = i;
   }
   return best;
 }
 
 u32 Schema::sequence_indexed_by(const ColumnData& column) const {
-  if (const auto named = sequence_named_in(column)) return *named;
+  if (const auto named = sequence_named_in(column.name)) return *named;
   if (std::ranges::count(sequences, false, &SequenceSchema::is_target) > 1)
     refuse_without_prefix(*this, column);
   return 0;

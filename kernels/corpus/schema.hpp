@@ -35,8 +35,8 @@ struct Schema {
 
   [[nodiscard]] u32 size() const { return static_cast<u32>(sequences.size()); }
 
-  // The sequence with the longest prefix that the column's name starts with.
-  [[nodiscard]] std::optional<u32> sequence_named_in(const ColumnData& column) const;
+  // The sequence with the longest prefix that the name starts with.
+  [[nodiscard]] std::optional<u32> sequence_named_in(std::string_view name) const;
 
   // The sequence that a per-example column of positions points into.
   [[nodiscard]] u32 sequence_indexed_by(const ColumnData& column) const;

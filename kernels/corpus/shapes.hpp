@@ -41,13 +41,17 @@ std::optional<i64> make_matrix(Exec& exec, const CorpusData& corpus, ColumnData&
   return std::nullopt;
 }
 
-// A sequence that comes as a matrix takes along the other matrices of its width, such as its mask.
+// A sequence or its mask that comes as a matrix takes along the other matrices of its width.
 template <class Exec>
 void shape_by_roles(Exec& exec, CorpusData& corpus) {
   std::vector<i64> widths;
   for (const ColumnData& column : corpus.columns) {
-    if (!is_sequence(column) || !is_matrix(column)) continue;
-    if (!column.declared && mask_of(corpus, column) == nullptr) {
+    if (!is_sequence(column)) continue;
+    const ColumnData* mask = mask_of(corpus, column);
+    if (mask != nullptr && is_matrix(*mask) && mask->count == column.count)
+      widths.push_back(mask->trailing_shape.front());
+    if (!is_matrix(column)) continue;
+    if (!column.declared && mask == nullptr) {
       refuse("column '", column.name,
              "' must be ragged, but is a matrix with no attention_mask to say where ",
              "its padding is; add the mask, or declare its role to be sequence if it has no padding");
@@ -74,7 +78,7 @@ template <class Exec>
 void shape_labels(Exec& exec, CorpusData& corpus, bool labels_are_target) {
   if (labels_are_target) {
     const ColumnData* target = &target_of(corpus);
-    const ColumnData* mask = corpus.find(text(kDecoderPrefix, "attention_mask"));
+    const ColumnData* mask = mask_of(corpus, *target);
     for (ColumnData& column : corpus.columns) {
       if ((&column == target || &column == mask) && is_matrix(column) && column.declared != Role::per_example)
         make_ragged(exec, corpus, column);

@@ -238,14 +238,17 @@ void Batcher::load(const LoaderState& state) {
 std::string Batcher::describe_rank() const {
   const State& s = *state_;
   std::string progress;
-  for (const i64 number : flatten_progress(state())) progress += text(progress.empty() ? "" : ", ", number);
+  for (const auto& [world_size, accumulation, batches] : s.earlier)
+    progress += text(batches, " on ", world_size, " ranks in steps of ", accumulation, ", then ");
   Fingerprint entries = s.fingerprint;
-  entries.insert({{"rank", std::to_string(s.options().rank)},
-                  {"world_size", std::to_string(s.options().world_size)},
-                  {"accumulation", std::to_string(s.options().accumulation)},
-                  {"epoch", std::to_string(s.epoch)},
-                  {"the progress in the epoch", "[" + progress + "]"},
-                  {"the count of labels", "for " + describe_labels(s.collator)}});
+  entries.insert(
+      {{"rank", std::to_string(s.options().rank)},
+       {"world_size", std::to_string(s.options().world_size)},
+       {"accumulation", std::to_string(s.options().accumulation)},
+       {"epoch", std::to_string(s.epoch)},
+       {"the number of batches taken in the epoch (a look at one counts)", text(progress, s.position)},
+       {"the batch at which a new loop starts", std::to_string(s.pass_start)},
+       {"the count of labels", "for " + describe_labels(s.collator)}});
   return write_description(entries);
 }
 

@@ -57,7 +57,9 @@ const ColumnData* prompt_length(const Schema& schema, u32 index, const CausalLM&
   std::vector<const ColumnData*> shared;
   for (const ColumnData& column : schema.corpus->columns) {
     if (column.declared != Role::prompt_length) continue;
-    const std::optional<u32> owner = schema.sequence_named_in(column);
+    // The word itself is no prefix, even beside prompt_input_ids.
+    const std::optional<u32> owner =
+        schema.sequence_named_in(column.name.substr(0, column.name.rfind("prompt_length")));
     if (!owner || schema.sequences[*owner].prefix.empty()) {
       shared.push_back(&column);
     } else if (owner == index) {

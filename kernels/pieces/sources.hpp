@@ -86,9 +86,12 @@ struct Tokens {
     return kept ? position + past : -1;
   }
 
-  // A stored index, for a piece whose first token is at `origin`. A negative one marks no token, and stays.
+  // A stored index, for a piece whose first token is at `origin`. One that is negative or beyond the example
+  // is how people say "no token", and stays.
   [[nodiscard]] SNUG_HD i64 moved_index(i64 index, i64 origin) const {
-    return index < 0 ? index : origin + greater<i64>(position_of(index), 0);
+    const TokenRanges& ranges = sources->sequences.each[sequence].ranges;
+    const bool names_none = index < 0 || index > ranges.ends[piece.example] - ranges.offsets[piece.example];
+    return names_none ? index : origin + greater<i64>(position_of(index), 0);
   }
 
   // How many of the piece's tokens are among the leading ones that `column` counts, such as a prompt.

@@ -117,6 +117,11 @@ std::string describe_labels(const Collator& collator) {
   const auto name = [&](ColumnId id) { return id == kNoColumn ? "none" : contents.columns[id].column->name; };
   std::string words =
       text("objective ", collator.objective.index(), " with special ids ", hash_of(contents.special_ids));
+  const auto add_draws = [&]<class Objective>(const Objective& objective) {
+    if constexpr (DrawsLabels<Objective>)
+      words += text(", drawing ", objective.drawn_labels(0, 1'000'000), " in a million");
+  };
+  std::visit(add_draws, collator.objective);
   for (const LabelRule& rule : contents.labels) {
     words +=
         text(", of ", contents.spec.sequences[rule.sequence].name, " from position ", int{rule.first},

@@ -49,6 +49,32 @@ TEST_P(Padded, SelectKeepsTheMask) {
   EXPECT_EQ(unpadded.select({"input_ids"}).columns().size(), 1U);
 }
 
+TEST_P(Padded, AMaskStaysItsColumnsThroughEveryChangeOfTheCorpus) {
+  const auto tokens_of = [](const Corpus& corpus, const Objective& objective = {}) {
+    return Loader(corpus, {.batch_size = 2}, {.objective = objective}).next().num_tokens();
+  };
+  const Corpus inputs = upload(padded_inputs());
+  const Corpus chosen = inputs.rename({{"input_ids", "chosen_input_ids"}});
+  EXPECT_EQ(tokens_of(chosen), 5);
+  EXPECT_EQ(tokens_of(chosen.rename({{"chosen_input_ids", "input_ids"}})), 5);
+  EXPECT_EQ(tokens_of(upload({ragged("input_ids", padded_inputs()[0].data.rows()), padded_inputs()[1]})), 5);
+
+  const Rows targets = {{1, 2, 0}, {3, 0, 0}};
+  const Rows mask = {{1, 1, 0}, {1, 0, 0}};
+  const Corpus with_ids =
+      upload(beside_inputs({ragged("labels", targets), ragged("decoder_input_ids", targets),
+                            ragged("decoder_attention_mask", mask)}));
+  EXPECT_EQ(tokens_of(with_ids.select({"input_ids", "labels"}), Seq2Seq{}), 5 + 3);
+  const Corpus own =
+      upload(beside_inputs({matrix("labels", targets), matrix("labels_attention_mask", mask)}));
+  EXPECT_EQ(tokens_of(own, Seq2Seq{}), 5 + 3);
+  EXPECT_EQ(
+      tokens_of(
+          own.with_roles({{"labels", Role::labels}}).rename({{"labels", "y"}}).select({"input_ids", "y"}),
+          Seq2Seq{}),
+      5 + 3);
+}
+
 TEST_P(Padded, AMaskWithAHoleIsRefusedByItsRow) {
   for (const Ints& row : Rows{{1, 0, 1, 0, 0}, {1, 1, 2, 2, 0}, {0, 1, -1, 1, 0}}) {
     const Table table = {padded_inputs().front(), matrix("attention_mask", {{1, 1, 1, 1, 0}, row})};

@@ -53,6 +53,19 @@ TEST_P(Declared, CausalLmAppliesMasksAndPromptsUnasked) {
   EXPECT_TRUE(warnings.said.empty());
 }
 
+TEST_P(Declared, APromptServesEverySequenceEvenBesideOneNamedPrompt) {
+  const Table table = {ragged("prompt_input_ids", {{5, 6}, {9}}), two_rows("chosen_input_ids"),
+                       as(Role::prompt_length, per_example("prompt_length", {3, 1}))};
+  EXPECT_EQ(one_batch(table, {}, {.objective = CausalLM{}})["chosen_labels"].rows(),
+            (Rows{{kIgnore, kIgnore, kIgnore, 8}, {kIgnore, 10, kIgnore, kIgnore}}));
+}
+
+TEST_P(Declared, LabelsKeepTheirRoleWhenTheirSequenceIsLeftAlone) {
+  const Corpus both = upload({as(Role::sequence, two_rows("chosen")), two_rows("chosen_labels"),
+                              as(Role::sequence, two_rows("rejected"))});
+  EXPECT_EQ(both.select({"chosen", "chosen_labels"}).roles().at("chosen_labels"), Role::labels);
+}
+
 TEST_P(Declared, AColumnThatIsNotAppliedIsWarnedOf) {
   const auto warnings_of = [](const Table& table, const Objective& objective) {
     const Warnings warnings;
@@ -76,6 +89,8 @@ TEST_P(Declared, PositionsFollowTheirTokens) {
     return one_batch(table, plan, collate)["start_positions"].values;
   };
   EXPECT_EQ(starts({}), (Ints{5, 2}));
+  EXPECT_EQ(one_batch({table[0], per_example("end_positions", {512, -1})})["end_positions"].values,
+            (Ints{512, -1}));
   EXPECT_EQ(starts({}, {.padding_side = Side::left}), (Ints{5, 6}));
   EXPECT_EQ(starts({.layout = Layout::flat}), (Ints{5, 10}));
   EXPECT_EQ(starts({.max_length = 6,

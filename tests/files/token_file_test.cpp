@@ -168,7 +168,6 @@ TEST(BareTokens, MistakesAreRefusedWithTheCause) {
   const std::filesystem::path bare = folder.path() / "tokens.bin";
   folder.write("tokens.bin", bytes_of({5, 6, 50'256}, 2));
   EXPECT_TRUE(refuses_to_load(bare, {"tokens.bin", "dtype"}, {.end_of_text_id = 50'256}));
-  EXPECT_TRUE(refuses_to_load(bare, {"tokens.bin", "end_of_text_id"}, {.dtype = at::kUInt16}));
   for (const Int absent : {7, -1, 65'536 + 5}) {
     EXPECT_TRUE(refuses_to_load(bare, {"tokens.bin", std::to_string(absent)},
                                 {.end_of_text_id = absent, .dtype = at::kUInt16}));
@@ -246,8 +245,8 @@ TEST(TokenStream, WithNoEndOfTextIdIsOneExampleUpToTheLimit) {
   const TemporaryFolder folder;
   folder.write("tokens.txt", std::string("\1\0\2\0\3\0", 6));
   folder.write("tokens", npy(Ints{1, 2, 3}));
-  for (const Corpus& corpus :
-       {load(folder.path() / "tokens.txt", {.dtype = at::kUInt16}), load(folder.path() / "tokens")}) {
+  for (const Corpus& corpus : {load(folder.path() / "tokens.txt", {.dtype = at::kUInt16}),
+                               load(folder.path() / "tokens", {.dtype = at::kLong})}) {
     Loader loader(corpus, {.batch_size = 2,
                            .group_by_length = false,
                            .shuffle = false,

@@ -1,5 +1,6 @@
 """Where a loader stands, as Python and Lightning see it. The rules are tested in C++."""
 
+import accelerate
 import lightning
 import pytest
 import torch
@@ -54,6 +55,25 @@ def test_ranks_are_checked_only_if_they_can_be_reached():
 def test_a_huge_range_is_refused_before_it_is_written_out(given):
     with pytest.raises(ValueError, match=f"snugbatch: {next(iter(given))}"):
         Loader(CORPUS, batch_size=2, **given)
+
+
+@pytest.mark.parametrize("by_steps", [False, True])
+def test_accelerate_steps_where_the_loader_does_whatever_other_iterators_are_kept(by_steps):
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
+    train = Loader(CORPUS, batch_size=4, accumulation=3)
+    kept, steps = [], []
+    try:
+        for _ in range(2):
+            kept.append(batches := iter(train))
+            for _ in range(len(train)):
+                batch = train.next() if by_steps else next(batches)
+                kept.append(validation := iter(Loader(CORPUS, batch_size=20)))
+                next(validation)
+                with accelerator.accumulate():
+                    steps.append((accelerator.sync_gradients, batch.ends_step))
+    finally:
+        train._leave_last_batch()
+    assert steps == [(ends, ends) for ends in [False, False, True, False, True] * 2]
 
 
 class Counting(lightning.LightningModule):

@@ -94,12 +94,30 @@ def test_a_mask_that_was_not_asked_for_still_marks_the_padding():
     dataset = datasets.Dataset.from_dict(padded({"input_ids": ROWS, "idx": [0, 1]}, "right"))
     corpus = Corpus(dataset.with_format("torch", columns=["input_ids"]))
     assert (corpus.columns, corpus.lengths().tolist()) == (["input_ids", "attention_mask"], [4, 2])
+    assert Corpus(
+        {"input_ids": ROWS, "cross_attention_mask": [None, [[1]]]}, columns=["input_ids"]
+    ).columns == ["input_ids"]
     data = {"input_ids": ROWS, "y": [[3, 0, 0], [4, 5, 0]], "decoder_attention_mask": [[1, 0, 0], [1, 1, 0]]}
     corpus = Corpus(data, columns=["input_ids", "y"], roles={"y": "labels"})
     assert Loader(corpus, objective=snugbatch.Seq2Seq(), **IN_ORDER).next()["y"].tolist() == [
         [3, -100],
         [4, 5],
     ]
+
+
+@pytest.mark.parametrize(
+    ("more", "objective", "said"),
+    [
+        ({"labels": [[3, 0, 0], [4, 5, 0]]}, snugbatch.Seq2Seq(), "3 tokens in 'labels'.*trained on"),
+        ({"offsets": torch.zeros(2, 24, 2)}, None, "'offsets'.*does not line up"),
+    ],
+)
+def test_padding_that_stays_is_warned_of_only_beside_padded_inputs(more, objective, said):
+    with pytest.warns(UserWarning, match=said):
+        Loader(Corpus(padded({"input_ids": ROWS}, "right") | more), objective=objective, **IN_ORDER)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        Loader(Corpus({"input_ids": ROWS} | more), objective=objective, **IN_ORDER)
 
 
 def test_declared_labels_keep_their_names():

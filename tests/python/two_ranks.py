@@ -253,7 +253,7 @@ def ranks_that_differ(folder):
         "seed is 7 on process 0 but 8 on process 1": snugbatch.Loader(corpus, batch_size=2, seed=7 + rank),
         "column input_ids": snugbatch.Loader(snugbatch.Corpus(rows[::-1] if rank else rows), batch_size=2),
         "2 of the 2 processes have rank 0": snugbatch.Loader(corpus, batch_size=2, rank=0, world_size=2),
-        "progress in the epoch": ahead,
+        "batches taken in the epoch": ahead,
         "checksum": snugbatch.BatchSampler([3, 4, 5, 6 + rank], batch_size=1),
     }
     for cause, loader in wrong.items():

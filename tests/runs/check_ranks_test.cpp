@@ -40,8 +40,26 @@ TEST_P(CheckRanks, NamesWhatDiffersOnOneRank) {
   EXPECT_TRUE(names([](Recipe& r) { r.plan.world_size = 4; }, "world_size"));
   EXPECT_TRUE(names([](Recipe& r) { r.collate.objective = CausalLM{}; }, "count of labels"));
   EXPECT_TRUE(names([](Recipe& r) { r.plan.rank = 1; }, "2 of the 3 processes have rank 1"));
-  EXPECT_TRUE(names(nothing, "progress", 1));
+  EXPECT_TRUE(names(nothing, "counts) is 0 on process 0 but 1", 1));
   EXPECT_TRUE(names(nothing, "epoch is 0", 7));
+}
+
+TEST_P(CheckRanks, TellsALookFromAStepAndOneProbabilityFromAnother) {
+  const auto two = [](double probability) {
+    std::vector<Loader> loaders;
+    for (Int rank = 0; rank < 2; ++rank) {
+      const MaskedLM masked{
+          .mask_id = 0, .vocab_size = 40'000, .probability = rank == 0 ? 0.15 : probability};
+      loaders.push_back(
+          make_loader({{tokens(Ints(8, 5))}, on_rank({.batch_size = 1}, rank, 2), {.objective = masked}}));
+    }
+    return loaders;
+  };
+  EXPECT_TRUE(refuses([&] { check_all(two(0.3)); }, {"count of labels"}));
+  std::vector<Loader> loaders = two(0.15);
+  take(loaders[0], 1);
+  loaders[1].next();
+  EXPECT_TRUE(refuses([&] { check_all(loaders); }, {"a new loop starts is 0 on process 0 but 1"}));
 }
 
 TEST_P(CheckRanks, ProcessesMayShareARankIfEveryRankHasAsMany) {

@@ -24,8 +24,8 @@ std::vector<std::string> names_of(const HostBatch& batch) {
 }
 
 Ints counts_of(const HostBatch& batch) {
-  return {batch.num_examples, batch.num_tokens, batch.num_labels, batch.labels_in_step,
-          batch.ends_step ? 1 : 0};
+  return {batch.num_examples,   batch.num_tokens,       batch.num_labels,
+          batch.labels_in_step, batch.examples_in_step, batch.ends_step ? 1 : 0};
 }
 
 }  // namespace
@@ -65,7 +65,7 @@ AssertionResult same(const HostBatch& actual, const HostBatch& expected) {
     return differs("max_length_q", actual.max_length, expected.max_length);
   }
   if (counts_of(actual) != counts_of(expected)) {
-    return differs("examples, tokens, labels, labels_in_step, ends_step", counts_of(actual),
+    return differs("examples, tokens, labels, labels_in_step, examples_in_step, ends_step", counts_of(actual),
                    counts_of(expected));
   }
   return AssertionSuccess();

@@ -170,6 +170,9 @@ class Oracle {
     if (is_labels(column) && value == ignore_index(recipe_.collate, column.name)) return kIgnore;
     if (column.role != Role::position || value < 0) return value;
     const Grid& grid = grid_of(column.name);
+    const Int example = grid.pieces[slot].example;
+    if (value > grid.sequence.column->length(example))
+      return value + (column.pad_before.empty() ? 0 : column.pad_before[example]);
     const Int first = grid.first_cells[slot] - (padded() ? slot * grid.shape[1] : 0);
     return first + grid.sequence.rank_of(recipe_.plan, grid.pieces[slot], value).value_or(0);
   }

@@ -2,32 +2,33 @@
 
 import inspect
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
+import weakref
+from collections.abc import Callable
 
 from ._ranks import Rank
 
 
-class _LastBatch:
+class _Marker:
     """What Accelerate's `GradientState` reads of the loader in use."""
 
     end_of_dataloader = True
     remainder = 0  # No example is repeated, so `gather_for_metrics` has nothing to cut off.
 
 
-@contextmanager
-def last_batch() -> Iterator[None]:
-    """Makes `Accelerator.accumulate` end a step at the epoch's end, as `labels_in_step` assumes."""
+def mark_last_batch(loader: object, accumulation: int) -> Callable[[], object] | None:
+    """Makes `Accelerator.accumulate` end a step, as `labels_in_step` assumes.
+
+    That lasts until the result is called, or the loader is gone. Accelerate's state is global, so it is left
+    alone unless the loader accumulates as it does, which a loader for validation does not.
+    """
     module = sys.modules.get("accelerate.state")
-    if module is None or (state := module.GradientState()).num_steps == 1:
-        yield
-        return
-    marker = _LastBatch()
+    if module is None or accumulation == 1 or (state := module.GradientState()).num_steps != accumulation:
+        return None
+    marker = _Marker()
     state._add_dataloader(marker)
-    try:
-        yield
-    finally:
-        state._remove_dataloader(marker)
+    unmark = weakref.finalize(loader, state._remove_dataloader, marker)
+    unmark.atexit = False
+    return unmark
 
 
 def copies_for_caller(own: Rank) -> int:

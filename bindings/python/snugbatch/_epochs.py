@@ -70,9 +70,8 @@ class Epochs:
         return self._batcher
 
     def __getstate__(self) -> dict[str, Any]:
-        kept = {
-            name: item for name, item in vars(self).items() if name not in ("_batcher", "_rank", "_target")
-        }
+        of_this_process = ("_batcher", "_rank", "_target", "_unmark")
+        kept = {name: item for name, item in vars(self).items() if name not in of_this_process}
         return kept | {"": _state.save(self._batcher)}
 
     def __setstate__(self, pickled: dict[str, Any]) -> None:

@@ -1,5 +1,5 @@
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -138,6 +138,7 @@ class Loader(Epochs):
         return self._for_this_rank().size()
 
     def __iter__(self) -> Iterator[Batch]:
+        self._leave_last_batch()
         batcher = self._for_this_rank()
         number = batcher.begin_pass()
         take, stream = batcher.next, self._target.stream
@@ -148,13 +149,29 @@ class Loader(Epochs):
             yield batch
             del batch  # Before the next is made, so that the allocator can reuse its memory.
             batch, more = take(number, stream())
-        with _accelerate.last_batch():
+        unmark = self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+        try:
             yield batch
+        finally:
+            if unmark:
+                unmark()
+
+    _unmark: Callable[[], object] | None = None
+
+    def _leave_last_batch(self) -> None:
+        if self._unmark:
+            self._unmark()
+            self._unmark = None
 
     def next(self) -> Batch:
         """The next batch from where the loader stands, on into the next epoch. For training by steps."""
-        batcher = self._batcher if self._batcher.in_pass() else self._for_this_rank()
-        return batcher.step(self._target.stream())
+        if not self._batcher.in_pass():
+            self._leave_last_batch()
+            self._for_this_rank()
+        batch = self._batcher.step(self._target.stream())
+        if not self._batcher.in_pass():
+            self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+        return batch
 
     @property
     def sampler(self) -> "Loader":

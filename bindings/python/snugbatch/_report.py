@@ -27,7 +27,7 @@ class Report:
     removed_padding: int = 0
     """Stored pad tokens, which are in no batch and in no other count."""
     cut_positions: int = 0
-    """Positions whose token is not in their row, so that they name its first."""
+    """Positions that are not negative, and whose token is not in their row."""
 
     def __str__(self) -> str:
         return _core.describe_report(*astuple(self))

@@ -9,18 +9,19 @@ import pyarrow as pa
 import torch
 
 from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
-from ._columns import Column, decide_shapes, is_mask, offsets_of, refuse_column
+from ._columns import Column, decide_shapes, is_sequence, offsets_of, refuse_column
 
 Gathered = tuple[list[Column], pa.Schema | None]
 """Columns, and their schema if they came from a table."""
 
 
 def _with_masks(available: Sequence[str], columns: Sequence[str]) -> list[str]:
-    """`Corpus` keeps only those of the added masks that mark the padding of `columns`."""
-    return [
-        *columns,
-        *(name for name in available if isinstance(name, str) and is_mask(name) and name not in columns),
-    ]
+    """Adds the masks that may mark the padding of `columns`. `Corpus` keeps only those that do."""
+    masks = {"decoder_attention_mask", *(f"{name}_attention_mask" for name in columns)}
+    masks |= {name.removesuffix("input_ids") + "attention_mask" for name in columns if is_sequence(name)}
+    if "input_ids" not in available:  # A declared sequence's mask may have no prefix.
+        masks.add("attention_mask")
+    return [*columns, *(name for name in available if name in masks and name not in columns)]
 
 
 def _chosen(available: Sequence[str], columns: Sequence[str] | None) -> Sequence[str]:
@@ -160,8 +161,8 @@ def gather(
     is_dataset = "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset)
     if columns is None and is_dataset and not data.format["output_all_columns"]:
         shown = data.format["columns"]
-        hidden = [name for name in data.column_names if name not in shown and not is_mask(name)]
-        data = data.remove_columns(hidden) if hidden else data
+        hidden = set(data.column_names) - set(_with_masks(data.column_names, shown))
+        data = data.remove_columns(list(hidden)) if hidden else data
     found, schema = _gather(data, columns)
     if not found:
         raise ValueError(

@@ -41,6 +41,8 @@ def check_separation(
             f"snugbatch: check_separation takes a torch.nn.Module, not a {type(model).__name__}; pass the "
             "module, and the function that calls it as forward="
         )
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"snugbatch: check_separation takes one batch, not a {type(batch).__name__}")
     sequence, prefix = sequence_and_prefix(batch)
     if _is_padded(batch, prefix):
         return
