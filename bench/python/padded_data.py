@@ -4,6 +4,7 @@ import contextlib
 import io
 import tempfile
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import transformers
@@ -18,10 +19,10 @@ WIDTH = 128
 
 def padded_examples(corpus: snugbatch.Corpus, count: int) -> list[dict[str, list[int] | int]]:
     chosen = np.random.default_rng(0).permutation(len(corpus))[:count]
-    options = {"max_length": WIDTH, "overlong": "truncate", "pad_to_multiple_of": WIDTH}
+    options: dict[str, Any] = {"max_length": WIDTH, "overlong": "truncate", "pad_to_multiple_of": WIDTH}
     batch = snugbatch.Loader(
         corpus, indices=chosen, batch_size=count, group_by_length=False, **options
-    ).next()  # type: ignore[arg-type]
+    ).next()
     columns = {name: tensor.long().tolist() for name, tensor in batch.items()}
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 

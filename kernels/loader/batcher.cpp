@@ -197,7 +197,7 @@ i64 Batcher::epoch() const { return state_->epoch; }
 void Batcher::set_epoch(i64 epoch) {
   check_epoch(epoch);
   State& s = *state_;
-  if (epoch != s.epoch) return s.rewind(epoch);
+  if (epoch != s.epoch) s.rewind(epoch);
   if (!s.in_pass || s.position != s.resumed_at) s.leave_pass();
   s.position = s.pass_start = s.resumed_at;
 }
