@@ -111,8 +111,8 @@ def test_a_token_budget_replaces_the_batch_size(tmp_path):
 
 
 def test_a_dataset_is_converted_once(tmp_path, monkeypatch):
-    made, corpus_of = [], snugbatch.hf.corpus_of
-    monkeypatch.setattr(snugbatch.hf, "corpus_of", lambda *args: made.append(1) or corpus_of(*args))
+    made, corpus_of = [], snugbatch.hf._choice.corpus_of
+    monkeypatch.setattr(snugbatch.hf._choice, "corpus_of", lambda *args: made.append(1) or corpus_of(*args))
     trainer = runs.trainer(tmp_path, *runs.task("gpt2", "CausalLM"), settings={"eval_strategy": "epoch"})
     trainer.train()
     trainer.evaluate()
@@ -155,24 +155,6 @@ def test_standard_collators_become_options(tmp_path):
         common = {"batch_size": 3, "accumulation": 2, "seed": 42, "pad_id": tiny_models.PAD}
         expected = snugbatch.Loader(snugbatch.Corpus(data), **common, **options)
         assert batches_of(trainer.get_train_dataloader()) == batches_of(expected)
-
-
-def test_other_collators_are_refused(tmp_path):
-    class Augmenting(transformers.DataCollatorWithPadding):
-        pass
-
-    tokenizer = tiny_models.tokenizer()
-    for collator, cause in [
-        (lambda examples: examples, "<lambda>"),
-        (Augmenting(tokenizer), "Augmenting"),
-        (
-            transformers.DataCollatorForLanguageModeling(tokenizer, mask_replace_prob=0.5),
-            "mask_replace_prob=0.5",
-        ),
-        (transformers.DataCollatorForSeq2Seq(tokenizer, label_pad_token_id=0), "label_pad_token_id=0"),
-    ]:
-        with pytest.raises(ValueError, match=cause):
-            runs.trainer(tmp_path, *runs.task("bert", "MaskedLM"), data_collator=collator)
 
 
 @pytest.mark.parametrize(

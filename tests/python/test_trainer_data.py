@@ -2,6 +2,8 @@
 
 import pytest
 import tiny_models
+import tokenizers
+import torch
 import trainer_runs as runs
 import transformers
 
@@ -109,3 +111,72 @@ def test_padding_never_overruns_the_table_of_positions(tmp_path):
     trainer = runs.trainer(tmp_path, model, data, {"layout": "packed", "max_length": 128})
     trainer.train()
     assert trainer.losses()[0] == pytest.approx(expected, 1e-4)
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize("template", ["<s> $A </s>", "<s> $A", "$A </s> </s>"])
+def test_truncation_is_the_tokenizers(tmp_path, side, template):
+    tokenizer, text = tiny_models.tokenizer(truncation_side=side), "w5 w6 w7 w8 w9 w10"
+    tokenizer.backend_tokenizer.post_processor = tokenizers.processors.TemplateProcessing(
+        template, special_tokens=[("<s>", 0), ("</s>", 2)]
+    )
+    data = {"input_ids": [tokenizer(text)["input_ids"]], "label": [1]}
+    model, options = (
+        tiny_models.model("bert", "SequenceClassification"),
+        {"max_length": 5, "overlong": "truncate"},
+    )
+    trainer = runs.trainer(tmp_path, model, data, options, processing_class=tokenizer)
+    for (batch,) in (trainer.get_train_dataloader(), trainer.get_eval_dataloader()):
+        assert batch["input_ids"].tolist() == tokenizer([text], truncation=True, max_length=5)["input_ids"]
+
+
+@pytest.mark.parametrize("options", [{"layout": "packed", "max_length": 16}, {"layout": "flat"}], ids=str)
+def test_a_tokenizer_that_pads_on_the_left_can_pack(tmp_path, options):
+    model, data = runs.task("llama", "CausalLM", count=5)
+    tokenizer = tiny_models.tokenizer(padding_side="left")
+    runs.assert_trains_like_the_oracle(
+        runs.trainer(tmp_path, model, data, options, processing_class=tokenizer), data
+    )
+
+
+def test_unused_columns_of_plain_data_are_left_out(tmp_path):
+    model, data = runs.task("bert", "TokenClassification", count=3)
+    expected = tiny_models.mean_loss(model, data, range(3)).item()
+    data["word_ids"] = [[None, *range(len(row) - 1)] for row in data["input_ids"]]
+    data["offset_mapping"] = [[(0, 1)] * len(row) for row in data["input_ids"]]
+    rows = [{name: data[name][number] for name in data} for number in range(3)]
+    trainer = runs.Trainer(model, runs.arguments(tmp_path))
+    assert [trainer.evaluate(each)["eval_loss"] for each in (data, rows)] == pytest.approx([expected] * 2)
+
+
+@pytest.mark.parametrize("options", [{"max_tokens": 64}, {"batch_size": 8}], ids=str)
+def test_auto_find_batch_size_lowers_the_users_limit(tmp_path, options):
+    def small_memory(module, args, named):
+        if named["input_ids"].numel() > 32:
+            raise RuntimeError("CUDA out of memory. (pretended)")
+
+    model, data = tiny_models.model("llama", "CausalLM"), {"input_ids": [[7] * 8] * 16}
+    model.register_forward_pre_hook(small_memory, with_kwargs=True)
+    settings = {"auto_find_batch_size": True, "per_device_train_batch_size": 8}
+    trainer = runs.trainer(tmp_path, model, data, options, settings=settings)
+    trainer.train()
+    assert trainer.sizes == [4, 4]
+
+
+def test_images_and_their_tokens_stay_matched(tmp_path):
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = sizes | {"vocab_size": 40, "num_key_value_heads": 2, "head_dim": 8}
+    vision = sizes | {"image_size": 8, "patch_size": 4}
+    config = transformers.Gemma3Config(
+        text_config=text, vision_config=vision, mm_tokens_per_image=4, image_token_index=4
+    )
+    model = transformers.Gemma3ForConditionalGeneration(config)
+    ids = [[5, 4, 4, 4, 4, *row] for row in tiny_models.rows(3)]
+    data = {"input_ids": ids, "token_type_ids": [[int(token == 4) for token in row] for row in ids]}
+    data |= {"labels": [[-100] * 5 + row[5:] for row in ids], "pixel_values": torch.rand(3, 3, 8, 8).tolist()}
+    with pytest.raises(ValueError, match=r'image tokens.*use overlong="drop"'):
+        runs.trainer(tmp_path, model, data, {"max_length": 6, "overlong": "truncate"}).train()
+    found = runs.trainer(tmp_path, model, data, {"batch_size": 4, "fixed_shapes": True}).evaluate()[
+        "eval_loss"
+    ]
+    assert found == pytest.approx(tiny_models.mean_loss(model, data, range(3)).item(), 1e-4)

@@ -1,7 +1,5 @@
 """snugbatch.hf in one process: evaluation, prediction, and the mixin on other trainers."""
 
-import copy
-
 import numpy as np
 import pytest
 import tiny_models
@@ -113,28 +111,36 @@ def test_seq2seq_trainer_generates_in_input_order(tmp_path, family, head, side):
         ]
 
 
-@pytest.mark.parametrize(
-    ("settings", "options"),
-    [({}, {}), ({"padding_free": True}, {}), ({}, {"layout": "packed", "max_length": 16})],
-)
-def test_sft_trainer(tmp_path, settings, options):
-    trl = pytest.importorskip("trl")
-
-    class SFTTrainer(runs.Recording, snugbatch.hf.TrainerMixin, trl.SFTTrainer):
-        pass
-
-    def make(**more):
-        args = runs.arguments(tmp_path, trl.SFTConfig, bf16=False, **{"max_length": None} | settings | more)
-        return runs.trainer(tmp_path, model, data, options, SFTTrainer, args=args, processing_class=tokenizer)
-
-    (model, data), tokenizer = runs.task("llama", "CausalLM"), tiny_models.tokenizer()
-    reference = copy.deepcopy(model)
-    trainer = make()
-    trainer.train()
-    assert trainer.losses() == pytest.approx(
-        tiny_models.descend(reference, data, trainer.steps, runs.RATE), 1e-3
+def test_a_decoder_generates_from_left_padding_whatever_the_tokenizer_says(tmp_path):
+    model, data = runs.task("llama", "CausalLM", count=5)
+    trainer = runs.trainer(
+        tmp_path,
+        model,
+        data,
+        kind=runs.snippet("transformers' Trainer", 1)["Seq2SeqTrainer"],
+        args=runs.arguments(tmp_path, transformers.Seq2SeqTrainingArguments, predict_with_generate=True),
+        processing_class=tiny_models.tokenizer(padding_side="right"),
     )
-    expected = tiny_models.mean_loss(reference, data, range(17)).item()
-    assert trainer.evaluate()["eval_loss"] == pytest.approx(expected, 1e-3)
-    with pytest.raises(ValueError, match="TRL has packed"):
-        make(packing=True, max_length=16).train()
+    output = trainer.predict(trainer.eval_dataset, max_new_tokens=3, min_new_tokens=3)
+    for row, predicted in zip(data["input_ids"], output.predictions.tolist(), strict=True):
+        expected = model.generate(torch.tensor([row]), max_new_tokens=3, min_new_tokens=3)[0].tolist()
+        padding = (-100, tiny_models.PAD)
+        assert [t for t in predicted if t not in padding] == [t for t in expected if t not in padding]
+
+
+@pytest.mark.parametrize("options", [{"max_tokens": 12}, {"fixed_shapes": True, "num_buckets": 2}], ids=str)
+def test_the_parts_of_split_examples_are_in_order(tmp_path, options):
+    runs.assert_parts_are_in_order(tmp_path, options)
+
+
+def test_a_scalar_output_reaches_the_metrics_once_for_each_example(tmp_path):
+    model, data = runs.task("mixtral", "CausalLM", count=5, output_router_logits=True)
+    seen = []
+    trainer = runs.trainer(
+        tmp_path, model, data, {"batch_size": 1}, compute_metrics=lambda found: seen.append(found) or {}
+    )
+    trainer.evaluate()
+    router_losses, logits = seen[0].predictions
+    expected = [model(torch.tensor([row])).aux_loss.item() for row in data["input_ids"]]
+    assert router_losses.tolist() == pytest.approx(expected)
+    assert len(logits) == 5

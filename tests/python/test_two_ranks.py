@@ -9,6 +9,7 @@ import tiny_models
 import torch
 import trainer_runs as runs
 import two_ranks
+import whole_steps
 
 import snugbatch
 
@@ -21,6 +22,10 @@ def launch(tmp_path_factory):
     one_rank = two_ranks.resumable(folder / "one", max_steps=7, save_strategy="steps")
     one_rank.train()
     torch.save(one_rank.steps, folder / "one/steps.pt")
+    for name in whole_steps.CASES:
+        torch.save(whole_steps.all_at_once(name), folder / f"{name}.pt")
+    for name in whole_steps.WITH_FILLERS:
+        torch.save(whole_steps.all_at_once(name, 3), folder / f"{name} of 3.pt")
     command = [sys.executable, two_ranks.__file__, folder]
     environment = os.environ | {"OMP_NUM_THREADS": "1", "CUDA_VISIBLE_DEVICES": ""}
     return folder, subprocess.run(

@@ -25,6 +25,13 @@ _CONFIGS = {
     "modernbert": _STACK | {"intermediate_size": 16, "cls_token_id": 0, "sep_token_id": EOS},
     "gpt2": _STACK | {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
     "llama": _STACK | {"intermediate_size": 16, "num_key_value_heads": 2, "classifier_dropout": 0.0},
+    "mixtral": _STACK
+    | {
+        "intermediate_size": 16,
+        "num_key_value_heads": 2,
+        "num_local_experts": 4,
+        "router_aux_loss_coef": 1.0,
+    },
     "bart": _COMMON
     | {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "max_position_embeddings": 64}
     | {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16},
@@ -103,4 +110,6 @@ def descend(network, data, steps, rate):
 
 
 def weights(network):
-    return torch.cat([each.detach().cpu().flatten() for each in network.parameters()])
+    """Every rank must ask for those of a sharded model."""
+    whole = (each.full_tensor() if hasattr(each, "full_tensor") else each for each in network.parameters())
+    return torch.cat([each.detach().cpu().flatten() for each in whole])

@@ -84,7 +84,7 @@ def arguments(folder, kind=transformers.TrainingArguments, **settings):
 
 
 class Recording:
-    """`steps` has the numbers of this rank's examples for each optimizer step."""
+    """`steps` has this rank's examples for each optimizer step, and `sizes` the last step's batch sizes."""
 
     def train(self, *args, **named):
         self.steps = []
@@ -93,6 +93,7 @@ class Recording:
     def get_batch_samples(self, *args):
         batches, count = super().get_batch_samples(*args)
         self.steps.append([each for batch in batches for each in batch.example_ids.tolist() if each >= 0])
+        self.sizes = [batch.num_examples for batch in batches]
         return batches, count
 
     def losses(self):
@@ -120,6 +121,24 @@ def trainer(folder, model, data, options=None, kind=Trainer, settings=None, **na
         dataset = datasets.Dataset.from_dict(data)
     named["args"] = named.get("args") or arguments(folder, **settings or {})
     return kind(model, train_dataset=dataset, eval_dataset=dataset, loader_options=options, **named)
+
+
+def assert_parts_are_in_order(folder, options):
+    model, data = task("bert", "TokenClassification")
+    seen = []
+    split = trainer(
+        folder,
+        model,
+        data,
+        options | {"max_length": 4, "overlong": "split"},
+        settings={"include_for_metrics": ["inputs"]},
+        compute_metrics=lambda found: seen.append(found.inputs.tolist()) or {},
+    )
+    split.evaluate()
+    parts = [row[start : start + 4] for row in data["input_ids"] for start in range(0, len(row), 4)]
+    assert [[token for token in row if token >= 5] for row in seen[0]] == parts
+    with pytest.raises(ValueError, match=r"cannot split .* raise max_length"):
+        split.predict(split.eval_dataset)
 
 
 @torch.no_grad()

@@ -18,6 +18,7 @@ import torch
 import torch.distributed as dist
 import trainer_runs as runs
 import transformers
+import whole_steps
 from torch.utils.data import DataLoader
 
 import snugbatch
@@ -114,6 +115,33 @@ def trainer_evaluation(folder):
         model, data = runs.task(*kind, count)
         trainer = runs.trainer(folder, model, data, options)
         runs.assert_predicts(model, data, trainer.predict(trainer.eval_dataset))
+
+
+def trainer_split_evaluation(folder):
+    for max_tokens in (8, 12, 24, 1000):
+        runs.assert_parts_are_in_order(folder, {"max_tokens": max_tokens})
+
+
+def every_trainer(folder):
+    for name in whole_steps.CASES:
+        whole_steps.assert_same_step(folder, name, torch.load(folder / f"{name}.pt"))
+    # Three examples, one to a batch, leave a rank with a filler.
+    for name in whole_steps.WITH_FILLERS:
+        expected = torch.load(folder / f"{name} of 3.pt")
+        whole_steps.assert_same_step(folder, name, expected, count=3, options={"batch_size": 1})
+
+
+def sharded_model(folder):
+    for name in ("own collator", "reward"):
+        kind, model, *rest = whole_steps.CASES[name](whole_steps.COUNT)
+        model.save_pretrained(folder / name)
+        dist.barrier()
+        config = transformers.distributed.DistributedConfig(fsdp_size=2)
+        model = type(model).from_pretrained(folder / name, distributed_config=config)
+        assert isinstance(model, torch.distributed.fsdp.FSDPModule)
+        options = {"max_tokens": 72}
+        trainer = whole_steps.build(folder, (kind, model, *rest), options, gradient_accumulation_steps=12)
+        whole_steps.assert_close(whole_steps.step(trainer), torch.load(folder / f"{name}.pt"))
 
 
 def resumable(folder, **settings):
@@ -272,6 +300,9 @@ SCENARIOS = [
     plain_loop,
     trainer_gradients,
     trainer_evaluation,
+    trainer_split_evaluation,
+    every_trainer,
+    sharded_model,
     trainer_resume,
     trainer_resume_from_one_rank,
     accelerate_loop,

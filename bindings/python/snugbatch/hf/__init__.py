@@ -1,6 +1,5 @@
 """transformers' trainers on a snugbatch loader. docs/trainers.md describes them."""
 
-import logging
 import math
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,16 +16,17 @@ except ImportError as error:
 
 from .._batch import Batch
 from .._check_ranks import check_ranks
-from .._corpus import Corpus
 from .._loader import Loader
-from . import _loss, _options, _resume
-from ._corpora import as_one_dataset, corpus_of
+from . import _hooks, _loss, _model, _options, _resume, _trainers, _trl
+from ._base_loader import LossMean, TrainerLoader
+from ._choice import Loaders, why_collator_runs
+from ._corpora import as_one_dataset
+from ._counters import RealTokensCallback
 from ._evaluation import Evaluation
-from ._loader import ModelLoader
+
+_hooks.check_version()
 
 __all__ = ["Trainer", "TrainerMixin"]
-
-_log = logging.getLogger(__name__)
 
 _Base: Any = object  # A type checker cannot know which trainer the mixin will be combined with.
 
@@ -37,54 +37,48 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         class Seq2SeqTrainer(snugbatch.hf.TrainerMixin, transformers.Seq2SeqTrainer):
             pass
 
-    A dataset may also be a `Corpus`. A standard `data_collator` is turned into options; any other is refused.
+    A dataset may also be a `Corpus`. The kernels replace a standard `data_collator`. Any other is called on
+    the host, on the batches that the loader plans.
 
     Args:
         loader_options: Keywords of `Loader`, such as `max_tokens`, `layout` or `objective`. They override
             what is taken from the training arguments, the collator, the tokenizer and the model.
+        loss_mean: Whether a batch's loss is a mean over its "labels" or over its "examples". By default this
+            follows from the trainer and the labels.
     """
 
     def __init__(
-        self, *args: object, loader_options: Mapping[str, Any] | None = None, **named: object
+        self,
+        *args: object,
+        loader_options: Mapping[str, Any] | None = None,
+        loss_mean: LossMean | None = None,
+        **named: object,
     ) -> None:
+        _trainers.refuse_unsupported(self)
+        if loss_mean not in (None, "labels", "examples"):
+            raise ValueError(f'snugbatch: loss_mean is {loss_mean!r}, but must be "labels" or "examples"')
         self._loader_options = dict(loader_options or {})
         for name in ("rank", "world_size", "accumulation"):
             if name in self._loader_options:
                 raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
-        self._corpora: dict[str, tuple[object, object, Corpus]] = {}
+        self._loaders = Loaders(loss_mean)
         self._resumed: dict[str, Any] | None = None
-        self._train_loader: ModelLoader | None = None
-        super().__init__(*args, **named)
-        _options.of_collator(self.data_collator)  # Refuses an unknown collator now, not at training.
-        # It goes first, since other callbacks read the `state.epoch` that it sets.
-        self.callback_handler.callbacks.insert(0, _resume.SnugbatchCallback())
+        self._train_loader: TrainerLoader | None = None
+        with _trl.construction(self, args, named) as (args, named):
+            super().__init__(*args, **named)
+        _hooks.check(self)
+        self._real_tokens = RealTokensCallback() if _trainers.trl_name(self) else None
+        # They go first, since other callbacks read the `state.epoch` and the logs that they set.
+        self.callback_handler.callbacks[:0] = filter(None, [_resume.SnugbatchCallback(), self._real_tokens])
 
     def __init_subclass__(cls, **named: object) -> None:
         super().__init_subclass__(**named)
         if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
             raise TypeError(f"snugbatch: TrainerMixin must come first among the bases of {cls.__name__}")
 
-    def _make_loader(self, dataset: object, role: str | None, options: _options.Options) -> ModelLoader:
-        """A dataset with a `role`, such as "train", is converted and uploaded only once."""
-        settings = (self.data_collator, options.get("objective"))
-        known = (each for each in self._corpora.values() if each[0] is dataset and each[1] == settings)
-        entry = next(known, None) or (dataset, settings, corpus_of(self, dataset, options))
-        if role is not None:
-            self._corpora[role] = entry
-        corpus = entry[2]
-        objective = _options.objective_for(self, options, corpus.columns)
-        loader = ModelLoader(corpus, self.model, options | {"objective": objective})
-        if self.is_world_process_zero():
-            report = loader.report()
-            lost = (
-                report.dropped_examples,
-                report.truncated_tokens,
-                report.unlabelled_examples,
-                report.cut_positions,
-            )
-            level = logging.WARNING if any(lost) else logging.INFO
-            _log.log(level, "snugbatch: the %s dataset gives %s", role or "given", report)
-        return loader
+    def _given_options(self, dataset: object) -> tuple[_options.Options, str | None]:
+        """What the user asked of the loader, and why the collator must run, if it must."""
+        return _trl.sft_options(self, dataset, self._loader_options), why_collator_runs(self, dataset)
 
     def _check_ranks(self, loader: Loader) -> None:
         """Only for where every rank comes. One rank alone may ask for a loader."""
@@ -94,8 +88,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def get_train_dataloader(self) -> Loader:
         if self.train_dataset is None:
             raise ValueError("snugbatch: training needs a train_dataset")
-        options = _options.for_training(self, self._loader_options, self._train_batch_size)
-        loader = self._make_loader(self.train_dataset, "train", options)
+        given, collator_runs = self._given_options(self.train_dataset)
+        options = _options.for_training(self, given, self._train_batch_size, collator_runs)
+        loader = self._loaders.make(self, self.train_dataset, "train", options, collator_runs)
         if self._resumed:
             loader.load_state_dict(self._resumed["loader"])
         return loader
@@ -108,13 +103,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             role, eval_dataset = "eval", self.eval_dataset
         if eval_dataset is None:
             raise ValueError("snugbatch: evaluation needs an eval_dataset")
-        return self._make_loader(eval_dataset, role, _options.for_evaluation(self, self._loader_options))
+        given, collator_runs = self._given_options(eval_dataset)
+        options = _options.for_evaluation(self, given, collator_runs)
+        return self._loaders.make(self, eval_dataset, role, options, collator_runs)
 
     def get_test_dataloader(self, test_dataset: object) -> Loader:
-        options = _options.for_evaluation(self, self._loader_options)
-        if options.get("overlong") in ("split", "drop"):  # Row i of the predictions must be example i.
-            options["overlong"] = "error"
-        return self._make_loader(test_dataset, None, options)
+        given, collator_runs = self._given_options(test_dataset)
+        options = _options.for_evaluation(self, given, collator_runs)
+        return self._loaders.make(self, test_dataset, None, options, collator_runs, predicting=True)
 
     def num_examples(self, dataloader: object) -> int:
         if isinstance(dataloader, Loader):
@@ -122,8 +118,9 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return int(super().num_examples(dataloader))
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: object, **named: object) -> Any:  # noqa: ANN401
+        _hooks.allow_ddp_after_evaluation(self)
         resumed = _resume.saved_state(resume_from_checkpoint, self.args)
-        with _loss.swapped(
+        with _hooks.swapped(
             self, training_step=_loss.weighted_step(self), _resumed=resumed, _train_loader=None
         ):
             return super().train(resume_from_checkpoint, *args, **named)
@@ -132,11 +129,18 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.eval_dataset: Any = as_one_dataset(self.eval_dataset)
         return super().evaluate(as_one_dataset(eval_dataset), *args, **named)
 
+    def _prepare_dataset(self, dataset: object, *args: Any, **named: Any) -> Any:  # noqa: ANN401
+        """A hook of TRL's trainers."""
+        prepare = partial(super()._prepare_dataset, **named)
+        if _trainers.trl_name(self) is None:
+            return prepare(dataset, *args)
+        return _trl.prepare_dataset(self, prepare, dataset, *args)
+
     def set_initial_training_values(
         self, args: transformers.TrainingArguments, dataloader: object
     ) -> tuple[Any, ...]:
         values = super().set_initial_training_values(args, dataloader)
-        if not isinstance(dataloader, ModelLoader):
+        if not isinstance(dataloader, TrainerLoader):
             return tuple(values)
         self._check_ranks(dataloader)
         self._train_loader = dataloader
@@ -169,7 +173,22 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         batches = list(islice(epoch_iterator, num_batches))
         exact = device.type == "cpu" and self.accelerator.mixed_precision == "no"
         self._train_loader.check_model(self.model, device, exact)
-        return batches, max(batches[0].labels_in_step, 1) if batches else None
+        if not batches:
+            return batches, None
+        if self._real_tokens:
+            self._real_tokens.tokens += self._count_tokens(self._train_loader, batches)
+        return batches, max(self._train_loader.terms_in_step(batches, self.accelerator), 1)
+
+    def _count_tokens(self, loader: TrainerLoader, batches: list[Batch]) -> int:
+        own = torch.stack([loader.real_tokens(batch) for batch in batches]).sum()
+        return int(self.accelerator.reduce(own.to(self.args.device), "sum"))
+
+    def _track_num_input_tokens(self, inputs: Batch) -> None:
+        counted = self.args.include_num_input_tokens_seen != "no"
+        if counted and self._train_loader is not None and "input_ids" in inputs:
+            self.state.num_input_tokens_seen += self._count_tokens(self._train_loader, [inputs])
+        else:
+            super()._track_num_input_tokens(inputs)
 
     def evaluation_loop(
         self,
@@ -179,13 +198,19 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         ignore_keys: list[str] | None = None,
         metric_key_prefix: str = "eval",
     ) -> Any:  # noqa: ANN401
+        if ignore_keys is None and _model.setting(self.model, "output_router_logits"):
+            # These have a row for each token of a batch, not for each example.
+            ignore_keys = [
+                *(_model.setting(self.model, "keys_to_ignore_at_inference") or ()),
+                "router_logits",
+            ]
         arguments = (dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         loop = partial(super().evaluation_loop, *arguments)
-        if not isinstance(dataloader, ModelLoader):
+        if not isinstance(dataloader, TrainerLoader):
             return loop()
         self._check_ranks(dataloader)
         return Evaluation(self, dataloader).run(loop, metric_key_prefix)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
-    """`transformers.Trainer` on a `Loader`, with one more argument: see `TrainerMixin`."""
+    """`transformers.Trainer` on a `Loader`, with two more arguments: see `TrainerMixin`."""

@@ -1,32 +1,60 @@
 """From a Trainer's datasets to corpora on its device."""
 
 import logging
-from collections.abc import Collection, Mapping
+from collections import UserDict
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import numpy as np
+import torch
 import transformers
 
 from .. import _core
+from .._columns import is_mask, is_sequence
 from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import CausalLM
-from . import _options
+from . import _options, _trainers
 
 _log = logging.getLogger(__package__)
 
-_MASKS = ("attention_mask", "decoder_attention_mask")
 _LABELS = ("label", "label_ids", "labels")
 _CELLS_AT_ONCE = 1 << 20
 
 
-def as_one_dataset(dataset: object) -> object:
-    """Makes a corpus of a dict of columns, which transformers would take for a dict of datasets."""
-    return Corpus(dataset) if isinstance(dataset, dict) and "input_ids" in dataset else dataset
+def as_one_dataset(dataset: Any) -> object:  # noqa: ANN401
+    """Wraps a dict of columns, which transformers would take for a dict of datasets."""
+    is_columns = isinstance(dataset, dict) and any(is_sequence(str(name)) for name in dataset)
+    return UserDict(dataset) if is_columns else dataset
+
+
+def _first_row(dataset: Any) -> Mapping[str, Any]:  # noqa: ANN401
+    """Empty unless the dataset is made of dicts."""
+    is_rows = hasattr(dataset, "select_columns") or isinstance(dataset, Sequence | torch.utils.data.Dataset)
+    row = dataset[0] if is_rows and hasattr(dataset, "__len__") and len(dataset) else None
+    return row if isinstance(row, Mapping) else {}
+
+
+def why_not_a_corpus(trainer: transformers.Trainer, dataset: Any) -> str | None:  # noqa: ANN401
+    """None if the kernels can make this dataset's batches."""
+    if hasattr(dataset, "__len__") and getattr(dataset, "format", {}).get("type") == "custom":
+        return "the dataset has a transform"
+    row = _first_row(dataset)
+    ids = row.get("input_ids")
+    if isinstance(ids, Sequence | np.ndarray | torch.Tensor) and np.ndim(ids[:1]) > 1:
+        return "each example has several rows of input_ids"
+    if (
+        row
+        and not any(map(is_sequence, row))
+        and getattr(trainer.model, "main_input_name", None) != "input_ids"
+    ):
+        return "the dataset has no tokens"
+    return None
 
 
 def _refuse_packed_rows(corpus: Corpus) -> None:
     """transformers tells packed examples apart by their positions only in a batch with no attention_mask."""
-    if "position_ids" not in corpus.columns or len(corpus) == 0:
+    if not {"input_ids", "position_ids"} <= set(corpus.columns) or len(corpus) == 0:
         return
     cells = max(_CELLS_AT_ONCE, int(corpus.lengths().max()))
     for batch in Loader(corpus.select(["input_ids", "position_ids"]), max_tokens=cells, world_size=1):
@@ -43,16 +71,14 @@ def _refuse_packed_rows(corpus: Corpus) -> None:
 
 
 def _roles_to_apply(
-    trainer: transformers.Trainer, available: Collection[str], declared: Mapping[str, str], objective: object
+    available: Collection[str], declared: Mapping[str, str], objective: object
 ) -> dict[str, str]:
     """The columns that take labels away from a causal model, whether declared or only named so."""
     if not isinstance(objective, CausalLM):
         return {}
-    if _options.is_trl_collator(trainer.data_collator) and "labels" in available:
-        return {}  # TRL has made those of the masks that its settings ask for.
     applied = ("loss_mask",) if objective.prompt_length else ("loss_mask", "prompt_length")
     roles = {name: declared.get(name) or _core.role_suggested_by(name) for name in available}
-    return {name: role for name, role in roles.items() if role in applied}
+    return {name: role for name, role in roles.items() if role and role in applied}
 
 
 def _columns(trainer: transformers.Trainer, available: Collection[str], objective: object) -> set[str]:
@@ -63,37 +89,53 @@ def _columns(trainer: transformers.Trainer, available: Collection[str], objectiv
     if _options.is_trl_collator(trainer.data_collator):
         if "seq_lengths" in available:
             raise ValueError(
-                "snugbatch: TRL has packed this dataset, and its examples would see each other; in place of "
-                'packing=True, give loader_options={"layout": "packed", "max_length": ...}'
+                "snugbatch: TRL has packed this dataset, and its examples would see each other; give the "
+                "single examples, and packing=True"
             )
         wanted = {"labels"}
     if isinstance(objective, CausalLM):
         wanted |= {objective.loss_mask, objective.prompt_length}
-    if "input_ids" not in available:
+    if "input_ids" in available:
+        return wanted | {"input_ids"}
+    prefixes = tuple(name.removesuffix("input_ids") for name in available if is_sequence(name))
+    if not prefixes:
         raise ValueError(
             f"snugbatch: the dataset has no input_ids, only {', '.join(available)}; tokenize it first"
         )
-    return wanted | {"input_ids"}
+    if not _trainers.has_own_loss(trainer) and not any(f"{each}input_ids" in wanted for each in prefixes):
+        raise ValueError(
+            f"snugbatch: the model does not take {prefixes[0]}input_ids; override compute_loss, or use TRL's "
+            "RewardTrainer with the mixin"
+        )
+    return wanted | {name for name in available if name.startswith(prefixes) and not is_mask(name)}
 
 
 def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options.Options) -> Corpus:  # noqa: ANN401
-    # A `datasets.Dataset` is read only in part, since Corpus might refuse an unused column.
-    in_part = (
-        hasattr(dataset, "select_columns")
-        and hasattr(dataset, "__len__")
-        and dataset.format["type"] != "custom"
-    )
-    if not in_part and not isinstance(dataset, Corpus):
-        dataset = Corpus(dataset)
-    available = dataset.column_names if in_part else dataset.columns
-    declared = {} if in_part else dataset._data.roles(True)
+    # Named columns are read only in part, since Corpus might refuse an unused one.
+    is_table = hasattr(dataset, "select_columns") and hasattr(dataset, "__len__")
+    if is_table:
+        available = dataset.column_names
+    elif isinstance(dataset, Mapping):
+        available = list(dataset)
+    elif _first_row(dataset):
+        dataset = [dataset[number] for number in range(len(dataset))]
+        available = list(dict.fromkeys(name for row in dataset for name in row))
+    else:
+        dataset = dataset if isinstance(dataset, Corpus) else Corpus(dataset)
+        available = dataset.columns
+    declared = dataset._data.roles(True) if isinstance(dataset, Corpus) else {}
     objective = _options.objective_for(trainer, options, available)
-    roles = _roles_to_apply(trainer, available, declared, objective)
+    roles = _roles_to_apply(available, declared, objective)
+    if _options.is_trl_collator(trainer.data_collator) and is_table and "labels" in available:
+        roles = {}  # TRL has made the labels of those masks that its settings ask for.
     wanted = _columns(trainer, available, objective) | set(roles)
-    if in_part:
-        dataset = Corpus(
-            dataset.select_columns([name for name in available if name in wanted or name in _MASKS])
-        )
+    used = [name for name in available if name in wanted or is_mask(name)]
+    if is_table:
+        dataset = Corpus(dataset.select_columns(used))
+    elif isinstance(dataset, Mapping):
+        dataset = Corpus({name: dataset[name] for name in used})
+    elif not isinstance(dataset, Corpus):
+        dataset = Corpus({name: [row.get(name) for row in dataset] for name in used})
     corpus: Corpus = dataset.select([name for name in dataset.columns if name in wanted])
     roles = {name: role for name, role in roles.items() if name in corpus.columns}
     if trainer.is_world_process_zero():

@@ -10,8 +10,10 @@ from accelerate.utils import recursively_apply
 from transformers import EvalPrediction
 
 from .._batch import Batch
-from ._loader import ModelLoader
-from ._loss import batch_mean, swapped
+from ._base_loader import TrainerLoader
+from ._gather import gather_rows
+from ._hooks import swapped
+from ._loss import batch_mean
 
 
 def _is_array(item: object) -> bool:
@@ -19,9 +21,9 @@ def _is_array(item: object) -> bool:
 
 
 class Evaluation:
-    """Weights each batch's loss by its number of labels, and puts the results back in input order."""
+    """Weights each batch's loss by its number of terms, and puts the results back in input order."""
 
-    def __init__(self, trainer: transformers.Trainer, loader: ModelLoader) -> None:
+    def __init__(self, trainer: transformers.Trainer, loader: TrainerLoader) -> None:
         self._trainer, self._loader = trainer, loader
         self._prediction_step, self._compute_metrics = trainer.prediction_step, trainer.compute_metrics
         self._losses: list[tuple[torch.Tensor, int]] = []
@@ -47,10 +49,10 @@ class Evaluation:
         )
 
     def _step(self, model: object, batch: Batch, *given: object, **named: object) -> tuple[None, Any, Any]:
-        args, terms = self._trainer.args, batch.num_labels
+        args, terms = self._trainer.args, self._loader.terms(batch)
         examples, example_ids = batch.num_examples, batch.example_ids
-        self._rows = len(batch["input_ids"])
-        with batch_mean(self._trainer, batch):
+        self._rows = self._loader.rows(batch)
+        with batch_mean(self._trainer, batch, terms):
             loss, logits, labels = self._prediction_step(model, batch, *given, **named)
         if loss is not None:
             self._losses.append((loss if terms else torch.zeros_like(loss), terms))
@@ -68,18 +70,16 @@ class Evaluation:
         return recursively_apply(self._gather_rows, results)
 
     def _gather_rows(self, rows: torch.Tensor) -> torch.Tensor:
-        if rows.ndim == 0 or len(rows) != self._rows:
+        if rows.ndim == 0:  # Such as a router's loss. Each example gets its batch's value.
+            rows = rows.repeat(self._rows)
+        if len(rows) != self._rows:
             raise ValueError(
                 f"snugbatch: an output of shape {tuple(rows.shape)} has no row for each of {self._rows} "
                 "examples, so it cannot be put in input order; name it in ignore_keys"
             )
         if len(self._counts) == 1:
             return rows[: self._counts[0]]
-        most = max(self._counts)  # A gather needs one shape on all ranks.
-        filled = rows.new_zeros((most, *rows.shape[1:]))
-        filled[: len(rows)] = rows[:most]
-        by_rank = self._trainer.accelerator.gather(filled).split(most)
-        return torch.cat([part[:count] for part, count in zip(by_rank, self._counts, strict=True)])
+        return gather_rows(self._trainer.accelerator.gather, rows, self._counts)
 
     def _in_order(self, results: Any) -> Any:  # noqa: ANN401
         if results is None:

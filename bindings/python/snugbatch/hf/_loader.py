@@ -1,25 +1,35 @@
-"""The loader that a Trainer runs on: its batches are ready for one model."""
+"""The loader whose kernels replace a known collator. Its batches are ready for one model."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 import torch
 import transformers
+from accelerate import Accelerator
 
-from .._batch import Batch, segment_mask
+from .._batch import Batch, segment_mask, sequence_and_prefix
 from .._corpus import Corpus
-from .._loader import Loader
 from .._objectives import CausalLM, Seq2Seq
-from . import _model
+from . import _model, _trainers
+from ._base_loader import LossMean, TrainerLoader
 from ._probe import Probe
+from ._terms import count_labels
 
 _VARLEN_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
-class ModelLoader(Loader):
-    def __init__(self, corpus: Corpus, model: transformers.PreTrainedModel, options: dict[str, Any]) -> None:
+class ModelLoader(TrainerLoader):
+    def __init__(
+        self, corpus: Corpus, trainer: transformers.Trainer, options: dict[str, Any], mean: LossMean | None
+    ) -> None:
         super().__init__(corpus, **options)
-        self._model = model
+        self._model = model = trainer.model
+        self._sequences = [name for name, role in corpus.roles.items() if role == "sequence"]
+        is_pair = "input_ids" not in self._sequences
+        self._over_examples = mean == "examples" or (mean is None and is_pair)
+        self._router_loss = _trainers.has_router_loss(trainer)
+        self._has_images = any(name.startswith("pixel_values") for name in corpus.columns)
+        self._smoothed = trainer.label_smoother is not None
         self._objective = self._options["objective"]
         self._has_token_labels = "labels" in self._batcher.per_token_outputs()
         self.padded = self._options["layout"] == "padded"
@@ -27,27 +37,40 @@ class ModelLoader(Loader):
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
         self._unchecked = not self.padded
         self._first_batch: Batch | None = None
-        self.batches_left = 0
-        """In the current pass."""
+        self._virtual_tokens = isinstance(self._objective, CausalLM) and _model.has_virtual_tokens(model)
+        self._refuse_to_part_images_from_tokens()
         if not self.padded:
             self._refuse_unsuitable_model()
         self._limits = _model.position_limits(model)
-        for sequence, limit in self._limits.items():
-            if sequence == "input_ids" or isinstance(self._objective, Seq2Seq):
-                self._refuse_overlong(sequence, limit)
+        if "input_ids" in self._limits:
+            for sequence in self._sequences if is_pair else ["input_ids"]:
+                self._refuse_overlong(sequence, self._limits["input_ids"])
+        if "labels" in self._limits and isinstance(self._objective, Seq2Seq):
+            self._refuse_overlong("labels", self._limits["labels"])
 
-    def __iter__(self) -> Iterator[Batch]:
-        self.batches_left = self.next_pass_size()
-        for batch in super().__iter__():
-            self.batches_left -= 1
-            yield self._adapt(batch)
+    def has_no_label(self) -> bool:
+        report = self.report()
+        return report.unlabelled_examples >= report.examples > 0 and not self._over_examples
 
-    def next(self) -> Batch:
-        return self._adapt(super().next())
+    def rows(self, batch: Batch) -> int:
+        return len(batch[sequence_and_prefix(batch)[0]])
 
-    def next_pass_size(self) -> int:
-        """The number of batches in the next pass. It is less than `len` after a state was loaded."""
-        return self._for_this_rank().next_pass_size()
+    def real_tokens(self, batch: Batch) -> torch.Tensor:
+        return batch.lengths[: batch.num_examples].sum()
+
+    def terms(self, batch: Batch) -> int:
+        if self._over_examples:
+            return batch.num_examples
+        if self._virtual_tokens:  # The first token of a row is predicted too, which the plan does not count.
+            return count_labels(batch, shifted=False)
+        return batch.num_labels
+
+    def terms_in_step(self, batches: Sequence[Batch], accelerator: Accelerator) -> int:
+        if self._over_examples:
+            return batches[0].examples_in_step
+        return (
+            super().terms_in_step(batches, accelerator) if self._virtual_tokens else batches[0].labels_in_step
+        )
 
     def _adapt(self, batch: Batch) -> Batch:
         for name, item in batch.items():
@@ -63,7 +86,8 @@ class ModelLoader(Loader):
             return self._separate_examples(batch)
         self._drop_fillers_with_a_loss(batch)
         if isinstance(self._objective, CausalLM):
-            if "shift_labels" in batch and not self._objective.shift:
+            keeps_shift = self._objective.shift and not (self._smoothed or self._virtual_tokens)
+            if "shift_labels" in batch and not keeps_shift:
                 # Left padding. Label smoothing, `generate` and some models know nothing of `shift_labels`.
                 batch["labels"] = torch.nn.functional.pad(batch.pop("shift_labels"), (1, -1), value=-100)
         elif isinstance(self._objective, Seq2Seq) and "decoder_input_ids" not in batch:
@@ -77,7 +101,7 @@ class ModelLoader(Loader):
 
     def _drop_fillers_with_a_loss(self, batch: Batch) -> None:
         examples = batch.num_examples
-        if len(batch["input_ids"]) == examples:
+        if self.rows(batch) == examples:
             return
         labels = batch.get("labels")
         are_classes = (
@@ -85,7 +109,8 @@ class ModelLoader(Loader):
             and labels.dtype == torch.int64
             and (self._has_token_labels or labels[0].numel() == 1)
         )
-        if not are_classes:  # No loss would ignore a filler row's label.
+        # Only a loss over classes ignores a filler row, and a filler's image has no image tokens.
+        if not are_classes or self._over_examples or self._router_loss or self._has_images:
             for name, item in batch.items():
                 batch[name] = item[: max(examples, 1)] if isinstance(item, torch.Tensor) else item
 
@@ -106,7 +131,34 @@ class ModelLoader(Loader):
             'layout="padded"'
         )
 
+    def _refuse_to_part_images_from_tokens(self) -> None:
+        if not self._has_images or _model.setting(self._model, "image_token_id") is None:
+            return
+        report, options = self.report(), self._options
+        if report.truncated_tokens or options["overlong"] == "split":
+            cause, remedy = f'overlong="{options["overlong"]}" can cut them', 'use overlong="drop"'
+        elif report.examples < report.batches:
+            cause, remedy = "a filler batch has none", "use larger batches, or drop_last=True"
+        else:
+            return
+        raise ValueError(f"snugbatch: each image needs all of its image tokens, but {cause}; {remedy}")
+
     def _refuse_unsuitable_model(self) -> None:
+        options = self._options
+        if "input_ids" not in self._sequences:
+            self._refuse(f"would get {' and '.join(self._sequences)}, which the Trainer cannot keep apart")
+        if _model.peft_setting(self._model, "is_prompt_learning"):
+            self._refuse("has PEFT's learned prompt, which only the first of them would follow")
+        if _model.peft_setting(self._model, "alora_invocation_tokens"):
+            self._refuse("has an activated LoRA, which looks for one invocation in each row")
+        has_tail = (
+            options["layout"] == "packed" or options["fixed_shapes"] or options["pad_to_multiple_of"] > 1
+        )
+        if self._router_loss and has_tail:
+            raise ValueError(
+                "snugbatch: the router's loss would count the padding at the end of a row; use "
+                'layout="padded", or layout="flat" without fixed_shapes and with pad_to_multiple_of=1'
+            )
         if _model.setting(self._model, "is_encoder_decoder"):
             self._refuse("has cross-attention, which would mix them")
         if not self._has_token_labels:

@@ -1,51 +1,59 @@
-"""Weights each batch's loss by its fraction of the optimizer step's labels.
+"""Weights each batch's loss by its fraction of the optimizer step's terms, which are labels or examples.
 
 Some models divide their loss by `num_items_in_batch`, and others ignore that argument. Given the batch's own
-number of labels, both return the batch's mean. So do label smoothing, `compute_loss_func` and `compute_loss`.
+number of terms, both return the batch's mean. So do label smoothing, `compute_loss_func` and `compute_loss`.
 """
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from typing import Any
 
 import torch
 import transformers
 
 from .._batch import Batch
+from . import _gather, _model
+from ._hooks import swapped
+
+
+def _shifting(smoother: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    """transformers shifts smoothed labels only for the class names that it lists, and not when generating."""
+
+    def smooth(outputs: object, labels: torch.Tensor, **named: object) -> torch.Tensor:
+        return smoother(outputs, labels, **named | {"shift_labels": True})
+
+    return smooth
 
 
 @contextmanager
-def swapped(owner: object, **attributes: object) -> Iterator[None]:
-    """Sets attributes within a `with` block. Unlike an override, this also wraps a subclass's methods."""
-    own = vars(owner)
-    before = {name: own[name] for name in attributes if name in own}
-    own.update(attributes)
-    try:
-        yield
-    finally:
-        for name in attributes:
-            del own[name]
-        own.update(before)
+def batch_mean(
+    trainer: transformers.Trainer, batch: Batch, terms: int, weight: float = 1.0
+) -> Iterator[list[bool]]:
+    """Makes the trainer's loss the mean of `terms` terms times `weight`, with no further scaling.
 
-
-@contextmanager
-def batch_mean(trainer: transformers.Trainer, batch: Batch, weight: float = 1.0) -> Iterator[None]:
-    """Makes the trainer's loss the mean over `batch` times `weight`, with no further scaling."""
-    compute_loss, args, terms = trainer.compute_loss, trainer.args, batch.num_labels
+    Yields a list that gets an entry for each loss that was weighted.
+    """
+    compute_loss, args, accelerator = trainer.compute_loss, trainer.args, trainer.accelerator
     count = torch.full((), max(terms, 1), device=args.device)
+    calls: list[bool] = []
 
     def scaled(loss: torch.Tensor) -> torch.Tensor:
         return (loss if terms else loss.nan_to_num()) * weight  # The mean of nothing is NaN.
 
     def weighted(*given: object, **named: object) -> object:
+        calls.append(True)
         named["num_items_in_batch"] = count if "labels" in batch else None
-        result = compute_loss(*given[:3], **named)
+        with ExitStack() as stack:
+            if args.world_size > 1:
+                stack.enter_context(swapped(accelerator, gather=_gather.of_any_size(accelerator.gather)))
+            result = compute_loss(*given[:3], **named)
         return (scaled(result[0]), *result[1:]) if isinstance(result, tuple) else scaled(result)
 
-    with (
-        swapped(trainer, compute_loss=weighted, current_gradient_accumulation_steps=1),
-        swapped(args, average_tokens_across_devices=False),
-    ):
-        yield
+    changes: dict[str, Any] = {"compute_loss": weighted, "current_gradient_accumulation_steps": 1}
+    if trainer.label_smoother is not None and _model.predicts_next_token(trainer.model):
+        changes["label_smoother"] = _shifting(trainer.label_smoother)
+    with swapped(trainer, **changes), swapped(args, average_tokens_across_devices=False):
+        yield calls
 
 
 def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
@@ -53,13 +61,18 @@ def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
     training_step: Callable[..., torch.Tensor] = trainer.training_step
     losses: list[torch.Tensor] = []  # This rank's, in the current optimizer step.
 
-    def step(model: object, batch: Batch, labels_in_step: int) -> torch.Tensor:
+    def step(model: object, batch: Batch, terms_in_step: int) -> torch.Tensor:
         if trainer._train_loader is None:  # A subclass has a loader of its own.
-            return training_step(model, batch, labels_in_step)
-        ends_step = batch.ends_step
+            return training_step(model, batch, terms_in_step)
+        ends_step, terms = batch.ends_step, trainer._train_loader.terms(batch)
         world_size = trainer.args.world_size  # Gradients are averaged over ranks.
-        with batch_mean(trainer, batch, batch.num_labels * world_size / labels_in_step):
+        with batch_mean(trainer, batch, terms, terms * world_size / terms_in_step) as calls:
             loss = training_step(model, batch, None)
+        if not calls:
+            raise RuntimeError(
+                f"snugbatch: {type(trainer).__name__}.training_step did not call compute_loss, so its loss "
+                "cannot be weighted; compute the loss in compute_loss"
+            )
         if world_size == 1:
             return loss
         # The Trainer reports `train_loss` from one rank alone, so each rank returns the mean of all ranks.

@@ -39,6 +39,24 @@ def is_seq2seq_lm(model: object) -> bool:
     return bool(setting(model, "is_encoder_decoder") and unwrapped(model).can_generate())
 
 
+def predicts_next_token(model: object) -> bool:
+    """Also true of a decoder that reads images, whose class has another name."""
+    generates = getattr(unwrapped(model), "can_generate", lambda: False)()
+    return is_causal_lm(model) or (generates and not setting(model, "is_encoder_decoder"))
+
+
+def peft_setting(model: object, name: str) -> Any:  # noqa: ANN401
+    """An entry of the active adapter's configuration, or None."""
+    config = getattr(getattr(model, "_orig_mod", model), "active_peft_config", None)
+    return getattr(config, name, None)
+
+
+def has_virtual_tokens(model: object) -> bool:
+    """Whether PEFT puts learned tokens before each row. The last of them predicts the first real token."""
+    is_cached = peft_setting(model, "peft_type") in ("PREFIX_TUNING", "CARTRIDGE")
+    return bool(peft_setting(model, "is_prompt_learning")) and not is_cached
+
+
 def attends_causally(model: object) -> bool:
     return is_causal_lm(model) or any(
         getattr(part, "is_causal", False) for part in unwrapped(model).modules()

@@ -1,13 +1,13 @@
 """From a Trainer's collator, tokenizer and arguments to a loader's options."""
 
 from collections.abc import Collection, Mapping
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 import transformers
 
 from .._objectives import CausalLM, MaskedLM, Seq2Seq
-from . import _model
+from . import _model, _trainers
 
 Options = dict[str, Any]
 
@@ -17,19 +17,23 @@ _TRL_COLLATOR = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
 _TRAINING_ONLY = ("indices", "shuffle", "sort_window", "noise", "largest_first", "drop_last", "layout")
 _UNPADDED_ONLY = ("max_examples_per_row", "fixed_shapes", "group_by_length", "position_ids", "seq_idx")
 
+_PLAN_OPTIONS = frozenset(
+    {"indices", "batch_size", "max_tokens", "quadratic_length", "batch_size_multiple_of", "drop_last"}
+    | {"group_by_length", "noise", "sort_window", "shuffle", "seed", "largest_first", "same_every_epoch"}
+    | {"max_length", "overlong", "buckets", "num_buckets", "bucket_batch_sizes"}
+    | {"rank", "world_size", "accumulation"}
+)
+"""The options that only choose which examples go together, and so work with any collator."""
 
-def _refuse(collator: object, problem: str) -> NoReturn:
-    name = getattr(collator, "__name__", type(collator).__name__)
-    raise ValueError(
-        f"snugbatch: the loader takes the place of the data_collator, {name}, but {problem}; leave it out "
-        "and use loader_options, or keep it with transformers' Trainer"
-    )
+
+class _NoEquivalentError(Exception):
+    """Says what a collator does that no options would."""
 
 
 def _require(collator: object, **expected: object) -> None:
     for name, value in expected.items():
         if (actual := getattr(collator, name)) != value:
-            _refuse(collator, f"has no equivalent of its {name}={actual!r}")
+            raise _NoEquivalentError(f"it has {name}={actual!r}")
 
 
 def _padding(collator: transformers.DataCollator) -> Options:
@@ -38,7 +42,7 @@ def _padding(collator: transformers.DataCollator) -> Options:
         return {"pad_to_multiple_of": multiple}
     width = collator.max_length or collator.tokenizer.model_max_length
     if width > transformers.tokenization_utils_base.LARGE_INTEGER:
-        _refuse(collator, "cannot pad to a max_length that is not set")
+        raise _NoEquivalentError("it pads to a max_length that is not set")
     return {"pad_to_multiple_of": multiple, "buckets": [width], "pad_to_bucket": True}
 
 
@@ -57,7 +61,7 @@ def is_trl_collator(collator: object) -> bool:
     return (type(collator).__module__, type(collator).__name__) == _TRL_COLLATOR
 
 
-def of_collator(collator: transformers.DataCollator) -> Options:
+def _of_collator(collator: transformers.DataCollator) -> Options:
     """The options that do what `collator` does. A subclass may do anything, so types must match exactly."""
     kind = type(collator)
     if collator is transformers.default_data_collator or kind is transformers.DefaultDataCollator:
@@ -77,20 +81,46 @@ def of_collator(collator: transformers.DataCollator) -> Options:
         own = {"objective": CausalLM(), "pad_id": collator.pad_token_id, "padding_side": "right"}
         flat = {"layout": "flat", "seq_idx": True} if collator.padding_free else {}
         return _padding(collator) | own | flat
-    _refuse(collator, "cannot tell what it does")
+    raise _NoEquivalentError("the kernels have no equivalent")
+
+
+def why_not_replaced(collator: transformers.DataCollator) -> str | None:
+    """None if the kernels can do what `collator` does."""
+    try:
+        _of_collator(collator)
+    except _NoEquivalentError as reason:
+        return str(reason)
+    return None
+
+
+def _tokenizer(trainer: transformers.Trainer) -> Any:  # noqa: ANN401
+    processor = trainer.processing_class
+    return getattr(trainer.data_collator, "tokenizer", getattr(processor, "tokenizer", processor))
+
+
+def _truncation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Options:
+    """Cuts where the tokenizer would, and keeps the special tokens that it adds at that end."""
+    tokenizer = _tokenizer(trainer)
+    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or is_trl_collator(
+        trainer.data_collator
+    ):
+        return {}
+    side = given.get("truncation_side", tokenizer.truncation_side)
+    added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
+    from_the_cut = added if side == "left" else added[::-1]
+    return {"truncation_side": side, "truncation_keep": from_the_cut.index(0) if 0 in added else 0}
 
 
 def _of_tokenizer(trainer: transformers.Trainer) -> Options:
-    processor = trainer.processing_class
-    tokenizer = getattr(trainer.data_collator, "tokenizer", getattr(processor, "tokenizer", processor))
+    tokenizer = _tokenizer(trainer)
     pad_id = getattr(tokenizer, "pad_token_id", None)
     if pad_id is None:
         pad_id = _model.setting(trainer.model, "pad_token_id")
     return {"pad_id": max(pad_id or 0, 0), "padding_side": getattr(tokenizer, "padding_side", "right")}
 
 
-def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int) -> Options:
-    args, model = trainer.args, trainer.model
+def _plan(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int) -> Options:
+    args = trainer.args
     if trainer.get_tp_size() * trainer.get_cp_size() * trainer.get_sp_size() > 1:
         raise ValueError("snugbatch: the Trainer does not support tensor, context or sequence parallelism")
     if args.n_gpu > 1:  # DataParallel gives each replica's loss the same weight, whatever its labels.
@@ -102,10 +132,19 @@ def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size:
         raise ValueError(
             "snugbatch: the Trainer does not support split_batches; give the size for one device"
         )
+    seed = args.seed if args.data_seed is None else args.data_seed
+    options = {"seed": seed, "rank": args.process_index, "world_size": args.world_size}
+    # The training arguments' default of 8 rows would silently keep batches below a token budget.
+    if given.get("max_tokens") is None and given.get("bucket_batch_sizes") is None:
+        options["batch_size"] = batch_size
+    if _trainers.compares_batch_mates(trainer):
+        options["group_by_length"] = False
+    return options
+
+
+def _collation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Options:
+    args, model = trainer.args, trainer.model
     options = _of_tokenizer(trainer) | {
-        "seed": args.seed if args.data_seed is None else args.data_seed,
-        "rank": args.process_index,
-        "world_size": args.world_size,
         "mask_dtype": torch.int64,  # As the collators make it. Every model accepts that.
         "position_offset": _model.first_position(model),
         "attend_fillers": True,  # An empty row is NaN under mean pooling, even if its weight is 0.
@@ -114,29 +153,73 @@ def _common(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size:
         options["position_ids"] = False
     if _model.is_causal_lm(model):
         options["objective"] = CausalLM()
-    # The training arguments' default of 8 rows would silently keep batches below a token budget.
-    if given.get("max_tokens") is None and given.get("bucket_batch_sizes") is None:
-        options["batch_size"] = batch_size
+    if given.get("overlong") == "truncate":
+        options |= _truncation(trainer, given)
     if "stream_bytes" in given and args.device.type == "cuda":
         options["device"] = args.device
-    return options | of_collator(trainer.data_collator)
+    return options | _of_collator(trainer.data_collator)
 
 
-def for_training(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int) -> Options:
+def _common(
+    trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
+) -> Options:
+    """`collator_runs` says why the kernels do not replace the collator, if they do not."""
+    if collator_runs is None:
+        return _plan(trainer, given, batch_size) | _collation(trainer, given)
+    for name, value in given.items():
+        harmless = value == "padded" if name == "layout" else name in _PLAN_OPTIONS
+        if not harmless or (name == "overlong" and value not in ("error", "drop")):
+            is_sft = _trainers.trl_name(trainer) == "SFTTrainer"
+            also = ", set packing=False and max_length=None" if is_sft else ""
+            raise ValueError(
+                f"snugbatch: {collator_runs}, so {name}={value!r} would have no effect; leave it out of "
+                f"loader_options{also}, and let the collator do that"
+            )
+    return _plan(trainer, given, batch_size)
+
+
+def _shrunk(options: Mapping[str, Any], now: int, at_first: int) -> Options:
+    """The user's own limits, lowered as `auto_find_batch_size` has lowered the batch size."""
+    names = (name for name in ("max_tokens", "batch_size") if options.get(name) is not None)
+    shrunk: Options = {name: max(options[name] * now // at_first, 1) for name in names}
+    if options.get("bucket_batch_sizes") is not None:
+        sizes = options["bucket_batch_sizes"]
+        shrunk["bucket_batch_sizes"] = [max(int(size) * now // at_first, 1) for size in sizes]
+    return shrunk
+
+
+def for_training(
+    trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
+) -> Options:
     args = trainer.args
-    options = _common(trainer, given, batch_size)
+    options = _common(trainer, given, batch_size, collator_runs)
     options |= {"accumulation": args.gradient_accumulation_steps, "drop_last": args.dataloader_drop_last}
     if args.train_sampling_strategy == "sequential":
         options |= {"shuffle": False, "group_by_length": False}
-    return options | dict(given)
+    if (options | dict(given)).get("layout", "padded") != "padded":
+        options["padding_side"] = "right"  # The tokenizer's side is for padded rows.
+    options |= given
+    if args.auto_find_batch_size:
+        options |= _shrunk(given, batch_size, args.train_batch_size)
+    return options
 
 
-def for_evaluation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Options:
-    options = _common(trainer, given, trainer.args.eval_batch_size) | dict(given)
+def for_evaluation(
+    trainer: transformers.Trainer, given: Mapping[str, Any], collator_runs: str | None
+) -> Options:
+    options = _common(trainer, given, trainer.args.eval_batch_size, collator_runs) | dict(given)
     unpadded = options.get("layout", "padded") != "padded"
     left_out = _TRAINING_ONLY + (_UNPADDED_ONLY if unpadded else ())
-    kept = {name: item for name, item in options.items() if name not in left_out}
-    return kept | {"shuffle": False, "noise": 0.0}
+    options = {name: item for name, item in options.items() if name not in left_out}
+    generates = getattr(trainer.args, "predict_with_generate", False)
+    if generates and collator_runs is None and _model.predicts_next_token(trainer.model):
+        options["padding_side"] = "left"  # A decoder continues from the last cell of its row.
+    if options.get("overlong") == "split":  # Only the order of the batches tells an example's parts apart.
+        options |= {"group_by_length": False, "fixed_shapes": False, "pad_to_bucket": False}
+        options |= {"buckets": None, "num_buckets": None}
+        if sizes := list(options.pop("bucket_batch_sizes", None) or ()):
+            options["batch_size"] = int(min(sizes))
+    return options | {"shuffle": False, "noise": 0.0}
 
 
 def objective_for(trainer: transformers.Trainer, options: Options, columns: Collection[str]) -> object:
@@ -144,4 +227,6 @@ def objective_for(trainer: transformers.Trainer, options: Options, columns: Coll
     objective = options.get("objective")
     if objective is None and "labels" in columns and _model.is_seq2seq_lm(trainer.model):
         return Seq2Seq()  # Such labels have a width of their own.
+    if objective is None and "labels" in columns and _model.predicts_next_token(trainer.model):
+        return CausalLM()  # The model shifts them, so a row's first label does not count.
     return objective

@@ -9,10 +9,7 @@ import transformers
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import get_last_checkpoint
 
-from ._loader import ModelLoader
-
-_HOOKS = ("_init_training_state", "_run_epoch")
-"""The private methods that we override. No public one chooses the epoch to resume, or its length."""
+from ._base_loader import TrainerLoader
 
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
@@ -22,7 +19,7 @@ class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
         self, args: object, state: transformers.TrainerState, control: object, **parts: object
     ) -> None:
         loader = parts["train_dataloader"]
-        if isinstance(loader, ModelLoader):
+        if isinstance(loader, TrainerLoader):
             state.stateful_callbacks[type(self).__name__] = {"loader": loader.state_dict()}
             state.epoch = loader.epoch + (-loader.batches_left % len(loader)) / len(loader)
 
@@ -39,15 +36,11 @@ def saved_state(
     way_out = "ignore_data_skip=True resumes at the start of an epoch"
     if own is None:
         raise ValueError(f"snugbatch: {path} was not saved by snugbatch's Trainer; {way_out}")
-    if not all(hasattr(transformers.Trainer, hook) for hook in _HOOKS):
-        raise RuntimeError(
-            f"snugbatch: cannot resume with transformers {transformers.__version__}; {way_out}"
-        )
     return {"global_step": state["global_step"], "loader": own["loader"]}
 
 
 def total_epochs_and_steps(
-    loader: ModelLoader, global_step: int, args: transformers.TrainingArguments
+    loader: TrainerLoader, global_step: int, args: transformers.TrainingArguments
 ) -> tuple[int, int]:
     """The steps before the checkpoint may have had another size, or another number of ranks."""
     per_epoch = math.ceil(len(loader) / args.gradient_accumulation_steps)

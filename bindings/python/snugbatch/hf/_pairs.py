@@ -1,0 +1,58 @@
+"""From rows with `chosen_input_ids` and `rejected_input_ids` to the columns of TRL's preference trainers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+_SIDES = ("chosen", "rejected")
+_READ = tuple(f"{side}_{name}" for side in _SIDES for name in ("input_ids", "attention_mask"))
+
+
+def has_tokenized_pairs(dataset: Any) -> bool:  # noqa: ANN401
+    return {f"{side}_input_ids" for side in _SIDES} <= set(dataset.column_names or ())
+
+
+def _without_padding(row: Mapping[str, Any], side: str) -> list[int]:
+    ids, mask = row[f"{side}_input_ids"], row.get(f"{side}_attention_mask")
+    return list(ids) if mask is None else [token for token, real in zip(ids, mask, strict=True) if real]
+
+
+def _whole(row: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {f"{side}_ids": _without_padding(row, side) for side in _SIDES}
+
+
+def _after_prompt(row: Mapping[str, Any]) -> dict[str, list[int]]:
+    chosen, rejected = _whole(row).values()
+    shortest = min(len(chosen), len(rejected))
+    shared = next((index for index in range(shortest) if chosen[index] != rejected[index]), shortest - 1)
+    prompt = int(row.get("prompt_length", shared))
+    if not 0 < prompt <= shared:
+        raise ValueError(
+            f"snugbatch: DPO needs both sequences of a pair to start with one prompt and to go on after it, "
+            f"but the pair that starts with {chosen[:5]} and {rejected[:5]} shares {shared} such tokens, and "
+            f"needs {max(prompt, 1)}"
+        )
+    return {"prompt_ids": chosen[:prompt], "chosen_ids": chosen[prompt:], "rejected_ids": rejected[prompt:]}
+
+
+def for_reward(dataset: Any) -> Any:  # noqa: ANN401
+    return dataset.with_format(None).map(
+        _whole, remove_columns=[n for n in _READ if n in dataset.column_names]
+    )
+
+
+def for_dpo(dataset: Any, max_length: int | None) -> Any:  # noqa: ANN401
+    """The prompt is the first `prompt_length` tokens, or else the tokens that a pair starts with."""
+    for name in dataset.column_names:
+        if (
+            name not in _READ
+            and name.startswith(_SIDES)
+            and name.endswith(("labels", "mask", "masks", "length"))
+        ):
+            raise ValueError(
+                f"snugbatch: DPOTrainer would not apply the column {name!r}; remove it, and give the "
+                "length of the pair's prompt in a column named prompt_length"
+            )
+    dataset = dataset.with_format(None).map(_after_prompt)
+    if max_length is not None:  # As TRL does, since nothing of such a pair's answers is left.
+        dataset = dataset.filter(lambda row: len(row["prompt_ids"]) < max_length)
+    return dataset

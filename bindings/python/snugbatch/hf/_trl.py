@@ -1,0 +1,135 @@
+"""Lets TRL's trainers take a `Corpus`, and gives `SFTConfig(packing=True)` our packing."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import transformers
+
+from .._corpus import Corpus
+from . import _hooks, _pairs, _trainers
+from ._hooks import swapped
+from ._options import Options
+from ._rows import rows_of
+
+_DATASETS = ("train_dataset", "eval_dataset")
+
+
+def _has_corpus(data: object) -> bool:
+    return any(isinstance(each, Corpus) for each in (data.values() if isinstance(data, dict) else [data]))
+
+
+def _as_datasets(data: Any) -> Any:  # noqa: ANN401
+    """`data`, with a `datasets.Dataset` in the place of each corpus."""
+    import datasets  # TRL depends on it.
+
+    if not _has_corpus(data):
+        return data
+    if isinstance(data, dict):
+        return {name: _as_datasets(each) for name, each in data.items()}
+    rows = rows_of(data)
+    return datasets.Dataset.from_list([rows[number] for number in range(len(rows))])
+
+
+def _without_packing(args: transformers.TrainingArguments) -> dict[str, Any]:
+    """The arguments under which TRL prepares single examples for us to pack."""
+    if not (args.packing or args.eval_packing):
+        return {}
+    changes: dict[str, Any] = {"packing": False, "eval_packing": False}
+    if args.packing:
+        if args.max_length is None:
+            raise ValueError("snugbatch: packing=True needs a max_length, which is the width of a row")
+        changes["padding_free"] = False
+        if args.packing_strategy != "bfd":  # The others keep every token.
+            changes["max_length"] = None
+    return changes
+
+
+def prepare_dataset(
+    trainer: transformers.Trainer,
+    prepare: Callable[..., Any],
+    dataset: Any,  # noqa: ANN401
+    processor: object,
+    args: transformers.TrainingArguments,
+    *rest: object,
+) -> Any:  # noqa: ANN401
+    """Wraps TRL's `_prepare_dataset`, which is `prepare`."""
+    name = _trainers.trl_name(trainer)
+    if isinstance(dataset, Mapping):
+        dataset = Corpus(dataset)
+    if name == "SFTTrainer":
+        if isinstance(dataset, Corpus):
+            return dataset
+        with swapped(args, **_without_packing(args)):
+            return prepare(dataset, processor, args, False, *rest[1:])
+    dataset = _as_datasets(dataset)
+    if name == "DPOTrainer" and _pairs.has_tokenized_pairs(dataset):
+        return _pairs.for_dpo(dataset, args.max_length if args.truncation_mode == "keep_start" else None)
+    if name == "RewardTrainer" and _pairs.has_tokenized_pairs(dataset):
+        dataset = _pairs.for_reward(dataset)
+    return prepare(dataset, processor, args, *rest)
+
+
+@contextmanager
+def construction(
+    trainer: transformers.Trainer, args: tuple[object, ...], named: dict[str, Any]
+) -> Iterator[tuple[tuple[object, ...], dict[str, Any]]]:
+    """Yields the arguments that the trainer's own constructor accepts."""
+    kind = _trainers.base_from(trainer, "trl")
+    if kind is None:
+        yield args, named
+        return
+    _hooks.check_trl(kind)
+    positions = list(inspect.signature(kind).parameters)
+    given: dict[str, Any] = dict(zip(positions, args, strict=False)) | named
+    corpora = {name: given[name] for name in _DATASETS if _has_corpus(given.get(name))}
+    config: Any = given.get("args")
+    changes = {}
+    if kind.__name__ == "SFTTrainer":
+        if hasattr(config, "packing"):
+            changes = _without_packing(config)
+            if "train_dataset" in corpora:  # The corpus's masks say what is learned.
+                changes["assistant_only_loss"] = False
+                if config.assistant_only_loss and not _has_masks(corpora["train_dataset"]):
+                    raise ValueError(
+                        "snugbatch: assistant_only_loss=True, but the corpus has neither labels nor a loss "
+                        "mask that marks the assistant's turns"
+                    )
+        # TRL would copy a corpus row by row, so it gets one row, and the corpus is put back afterwards.
+        stand_ins = {"train_dataset": _as_datasets(Corpus([[0, 0]])), "eval_dataset": None}
+        replaced = {name: stand_ins[name] for name in corpora}
+    else:
+        replaced, corpora = {name: _as_datasets(each) for name, each in corpora.items()}, {}
+    names = positions[: len(args)]
+    with swapped(config or trainer, **changes):
+        yield (
+            tuple(replaced.get(name, item) for name, item in zip(names, args, strict=True)),
+            {name: replaced.get(name, item) for name, item in named.items()},
+        )
+    for name, data in corpora.items():
+        setattr(trainer, name, data)
+
+
+def _has_masks(corpus: Corpus) -> bool:
+    roles = corpus.roles
+    return "assistant_masks" in roles or bool({"labels", "loss_mask", "prompt_length"} & set(roles.values()))
+
+
+def sft_options(trainer: transformers.Trainer, dataset: object, given: Mapping[str, Any]) -> Options:
+    """`given`, with what `SFTConfig` says of packing and of long examples."""
+    args = trainer.args
+    if _trainers.trl_name(trainer) != "SFTTrainer" or args.max_length is None:
+        return dict(given)
+    options: Options = {}
+    if args.packing or isinstance(dataset, Corpus):  # TRL has truncated any other dataset.
+        options = {"max_length": args.max_length, "overlong": "truncate"}
+        if args.packing and args.packing_strategy != "bfd":
+            options["overlong"] = "split"
+        elif args.truncation_mode == "keep_end":
+            options["truncation_side"] = "left"
+    if args.packing:
+        options |= {"layout": "packed", "pad_to_multiple_of": 1}
+        if _trainers.has_router_loss(trainer):  # The same tokens in one row, which needs no padding.
+            options |= {"layout": "flat", "max_tokens": args.max_length * args.per_device_train_batch_size}
+    return options | dict(given)

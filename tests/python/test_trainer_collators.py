@@ -1,0 +1,157 @@
+"""Collators that the kernels do not replace, so that the Trainer calls them on the host."""
+
+import logging
+import os
+import random
+
+import datasets
+import numpy as np
+import pytest
+import tiny_models
+import torch
+import trainer_runs as runs
+import transformers
+
+import snugbatch.hf
+
+
+class Padding(transformers.DataCollatorForTokenClassification):
+    pass
+
+
+def tagger(folder, data=None, options=None, **named):
+    model, columns = runs.task("bert", "TokenClassification")
+    named.setdefault("data_collator", Padding(tiny_models.tokenizer()))
+    return runs.trainer(folder, model, columns if data is None else data(columns), options, **named), columns
+
+
+def as_rows(columns):
+    return [
+        {"input_ids": ids, "labels": tags, "text": "a"} for ids, tags in zip(*columns.values(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("form", [None, as_rows, snugbatch.Corpus])
+def test_steps_and_predictions_match_examples_run_alone(tmp_path, form):
+    trainer, data = tagger(tmp_path, form, {"max_tokens": 24})
+    runs.assert_trains_like_the_oracle(trainer, data)
+    runs.assert_predicts(trainer.model, data, trainer.predict(trainer.eval_dataset))
+
+
+def test_a_transform_runs_at_every_epoch(tmp_path):
+    model, data = runs.task("bert", "SequenceClassification")
+    tokenizer, calls = tiny_models.tokenizer(), []
+
+    def tokenize(rows):
+        calls.extend(rows["text"])
+        return {"input_ids": tokenizer(rows["text"])["input_ids"], "label": rows["label"]}
+
+    texts = [" ".join(f"w{token}" for token in row) for row in data["input_ids"]]
+    dataset = datasets.Dataset.from_dict({"text": texts, "label": data["label"]}).with_transform(tokenize)
+    settings = {"remove_unused_columns": False}
+    trainer = runs.trainer(
+        tmp_path, model, dataset, {"max_tokens": 24}, settings=settings, processing_class=tokenizer
+    )
+    runs.assert_trains_like_the_oracle(trainer, data)
+    assert calls.count(texts[-1]) == 3  # Once to measure it.
+
+
+def test_images_train_as_in_transformers(tmp_path):
+    pixels = torch.randn(7, 3, 4, 4, generator=torch.Generator().manual_seed(0))
+    rows = [{"pixel_values": image, "label": number % 2} for number, image in enumerate(pixels)]
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
+    config = transformers.ViTConfig(image_size=4, patch_size=2, **sizes)
+    weights = []
+    for kind, batch_size in ((transformers.Trainer, 7), (snugbatch.hf.Trainer, 4)):
+        torch.manual_seed(0)
+        model = transformers.ViTForImageClassification(config)
+        kind(
+            model, runs.arguments(tmp_path, per_device_train_batch_size=batch_size), train_dataset=rows
+        ).train()
+        weights.append(tiny_models.weights(model))
+    torch.testing.assert_close(*weights)
+    with pytest.raises(ValueError, match="max_tokens, but the collator's batches have no input_ids"):
+        runs.trainer(tmp_path, model, rows, {"max_tokens": 9}).train()
+
+
+class Noisy(Padding):
+    def __call__(self, rows):
+        batch = super().__call__(rows)
+        batch["input_ids"][:, 0] = 5 + random.randrange(9) + np.random.randint(9) + torch.randint(9, ())
+        return batch
+
+
+def test_random_collators_resume_exactly_with_any_workers(tmp_path):
+    def noisy(folder, **settings):
+        model, data = runs.task("bert", "TokenClassification", hidden_dropout_prob=0.3)
+        return runs.trainer(
+            folder, model, data, settings=settings, data_collator=Noisy(tiny_models.tokenizer())
+        )
+
+    unbroken = noisy(tmp_path, save_strategy="steps", save_steps=1, dataloader_num_workers=1)
+    unbroken.train()
+    for step in (1, 3):
+        resumed = noisy(tmp_path / "resumed")
+        resumed.train(str(tmp_path / f"checkpoint-{step}"))
+        assert resumed.steps == unbroken.steps[step:]
+        assert torch.equal(tiny_models.weights(resumed.model), tiny_models.weights(unbroken.model))
+
+
+def test_workers_collate_with_fresh_draws_in_each_epoch(tmp_path):
+    def collator(rows):
+        return {"process": os.getpid(), "draw": random.random()}
+
+    settings = {"dataloader_num_workers": 1, "train_sampling_strategy": "sequential"}
+    loader = tagger(tmp_path, settings=settings, data_collator=collator)[0].get_train_dataloader()
+    batches = [*loader, *loader]
+    assert os.getpid() not in {batch["process"] for batch in batches}
+    assert len({batch["draw"] for batch in batches}) == len(batches) == 12
+
+
+def test_a_length_column_saves_the_measuring(tmp_path):
+    calls = []
+
+    def collator(rows):
+        calls.append(len(rows))
+        return Padding(tiny_models.tokenizer())(rows)
+
+    def with_lengths(columns):
+        return columns | {"length": [len(row) for row in columns["input_ids"]]}
+
+    trainer, data = tagger(tmp_path, with_lengths, {"max_tokens": 24}, data_collator=collator)
+    assert trainer.get_train_dataloader().report().tokens == sum(map(len, data["input_ids"]))
+    assert calls == [1]
+
+
+def test_one_line_says_which_way_was_taken(tmp_path, caplog):
+    caplog.set_level(logging.INFO, "snugbatch.hf")
+    tokenizer = tiny_models.tokenizer()
+    for collator, said in [
+        (Padding(tokenizer), "Padding runs on the host (the kernels have no equivalent)"),
+        (transformers.DataCollatorForTokenClassification(tokenizer), "the kernels replace the collator"),
+        (
+            transformers.DataCollatorForTokenClassification(tokenizer, label_pad_token_id=0),
+            "label_pad_token_id=0",
+        ),
+    ]:
+        caplog.clear()
+        tagger(tmp_path, data_collator=collator)[0].get_train_dataloader()
+        assert [said in message for message in caplog.messages] == [True]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"layout": "flat"}, {"overlong": "truncate", "max_length": 4}, {"fixed_shapes": True}],
+    ids=str,
+)
+def test_options_that_need_the_kernels_are_refused(tmp_path, options):
+    with pytest.raises(ValueError, match=f"Padding runs on the host .* {next(iter(options))}="):
+        tagger(tmp_path, options=options)[0].train()
+
+
+def test_a_mask_that_the_collator_would_not_get_is_refused(tmp_path):
+    def with_mask(columns):
+        return snugbatch.Corpus(columns | {"prompt": [1] * 17}, roles={"prompt": "prompt_length"})
+
+    with pytest.raises(ValueError, match="would not get the corpus's 'prompt'"):
+        tagger(tmp_path, with_mask)[0].train()

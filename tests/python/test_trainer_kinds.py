@@ -1,0 +1,200 @@
+"""The mixin on other libraries' trainers, in one process."""
+
+import copy
+
+import datasets
+import pytest
+import tiny_models
+import torch
+import trainer_runs as runs
+import transformers
+import trl
+import whole_steps
+
+import snugbatch.hf
+
+
+@pytest.mark.parametrize("name", whole_steps.CASES)
+def test_unequal_batches_step_as_the_trainer_does_on_all_the_data(tmp_path, name):
+    whole_steps.assert_same_step(tmp_path, name, whole_steps.all_at_once(name))
+
+
+def test_the_budget_holds_for_the_collators_batches(tmp_path):
+    trainer = whole_steps.build(tmp_path, whole_steps.dpo(40), {"max_tokens": 100}, pad_to_multiple_of=4)
+    cells = [batch["input_ids"].numel() for batch in trainer.get_train_dataloader()]
+    assert 75 < max(cells) <= 100
+
+
+def test_kto_keeps_its_batches_and_so_its_kl_estimate(tmp_path):
+    weights = []
+    for options in (None, {}):
+        kind, model, data, _, own = whole_steps.kto(12)
+        case = (kind, model, data, {"ref_model": whole_steps.reference_model()}, own)
+        whole_steps.build(tmp_path, case, options).train()
+        weights.append(tiny_models.weights(model))
+    torch.testing.assert_close(*weights)
+
+
+@pytest.mark.parametrize(("loss_type", "grouped"), [("sigmoid", True), ("aot", False)])
+def test_a_loss_across_pairs_is_not_grouped(tmp_path, loss_type, grouped):
+    trainer = whole_steps.build(tmp_path, whole_steps.dpo(60), {}, loss_type=[loss_type])
+    masks = [batch["attention_mask"] for batch in trainer.get_train_dataloader()]
+    longer_of_each_pair = [mask.sum(1).view(2, -1).amax(0) for mask in masks]
+    assert (max(each.max() - each.min() for each in longer_of_each_pair) <= 3) == grouped
+
+
+def tokenized_pairs(count):
+    prompts = tiny_models.rows(count, 0, 4)
+    data = {"prompt_length": [len(row) for row in prompts]}
+    for side, seed in (("chosen", 1), ("rejected", 2)):
+        answers = tiny_models.rows(count, seed)
+        data[f"{side}_input_ids"] = [[*p, *a, tiny_models.EOS] for p, a in zip(prompts, answers, strict=True)]
+    return data
+
+
+@pytest.mark.parametrize("name", ["dpo", "reward"])
+@pytest.mark.parametrize("form", ["dataset", "padded corpus"])
+def test_tokenized_pairs_train_as_their_texts_do(tmp_path, name, form):
+    kind, model, _, named, own = whole_steps.CASES[name](whole_steps.COUNT)
+    data = tokenized_pairs(whole_steps.COUNT)
+    if form == "padded corpus":
+        del data["prompt_length"]
+        rows = data["chosen_input_ids"]
+        data["chosen_attention_mask"] = [[1] * len(row) + [0] * (20 - len(row)) for row in rows]
+        data["chosen_input_ids"] = [row + [tiny_models.PAD] * (20 - len(row)) for row in rows]
+        data = snugbatch.Corpus(data)
+    case = (kind, model, data, named, own)
+    trainer = whole_steps.build(tmp_path, case, {"max_tokens": 72}, gradient_accumulation_steps=12)
+    whole_steps.assert_close(whole_steps.step(trainer), whole_steps.all_at_once(name))
+
+
+@pytest.mark.parametrize(
+    ("extra", "cause"),
+    [({"chosen_labels": [[1]] * 3}, "chosen_labels"), ({"prompt_length": [9] * 3}, "needs 9")],
+)
+def test_pairs_that_dpo_would_misread_are_refused(tmp_path, extra, cause):
+    kind, model, _, named, own = whole_steps.dpo(3)
+    with pytest.raises(ValueError, match=cause):
+        whole_steps.build(tmp_path, (kind, model, tokenized_pairs(3) | extra, named, own), {})
+
+
+def sft(folder, model, data, options=None, **settings):
+    settings = {"num_train_epochs": 2, "learning_rate": runs.RATE, "max_length": None} | settings
+    return whole_steps.build(folder, (trl.SFTTrainer, model, data, {}, {}), options or {}, **settings)
+
+
+PACKING = {"packing": True, "max_length": 16, "pad_to_multiple_of": "auto"}
+
+
+@pytest.mark.parametrize(
+    ("as_corpus", "settings", "options"),
+    [
+        (False, {"padding_free": True}, {}),
+        (False, {}, {"layout": "packed", "max_length": 16}),
+        (False, PACKING, {}),
+        (True, PACKING | {"assistant_only_loss": True}, {}),
+        (True, {}, {}),
+    ],
+    ids=str,
+)
+def test_sft_trainer(tmp_path, as_corpus, settings, options):
+    model, data = runs.task("llama", "CausalLM")
+    given = data | {
+        "assistant_masks": [
+            [0] * (len(row) // 2) + [1] * (len(row) - len(row) // 2) for row in data["input_ids"]
+        ]
+    }
+    data["labels"] = [[-100] * (len(row) // 2) + row[len(row) // 2 :] for row in data["input_ids"]]
+    given = snugbatch.Corpus(given) if as_corpus else datasets.Dataset.from_dict(given)
+    trainer = sft(tmp_path, model, given, options, include_num_input_tokens_seen="all", **settings)
+    reference = copy.deepcopy(runs.task("llama", "CausalLM")[0])
+    trainer.train()
+    assert trainer.losses() == pytest.approx(
+        tiny_models.descend(reference, data, trainer.steps, runs.RATE), 1e-3
+    )
+    tokens = 2 * sum(map(len, data["input_ids"]))
+    assert trainer.state.log_history[-2]["num_tokens"] == trainer.state.num_input_tokens_seen == tokens
+    expected = tiny_models.mean_loss(reference, data, range(17)).item()
+    for dataset in (None, given):
+        assert trainer.evaluate(dataset)["eval_loss"] == pytest.approx(expected, 1e-3)
+    if "packing" in settings:
+        assert trainer.args.packing
+        batch = next(iter(trainer.get_train_dataloader()))
+        assert batch["input_ids"].shape[1] == 16
+        assert batch.num_examples > len(batch["input_ids"])
+
+
+@pytest.mark.parametrize("as_corpus", [False, True])
+@pytest.mark.parametrize(("strategy", "tokens"), [("bfd", 8 + 3), ("bfd_split", 20 + 3), ("wrapped", 20 + 3)])
+def test_sft_packing_keeps_the_tokens_that_trl_would(tmp_path, as_corpus, strategy, tokens):
+    data = {"input_ids": [[7] * 20, [8] * 3]}
+    model, data = tiny_models.model("llama", "CausalLM"), snugbatch.Corpus(data) if as_corpus else data
+    trainer = sft(tmp_path, model, data, packing=True, max_length=8, packing_strategy=strategy)
+    assert trainer.get_train_dataloader().report().tokens == tokens
+
+
+def test_sft_packing_gives_a_router_no_padding(tmp_path):
+    losses = []
+    for settings in ({}, PACKING):
+        trainer = sft(tmp_path, *runs.task("mixtral", "CausalLM", count=3), max_steps=1, **settings)
+        losses.append(trainer.train().training_loss)
+    assert losses[0] == pytest.approx(losses[1], 1e-5)
+
+
+def test_the_manuals_sft_trainer_learns(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, data = runs.task("llama", "CausalLM")
+    before = tiny_models.mean_loss(model, data, range(17))
+    names = {"model": model, "corpus": snugbatch.Corpus(data), "tokenizer": tiny_models.tokenizer()}
+    runs.snippet("transformers' Trainer", 2, trl=trl, **names)
+    assert tiny_models.mean_loss(model.cpu(), data, range(17)) < before
+
+
+def test_rows_that_trl_has_packed_are_refused(tmp_path):
+    data = {"input_ids": [[5, 6, 7, 8]], "seq_lengths": [[2, 2]]}
+    with pytest.raises(ValueError, match="TRL has packed"):
+        sft(tmp_path, tiny_models.model("llama", "CausalLM"), data).train()
+
+
+def test_assistant_only_loss_needs_a_mask_in_the_corpus(tmp_path):
+    model, data = runs.task("llama", "CausalLM")
+    with pytest.raises(ValueError, match="neither labels nor a loss mask"):
+        sft(tmp_path, model, snugbatch.Corpus(data), assistant_only_loss=True)
+
+
+@pytest.mark.parametrize("name", ["GRPOTrainer", "RLOOTrainer"])
+def test_a_trainer_that_cannot_work_is_refused_by_name(name):
+    with pytest.raises(TypeError, match=f"does not support TRL's {name}"):
+        type("Mixed", (snugbatch.hf.TrainerMixin, getattr(trl, name)), {})()
+
+
+def test_sentence_transformers(tmp_path):
+    st = pytest.importorskip("sentence_transformers")
+    from sentence_transformers.sentence_transformer import losses
+
+    transformers.AutoModel.from_config(tiny_models.model("bert", "MaskedLM").config).save_pretrained(tmp_path)
+    tiny_models.tokenizer().save_pretrained(tmp_path)
+    mixed = type("Mixed", (runs.Recording, snugbatch.hf.TrainerMixin, st.SentenceTransformerTrainer), {})
+    scores = [number / 12 for number in range(12)]
+    data = datasets.Dataset.from_dict(
+        {"one": whole_steps.texts(12, 0), "other": whole_steps.texts(12, 1), "score": scores}
+    )
+
+    def build(kind, settings, **named):
+        model = st.SentenceTransformer(str(tmp_path), device="cpu")
+        settings = {"num_train_epochs": 1, "learning_rate": 0.5} | settings
+        args = runs.arguments(tmp_path, st.SentenceTransformerTrainingArguments, **settings)
+        loss = losses.CosineSimilarityLoss(model)
+        return kind(model, args, train_dataset=data, eval_dataset=data, loss=loss, **named)
+
+    whole = {"per_device_train_batch_size": 12, "per_device_eval_batch_size": 12}
+    expected = whole_steps.step(build(st.SentenceTransformerTrainer, whole))
+    trainer = build(mixed, {"gradient_accumulation_steps": 12}, loader_options={"max_tokens": 60})
+    whole_steps.assert_close(whole_steps.step(trainer), expected)
+    assert len(set(trainer.sizes)) > 1
+    ungrouped = snugbatch.BatchSampler([1] * 12, batch_size=3, seed=42, group_by_length=False)
+    assert [batch.example_ids.tolist() for batch in build(mixed, {}).get_train_dataloader()] == list(
+        ungrouped
+    )
+    with pytest.raises(ValueError, match="batch_sampler=no_duplicates"):
+        build(mixed, {"batch_sampler": "no_duplicates"}).train()
