@@ -74,7 +74,11 @@ def test_the_loss_of_a_subclass_is_scaled(tmp_path):
 
 
 def test_one_whole_batch_trains_as_in_transformers(tmp_path):
-    settings = {"per_device_train_batch_size": 17, "label_smoothing_factor": 0.1}
+    settings = {
+        "per_device_train_batch_size": 17,
+        "gradient_accumulation_steps": 1,
+        "label_smoothing_factor": 0.1,
+    }
     results = []
     for kind in (transformers.Trainer, snugbatch.hf.Trainer):
         model, data = runs.task("bert", "SequenceClassification")

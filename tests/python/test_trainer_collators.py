@@ -62,11 +62,15 @@ def test_images_train_as_in_transformers(tmp_path):
     sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1}
     config = transformers.ViTConfig(image_size=4, patch_size=2, **sizes)
     weights = []
-    for kind, batch_size in ((transformers.Trainer, 7), (snugbatch.hf.Trainer, 4)):
+    for kind, rows_at_once, batches in ((transformers.Trainer, 7, 1), (snugbatch.hf.Trainer, 4, 2)):
         torch.manual_seed(0)
         model = transformers.ViTForImageClassification(config)
         kind(
-            model, runs.arguments(tmp_path, per_device_train_batch_size=batch_size), train_dataset=rows
+            model,
+            runs.arguments(
+                tmp_path, per_device_train_batch_size=rows_at_once, gradient_accumulation_steps=batches
+            ),
+            train_dataset=rows,
         ).train()
         weights.append(tiny_models.weights(model))
     torch.testing.assert_close(*weights)

@@ -30,7 +30,7 @@ def test_kto_keeps_its_batches_and_so_its_kl_estimate(tmp_path):
     for options in (None, {}):
         kind, model, data, _, own = whole_steps.kto(12)
         case = (kind, model, data, {"ref_model": whole_steps.reference_model()}, own)
-        whole_steps.build(tmp_path, case, options).train()
+        whole_steps.build(tmp_path, case, options, gradient_accumulation_steps=1).train()
         weights.append(tiny_models.weights(model))
     torch.testing.assert_close(*weights)
 

@@ -311,6 +311,8 @@ SCENARIOS = [
     lightning_fit,
     lightning_batch_sampler,
 ]
+if not hasattr(transformers.PreTrainedModel, "is_distributed_loading_by_transformers"):
+    SCENARIOS.remove(sharded_model)  # Older versions use FSDP only through Accelerate, which needs GPUs.
 
 
 def run_rank(rank, folder):

@@ -85,7 +85,8 @@ class OwnCollator(transformers.DataCollatorForSeq2Seq):
 
 def own_collator(count, kind=transformers.Trainer, task=("llama", "CausalLM")):
     model, data = runs.task(*task, count)
-    data.setdefault("labels", data["input_ids"])
+    # Old versions of transformers count a row's first label, although nothing predicts it.
+    data.setdefault("labels", [[-100, *row[1:]] for row in data["input_ids"]])
     return kind, model, data, {"data_collator": OwnCollator(tiny_models.tokenizer())}, {}
 
 

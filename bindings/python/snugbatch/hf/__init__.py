@@ -67,6 +67,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         with _trl.construction(self, args, named) as (args, named):
             super().__init__(*args, **named)
         _hooks.check(self)
+        # Under transformers 5.5.0, `accelerator.backward` would divide the weighted loss by the accumulation.
+        self.accelerator.gradient_accumulation_steps = 1
         self._real_tokens = RealTokensCallback() if _trainers.trl_name(self) else None
         # They go first, since other callbacks read the `state.epoch` and the logs that they set.
         self.callback_handler.callbacks[:0] = filter(None, [_resume.SnugbatchCallback(), self._real_tokens])

@@ -8,7 +8,7 @@ from typing import NoReturn
 import transformers
 from packaging.version import Version
 
-_OLDEST, _TOO_NEW, _TESTED = "5.17", "6", "5.27.1"
+_OLDEST, _TOO_NEW, _TESTED = "5.5", "6", "5.27.1"
 _TESTED_TRL = "1.20.0"
 
 _METHODS = {

@@ -75,7 +75,8 @@ def _of_collator(collator: transformers.DataCollator) -> Options:
         return _padding(collator) | _language_modeling(collator)
     if kind is transformers.DataCollatorWithFlattening:
         _require(collator, separator_id=-100)
-        offset = {"position_offset": collator.position_ids_start} if collator.position_ids_start else {}
+        start = getattr(collator, "position_ids_start", 0)  # Older versions always start at 0.
+        offset = {"position_offset": start} if start else {}
         return {"layout": "flat", "seq_idx": collator.return_seq_idx} | offset
     if is_trl_collator(collator):
         own = {"objective": CausalLM(), "pad_id": collator.pad_token_id, "padding_side": "right"}
