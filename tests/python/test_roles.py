@@ -176,3 +176,31 @@ def test_the_trainer_takes_multi_hot_integers(tmp_path, options):
     model = tiny_models.model("bert", "SequenceClassification", num_labels=3)
     (batch,) = runs.trainer(tmp_path, model, data, IN_ORDER | options).get_train_dataloader()
     assert (batch["labels"].tolist(), batch.labels_in_step) == (data["labels"], 2)
+
+
+def test_the_trainer_gives_declared_labels_to_the_model_as_labels(tmp_path):
+    model, data = runs.task("bert", "TokenClassification")
+    corpus = Corpus(
+        {"input_ids": data["input_ids"], "ner_tags": data["labels"]}, roles={"ner_tags": "labels"}
+    )
+    plain = {name: data[name] for name in ("input_ids", "labels")}
+    runs.assert_trains_like_the_oracle(runs.trainer(tmp_path, model, corpus), plain)
+
+
+def test_a_checkpoint_from_before_masks_and_the_tokenizers_truncation_resumes(tmp_path):
+    def make(data, **named):
+        options = {"max_length": 6, "overlong": "truncate"}
+        settings = {"save_strategy": "steps", "save_steps": 2}
+        return runs.trainer(
+            tmp_path, tiny_models.model("gpt2", "CausalLM"), data, options, settings=settings, **named
+        )
+
+    rows = tiny_models.rows(17)
+    before = make({"input_ids": rows})
+    before.train()
+    tokenizer = tiny_models.tokenizer()
+    tokenizer.truncation_side = "left"
+    masks = [[1] * len(row) for row in rows]
+    after = make({"input_ids": rows, "assistant_masks": masks}, processing_class=tokenizer)
+    after.train(str(tmp_path / "checkpoint-2"))
+    assert after.steps == before.steps[2:]

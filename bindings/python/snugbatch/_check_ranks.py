@@ -19,7 +19,9 @@ def check_ranks(loader: Loader | BatchSampler, group: "dist.ProcessGroup | None"
         ValueError: On every rank, naming what differs: the corpus, an option, the seed, or the position.
     """
     if not isinstance(loader, Epochs):
-        raise TypeError(f"snugbatch: check_ranks takes a Loader or a BatchSampler, not a {type(loader).__name__}")
+        raise TypeError(
+            f"snugbatch: check_ranks takes a Loader or a BatchSampler, not a {type(loader).__name__}"
+        )
     own = loader._for_this_rank().describe_rank()
     if dist.is_available() and dist.is_initialized():
         descriptions = [own] * dist.get_world_size(group)

@@ -92,9 +92,13 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             raise ValueError("snugbatch: training needs a train_dataset")
         given, collator_runs = self._given_options(self.train_dataset)
         options = _options.for_training(self, given, self._train_batch_size, collator_runs)
+        if self._resumed and "truncation_keep" in options:
+            options |= _resume.saved_truncation(self._resumed["loader"]) | {
+                name: given[name] for name in ("truncation_side", "truncation_keep") if name in given
+            }
         loader = self._loaders.make(self, self.train_dataset, "train", options, collator_runs)
         if self._resumed:
-            loader.load_state_dict(self._resumed["loader"])
+            _resume.load(loader, self._resumed["loader"])
         return loader
 
     def get_eval_dataloader(self, eval_dataset: object = None) -> Loader:

@@ -110,7 +110,23 @@ def _columns(trainer: transformers.Trainer, available: Collection[str], objectiv
     return wanted | {name for name in available if name.startswith(prefixes) and not is_mask(name)}
 
 
+def _with_labels_named(trainer: transformers.Trainer, corpus: Corpus) -> Corpus:
+    """The one column that is declared as labels becomes `labels`, unless the trainer takes it by its name."""
+    declared = [name for name, role in corpus._data.roles(True).items() if role == "labels"]
+    trainer._set_signature_columns_if_needed()
+    taken = {*trainer._signature_columns, *_LABELS} & {*declared, *(set(corpus.columns) & set(_LABELS))}
+    if (
+        len(declared) != 1
+        or taken
+        or (_trainers.has_own_loss(trainer) and not trainer.args.remove_unused_columns)
+    ):
+        return corpus
+    return corpus.rename({declared[0]: "labels"})
+
+
 def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options.Options) -> Corpus:  # noqa: ANN401
+    if isinstance(dataset, Corpus):
+        dataset = _with_labels_named(trainer, dataset)
     # Named columns are read only in part, since Corpus might refuse an unused one.
     is_table = hasattr(dataset, "select_columns") and hasattr(dataset, "__len__")
     if is_table:

@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,23 @@ def saved_state(
     if own is None:
         raise ValueError(f"snugbatch: {path} was not saved by snugbatch's Trainer; {way_out}")
     return {"global_step": state["global_step"], "loader": own["loader"]}
+
+
+def saved_truncation(state: Mapping[str, Any]) -> dict[str, Any]:
+    """A resumed run cuts as it did. Release 0.1 did not take this from the tokenizer."""
+    saved = state["fingerprint"]
+    return {
+        "truncation_side": saved.get("truncation_side", "right"),
+        "truncation_keep": int(saved.get("truncation_keep", 0)),
+    }
+
+
+def load(loader: TrainerLoader, state: Mapping[str, Any]) -> None:
+    """Release 0.1 left out masks and prompt lengths that are now applied. They do not change the plan."""
+    applied = (name for name, role in loader._corpus.roles.items() if role in ("loss_mask", "prompt_length"))
+    own = loader.state_dict()["fingerprint"]
+    added = {f"column {name}": own[f"column {name}"] for name in applied}
+    loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]})
 
 
 def total_epochs_and_steps(
