@@ -11,7 +11,7 @@ import pytest
 from commands import fail, folder_with_tokenizers, json_lines_of, stored, succeed
 
 import snugbatch
-from snugbatch._reading import json_lines
+from snugbatch._reading import json_columns
 
 folder = pytest.fixture(folder_with_tokenizers, autouse=True)
 
@@ -139,7 +139,7 @@ def test_a_mask_that_set_format_hides_still_marks_padding():
 
 @pytest.mark.parametrize("chunk", [1, 1000])
 def test_a_mask_of_ones_that_is_left_out_may_be_missing(capsys, monkeypatch, chunk):
-    monkeypatch.setattr(json_lines, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(json_columns, "_CHUNK_CHARACTERS", chunk)
     bare, masked = '{"input_ids": [5]}\n', '{"input_ids": [6, 7], "attention_mask": [1, 1]}\n'
     Path("x.jsonl").write_text(bare + masked + bare)
     write("x.parquet", {"input_ids": [[8]]})

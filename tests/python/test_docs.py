@@ -3,6 +3,7 @@
 import os
 import re
 import runpy
+import shlex
 import socket
 import subprocess
 import sys
@@ -17,15 +18,21 @@ import transformers
 from torch._dynamo.testing import CompileCounter
 
 import snugbatch
+from snugbatch._cli import main
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TASKS = ROOT / "docs/tasks"
 DECODER = "HuggingFaceTB/SmolLM2-135M"
+CHAT_MODEL = f"{DECODER}-Instruct"
+CHAT_TEMPLATE = (
+    "{% for m in messages %}<s> {{ m.content }} </s> {% endfor %}{{ '<s> ' if add_generation_prompt }}"
+)
 MODELS = {
     "bert-base-uncased": ("bert", "MaskedLM"),
     "sentence-transformers/all-MiniLM-L6-v2": ("bert", "SequenceClassification"),
     DECODER: ("llama", "CausalLM"),
+    CHAT_MODEL: ("llama", "CausalLM"),
 }
 
 
@@ -54,6 +61,8 @@ def hub(tmp_path_factory):
     for name, (family, head) in MODELS.items():
         # Like the real one, the decoder's tokenizer has no pad token.
         special = {"eos_token": "</s>"} if name == DECODER else {"pad_token": "<pad>"}
+        if name == CHAT_MODEL:
+            special |= {"bos_token": "<s>", "eos_token": "</s>", "chat_template": CHAT_TEMPLATE}
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special)
         tokenizer.save_pretrained(folder / name)
         model = tiny_models.model(family, head, vocab_size=len(words), max_position_embeddings=128)
@@ -141,6 +150,19 @@ def test_lora_trains_the_adapter_on_the_answers(run):
     trained = [weight for name, weight in names["model"].named_parameters() if "lora_B" in name]
     assert trained
     assert all(weight.any() for weight in trained)  # They start at zero.
+    assert Path("adapter/adapter_config.json").exists()
+
+
+def test_chats_train_the_adapter_on_the_assistants_turns(run):
+    page = read(TASKS / "chats.md")
+    Path("chats.jsonl").write_text(re.search(r"```json\n(.*?)```", page, re.S)[1])
+    assert main(shlex.split(re.search(r"^\$ snugbatch (.*)", page, re.M)[1])) == 0
+    names = run(TASKS / "chats.md")
+    (batch,) = names["trainer"].get_train_dataloader()
+    assert len(batch["labels"]) == 1  # Both chats share a row.
+    answers = names["trainer"].processing_class("White. </s> Four. </s> Eight. </s>")["input_ids"]
+    assert sorted(batch["labels"][batch["labels"] != -100].tolist()) == sorted(answers)
+    assert any(weight.any() for name, weight in names["model"].named_parameters() if "lora_B" in name)
     assert Path("adapter/adapter_config.json").exists()
 
 

@@ -19,7 +19,7 @@ import safetensors.numpy
 import torch
 
 import snugbatch
-from snugbatch._reading import json_lines
+from snugbatch._reading import json_columns
 
 
 @pytest.fixture(scope="module")
@@ -46,7 +46,7 @@ def write_lines(path, records):
 
 
 def test_json_lines_in_many_chunks(tmp_path, columns, monkeypatch):
-    monkeypatch.setattr(json_lines, "_CHUNK_CHARACTERS", 100)
+    monkeypatch.setattr(json_columns, "_CHUNK_CHARACTERS", 100)
     records = pa.table(columns).to_pylist()
     records[7] |= {"notes": {"any": ["thing", 1]}, "text": 5}
     corpus = snugbatch.load(write_lines(tmp_path / "x.jsonl", [None, *records, None]))
@@ -55,7 +55,7 @@ def test_json_lines_in_many_chunks(tmp_path, columns, monkeypatch):
 
 
 def test_json_types_widen_from_chunk_to_chunk(tmp_path, monkeypatch):
-    monkeypatch.setattr(json_lines, "_CHUNK_CHARACTERS", 1)
+    monkeypatch.setattr(json_columns, "_CHUNK_CHARACTERS", 1)
     file = write_lines(
         tmp_path / "x.jsonl", [{"input_ids": [], "label": 1}, {"input_ids": [4], "label": 0.5}]
     )
@@ -76,7 +76,7 @@ def test_json_types_widen_from_chunk_to_chunk(tmp_path, monkeypatch):
     ],
 )
 def test_json_faults_name_the_line_and_column(tmp_path, monkeypatch, chunk, record, message):
-    monkeypatch.setattr(json_lines, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(json_columns, "_CHUNK_CHARACTERS", chunk)
     good = {"input_ids": [1], "label": 0}
     with pytest.raises(ValueError, match=f"x.jsonl.*{message}"):
         snugbatch.load(write_lines(tmp_path / "x.jsonl", [good, None, record, good]))

@@ -29,7 +29,7 @@ from commands import (
 from tokenizers import Tokenizer, implementations, models
 
 import snugbatch
-from snugbatch._cli import from_text
+from snugbatch._cli import from_text, writing
 
 folder = pytest.fixture(folder_with_tokenizers, autouse=True)
 prepare = pytest.fixture(preparer)
@@ -37,7 +37,7 @@ prepare = pytest.fixture(preparer)
 
 @pytest.mark.parametrize("name", ["x.tsv", "x.csv", "x.jsonl", "x.parquet", "saved"])
 def test_each_format_gives_the_ids_in_order(capsys, monkeypatch, name):
-    monkeypatch.setattr(from_text, "_CHUNK_ROWS", 7)
+    monkeypatch.setattr(writing, "_CHUNK_ROWS", 7)
     rng = random.Random(0)
     texts = [" ".join(rng.choices("abcdefgh", k=rng.randint(1, 9))) for _ in range(300)]
     labels = [rng.choice(["pos", "neg"]) for _ in texts]

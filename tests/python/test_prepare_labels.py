@@ -86,6 +86,20 @@ def test_a_spreadsheets_total_is_no_example(prepare):
     assert "Wrote 3 examples" in prepare(with_labels(1, 2) + "Total\t1\n", *LABELLED)
 
 
+def test_the_word_total_can_be_an_example(prepare):
+    prepare("text,label\na,1\nb,0\ntotal,1\nc,0\n", *LABELLED, name="x.csv")
+    assert stored("out", "label") == [1, 0, 1, 0]
+    assert "make it the first row" in prepare(with_labels(1, 2) + "total\t3\n", *LABELLED, expect=fail)
+    prepare("text\tlabel\ntotal\t3\na\t1\nb\t2\n", *LABELLED)
+    assert stored("out", "label") == [3, 1, 2]
+
+
+def test_each_file_has_its_own_total(capsys):
+    Path("x.tsv").write_text(with_labels(4, 5))
+    Path("y.tsv").write_text(with_labels(1, 2) + "Total\t3\n")
+    assert "y.tsv, line 4: this row adds" in fail(capsys, "prepare", "x.tsv", "y.tsv", "-o", "out", *LABELLED)
+
+
 def test_another_split_gets_the_same_ids(prepare):
     assert "--labels-from out" in prepare(with_labels("c", "a", "b"), *LABELLED)
     Path("out").rename("train")

@@ -17,7 +17,7 @@ from commands import (
 )
 
 import snugbatch
-from snugbatch._reading import arrow_files, json_lines
+from snugbatch._reading import arrow_files, json_columns
 
 folder = pytest.fixture(folder_with_tokenizers, autouse=True)
 prepare = pytest.fixture(preparer)
@@ -73,7 +73,7 @@ NOT_NUMBERS = [
     ],
 )
 def test_json_values_that_would_change_a_columns_type(prepare, monkeypatch, chunk, column, values, shown):
-    monkeypatch.setattr(json_lines, "_CHUNK_CHARACTERS", chunk)
+    monkeypatch.setattr(json_columns, "_CHUNK_CHARACTERS", chunk)
     content = "\n" + json_lines_of(**{"input_ids": [[5]] * 3} | {column: values})
     assert f"x.jsonl, line 3: column {column!r} has {shown}," in prepare(content, name="x.jsonl", expect=fail)
 

@@ -297,7 +297,6 @@ def test_random_tables_keep_every_row_or_are_refused(read):
         ("x.jsonl", JSONL + '{"text": "e",\n', "line 4: this is not JSON"),
         ("x.jsonl", JSONL + '{"text": "e"} {"text": "f"}\n', "line 4: this is not JSON"),
         ("x.jsonl", JSONL + '{"text": "e"}\n', "line 4: there is no column 'label', only 'text'"),
-        ("x.json", '[\n{"text": "e"}\n]', "line 1: .*an object on each line"),
     ],
     ids=lambda value: value if isinstance(value, str) and value.startswith("x.") and len(value) < 9 else "",
 )

@@ -14,12 +14,13 @@ from .._reading.common import Part, Roles, Source, format_of, holds_ids, matchin
 from .._reading.delimited import TextOptions
 from .._reading.joining import corpus_of
 from .._reading.progress import report_progress, start_progress
+from .._reading.unreadable import refuse_unreadable
 from .common import check_role_columns, declared
 from .from_text import TextColumns, check
 from .labels import Labels
 from .sequences import check_sequences
 
-_NEEDS_TOKENIZER = "for text, give --tokenizer, and --text if the file has columns"
+_NEEDS_TOKENIZER = "for text, give --tokenizer, and --text, --messages or --words if the file has columns"
 _BARE_TOKENS = (
     "prepare does not take bare tokens, or a .bin without its .idx; "
     "in Python, snugbatch.load opens bare tokens, and snugbatch.save makes a folder of them"
@@ -76,13 +77,14 @@ def read_tokenized(
     """The corpus, the number of empty rows that were skipped, and the columns that were left out."""
     if not all(format_of(path) in TABLE_FORMATS for path in paths):
         for path in paths:
+            refuse_unreadable(path)
             if path.is_file() and _is_bare(path):
                 refuse(path, _BARE_TOKENS)
             is_text = format_of(path) not in TABLE_FORMATS and path.suffix not in (".bin", ".idx")
             if path.is_file() and is_text:
                 refuse(path, f"this is not a format of tokenized data; {_NEEDS_TOKENIZER}")
         if labels:
-            refuse("--label", "this needs a --tokenizer, or else JSON Lines, Parquet or save_to_disk folders")
+            refuse("--label", "this needs a --tokenizer, or else JSON, Parquet or save_to_disk folders")
         return _mapped(paths, columns, roles), 0, []
 
     parts = [part for path in paths for part in read_parts(path, columns, roles, encoding)]

@@ -18,6 +18,7 @@ from .._files import load
 from .._reading import TABLE_FORMATS, read_parts
 from .._reading.common import Roles, counted, format_of, listed, refuse
 from .._reading.joining import corpus_of
+from .._reading.unreadable import refuse_unreadable
 from .common import add_role_flag, check_role_columns, declared, in_bytes, refuse_flags, roles_from
 from .sequences import Sequences, check_sequences, sequences_of
 from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Outcome, measure, strategies
@@ -91,6 +92,7 @@ def _check_plot(file: Path) -> None:
 
 def _open(arguments: argparse.Namespace, roles: Roles) -> Corpus:
     path, columns = arguments.corpus, arguments.columns
+    refuse_unreadable(path)
     if arguments.end_of_text_id is None and format_of(path) in TABLE_FORMATS:
         parts = read_parts(path, columns, roles)
         check_role_columns(parts, roles)
@@ -241,7 +243,10 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.plot:
         from .plot import draw  # Matplotlib is optional, and slow to import.
 
-        draw(path.resolve().name, lengths, outcomes).savefig(arguments.plot)
+        try:
+            draw(path.resolve().name, lengths, outcomes).savefig(arguments.plot)
+        except OSError as error:  # A failed write names no file.
+            refuse(f"--plot {arguments.plot}", error.strerror or str(error))
     if arguments.json:
         print(json.dumps(facts | {"strategies": [_as_json(outcome) for outcome in outcomes]}, indent=2))
     else:

@@ -1,8 +1,6 @@
-"""`snugbatch prepare`: its flags, and what it prints."""
+"""`snugbatch prepare`: chooses the way to read the input, saves the corpus, and says what it did."""
 
 import argparse
-import codecs
-import io
 import shlex
 from pathlib import Path
 from typing import get_args
@@ -12,138 +10,47 @@ import numpy as np
 from .. import _core
 from .._corpus import Corpus
 from .._files import load, read_label_names, save
-from .._reading import open_sources
-from .._reading.common import Source, counted, listed, refuse
-from .._reading.delimited import Quotes, TextOptions
+from .._reading import open_parallel_source, open_sources, open_tagged_sources
+from .._reading.common import Roles, Source, counted, listed, refuse
+from .._reading.delimited import TextOptions
 from .._reading.progress import showing_progress, start_progress
-from . import from_text
-from .common import add_role_flag, in_bytes, refuse_flags, roles_from
+from . import from_chats, from_text, from_words
+from .chats import OTHER_COLUMNS
+from .common import in_bytes, roles_from
 from .from_tokens import read_tokenized
 from .labels import Labels, LabelType
+from .prepare_flags import add_flags, check_flags
 from .scratch import exiting_on_signals, remove_abandoned, scratch_folder
 from .sequences import sequences_of
-from .tokenizing import Encoder, Second
+from .templates import ChatEncoder
+from .tokenizing import Encoder, Second, WordEncoder
+from .writing import Tally
 
-SUMMARY = "Tokenizes text and labels, or converts tokenized data, into a corpus folder."
+__all__ = ["SUMMARY", "add_flags", "run"]
 
-_NEEDS = {
-    "text": "tokenizer",
-    "end_of_text": "tokenizer",
-    "special_tokens_once": "tokenizer",
-    "one_per_line": "tokenizer",
-    "separator": "text",
-    "quotes": "text",
-    "no_header": "text",
-    "pair": "text",
-    "target": "text",
-    "completion": "text",
-    "after_prompt": "completion",
-    "label_type": "label",
-    "label_names": "label",
-    "labels_from": "label",
-}
-_CLASHES = (("label", "target"), ("label", "completion"), ("columns", "tokenizer"), ("role", "tokenizer"))
+SUMMARY = "Tokenizes text, chats or tagged words, or converts tokenized data, into a corpus folder."
 
 
-def _unescaped(text: str) -> str:
-    """A tab or a newline is awkward to type in a shell."""
-    return text.replace("\\t", "\t").replace("\\n", "\n")
-
-
-def _separator(text: str) -> str:
-    separator = "\t" if text == "tab" else _unescaped(text)
-    if len(separator) != 1 or separator in '"\r\n':
-        raise argparse.ArgumentTypeError(f"{text!r} must be one character or 'tab', and no quote or line end")
-    return separator
-
-
-def _encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except LookupError:
-        raise argparse.ArgumentTypeError(f"{name!r} is not a text encoding that Python knows") from None
-    return codecs.lookup(name).name
-
-
-def add_flags(parser: argparse.ArgumentParser) -> None:
-    formats = (
-        "TSV, CSV, JSON Lines, Parquet, a save_to_disk folder or plain lines; several are joined in order"
-    )
-    parser.add_argument("files", nargs="+", type=Path, metavar="FILE", help=formats)
-    parser.add_argument("-o", "--output", required=True, type=Path, metavar="DIR", help="the folder to write")
-
-    flag = (group := parser.add_argument_group("text")).add_argument
-    flag("--tokenizer", metavar="NAME", help="a hub name, a tokenizer.json or a folder; none if FILE has ids")
-    flag(
-        "--text",
-        action="append",
-        metavar="COLUMN",
-        help="the text, source or prompt; repeat it to join columns; without it, each line is an example",
-    )
-    flag("--between-texts", type=_unescaped, metavar="TEXT", help=r"joins those columns (default: '\n')")
-    flag("--end-of-text", metavar="TOKEN", help="ends every sequence, such as '<|endoftext|>'")
-    flag(
-        "--special-tokens-once",
-        action="store_true",
-        default=None,
-        help="add no start or end token that the text already has",
-    )
-    second = group.add_mutually_exclusive_group().add_argument
-    second("--pair", metavar="COLUMN", help="a second text in the same sequence, as BERT takes pairs")
-    second("--target", metavar="COLUMN", help="a text that becomes `labels`, for Seq2Seq")
-    second(
-        "--completion", metavar="COLUMN", help="follows the prompt, and adds `prompt_length`, for CausalLM"
-    )
-    flag("--after-prompt", type=_unescaped, metavar="TEXT", help=r"goes before the completion, such as '\n'")
-
-    (group := parser.add_argument_group("labels")).add_argument(
-        "--label", metavar="COLUMN", help="an integer, a float or a name for each example"
-    )
-    flag = group.add_mutually_exclusive_group().add_argument
-    flag("--label-type", choices=get_args(LabelType), help="by default, what the labels look like")
-    flag("--label-names", action="extend", nargs="+", metavar="NAME", help="the classes in order of id")
-    flag("--labels-from", type=Path, metavar="DIR", help="take the label names or type of this corpus")
-
-    flag = (group := parser.add_argument_group("reading")).add_argument
-    flag("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="of text files (default: utf-8)")
-    flag("--separator", type=_separator, metavar="CHAR", help="between fields; by default, as in the header")
-    flag("--quotes", choices=get_args(Quotes), help="whether quotes enclose fields, or are part of the text")
-    flag("--no-header", action="store_true", default=None, help="columns go by number, from 1")
-    flag("--one-per-line", action="store_true", default=None, help="even if it looks like FASTA or the like")
-    flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
-    add_role_flag(group)
-
-
-def _check_flags(arguments: argparse.Namespace) -> None:
-    given = {name for name, value in vars(arguments).items() if value is not None}
-    needs = _NEEDS | ({"label": "text"} if "tokenizer" in given else {})
-    for name, needed in needs.items():
-        if name in given and needed not in given:
-            refuse_flags(f"--{name} needs --{needed}".replace("_", "-"))
-    for one, other in _CLASHES:
-        if {one, other} <= given:
-            refuse_flags(f"--{one} cannot go with --{other}")
-    if "between_texts" in given and len(arguments.text or ()) < 2:
-        refuse_flags("--between-texts needs --text more than once")
-
-
-def _label_type_of(folder: Path) -> LabelType:
+def _label_type_of(folder: Path, per_token: bool) -> LabelType:
     roles = load(folder).roles if any(folder.glob("*.offsets.npy")) else {}
     names = [name for name, role in roles.items() if role == "labels"]
-    names = [name for name in names if not (folder / f"{name}.offsets.npy").exists()]
+    names = [name for name in names if (folder / f"{name}.offsets.npy").exists() == per_token]
     if not names:
-        refuse(f"--labels-from {folder}", "this is not a corpus folder with a label for each example")
+        each = "token" if per_token else "example"
+        refuse(f"--labels-from {folder}", f"this is not a corpus folder with a label for each {each}")
     file = folder / f"{'label' if 'label' in names else names[0]}.npy"
     return "float" if np.load(file, mmap_mode="r").dtype.kind == "f" else "integer"
 
 
 def _labels(arguments: argparse.Namespace) -> Labels | None:
-    if arguments.label is None:
+    per_token, folder = arguments.tags is not None, arguments.labels_from
+    column = arguments.tags if per_token else arguments.label
+    if column is None:
         return None
-    if arguments.labels_from is None:
-        return Labels(arguments.label, arguments.label_type, arguments.label_names)
-    names = read_label_names(arguments.labels_from)
-    return Labels(arguments.label, "name" if names else _label_type_of(arguments.labels_from), names)
+    if folder is None:
+        return Labels(column, arguments.label_type, arguments.label_names)
+    names = read_label_names(folder)
+    return Labels(column, "name" if names else _label_type_of(folder, per_token), names)
 
 
 def _undeclared(corpus: Corpus) -> list[str]:
@@ -172,9 +79,8 @@ def _write_tokenized(arguments: argparse.Namespace, labels: Labels | None) -> li
     return lines
 
 
-def _open_texts(arguments: argparse.Namespace, texts: from_text.TextColumns) -> list[Source]:
-    columns = (texts.names if arguments.text else []) + ([] if arguments.label is None else [arguments.label])
-    options = TextOptions(
+def _text_options(arguments: argparse.Namespace) -> TextOptions:
+    return TextOptions(
         encoding=arguments.encoding,
         separator=arguments.separator,
         quotes=arguments.quotes,
@@ -182,37 +88,80 @@ def _open_texts(arguments: argparse.Namespace, texts: from_text.TextColumns) -> 
         label=arguments.label,
         one_per_line=bool(arguments.one_per_line),
     )
+
+
+def _save_scratch(
+    scratch: Path, folder: Path, roles: Roles, labels: Labels | None, tally: Tally
+) -> list[str]:
+    """`roles` is for the columns that do not have theirs by name."""
+    corpus = load(scratch).with_roles(roles)._name_labels(labels.names if labels else None)
+    lines = _save(corpus, folder, labels, tally.empty_rows)
+    if tally.empty_texts.count:
+        kept = counted(tally.empty_texts.count, "example")
+        lines.append(f"Kept {kept} with an empty text; the first is at {tally.empty_texts.first}.")
+    return lines
+
+
+def _write_chats(arguments: argparse.Namespace, scratch: Path) -> list[str]:
+    encoder = ChatEncoder(arguments.tokenizer, arguments.chat_template)
+    columns, options = [arguments.messages], _text_options(arguments)
+    with showing_progress():
+        sources = [
+            each for path in arguments.files for each in open_sources(path, columns, options, OTHER_COLUMNS)
+        ]
+        tally = from_chats.check(sources)
+    notes = from_chats.tokenize(sources, encoder, tally.examples, scratch)
+    return _save_scratch(scratch, arguments.output, {from_chats.MASK: "loss_mask"}, None, tally) + notes
+
+
+def _write_words(arguments: argparse.Namespace, labels: Labels, scratch: Path) -> list[str]:
+    encoder, words, options = WordEncoder(arguments.tokenizer), arguments.words, _text_options(arguments)
+    with showing_progress():
+        sources = [
+            each
+            for path in arguments.files
+            for each in open_tagged_sources(path, words, labels.column, options)
+        ]
+        tally = from_words.check(sources, words, labels)
+    lost = from_words.tokenize(sources, encoder, labels, tally.examples, scratch)
+    lines = _save_scratch(scratch, arguments.output, {}, labels, tally)
+    if lost.count:
+        lines.append(
+            f"Warning: the tokenizer makes no token of {counted(lost.count, 'word')}, whose tags are "
+            f"therefore left out; the first is {lost.first}."
+        )
+    return lines
+
+
+def _open_texts(arguments: argparse.Namespace, texts: from_text.TextColumns) -> list[Source]:
+    options = _text_options(arguments)
+    if arguments.target and not arguments.text:
+        pairs = zip(arguments.files, arguments.target, strict=True)
+        return [open_parallel_source(path, Path(target), options) for path, target in pairs]
+    columns = (texts.names if arguments.text else []) + ([] if arguments.label is None else [arguments.label])
     return [source for path in arguments.files for source in open_sources(path, columns, options)]
 
 
-def _write_text(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
+def _write_text(arguments: argparse.Namespace, labels: Labels | None, scratch: Path) -> list[str]:
     second = next((each for each in get_args(Second) if getattr(arguments, each) is not None), None)
+    column = arguments.target[0] if arguments.target else second and getattr(arguments, second)
     between = "\n" if arguments.between_texts is None else arguments.between_texts
-    texts = from_text.TextColumns(arguments.text or ["text"], second and getattr(arguments, second), between)
+    texts = from_text.TextColumns(arguments.text or ["text"], column, between)
     once = bool(arguments.special_tokens_once)
-    # Beside the output, since the system's temporary folder may be too small.
-    with scratch_folder(arguments.output.resolve().parent) as scratch:
-        encoder = Encoder(
-            arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once
-        )
-        with showing_progress():
-            sources = _open_texts(arguments, texts)
-            tally = from_text.check(sources, texts, labels)
-        from_text.tokenize(sources, texts, encoder, labels, tally, scratch)
-        # The other columns have their roles by their names.
-        roles = {"prompt_length": "prompt_length"} if second == "completion" else {}
-        corpus = load(scratch).with_roles(roles)._name_labels(labels.names if labels else None)
-        lines = _save(corpus, arguments.output, labels, tally.empty_rows)
+    encoder = Encoder(arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once)
+    with showing_progress():
+        sources = _open_texts(arguments, texts)
+        tally = from_text.check(sources, texts, labels)
+    doubled = from_text.tokenize(sources, texts, encoder, labels, tally.examples, scratch)
+    roles = {"prompt_length": "prompt_length"} if second == "completion" else {}
+    lines = _save_scratch(scratch, arguments.output, roles, labels, tally)
 
-    if tally.doubled and not once:
+    if doubled.count and not once:
         lines.append(
-            f"Warning: the text of {counted(tally.doubled, 'example')} already has a token that the "
-            f"tokenizer adds, so the token comes twice; the first is {tally.first_doubled}. "
+            f"Warning: the text of {counted(doubled.count, 'example')} already has a token that the "
+            f"tokenizer adds, so the token comes twice; the first is {doubled.first}. "
             "--special-tokens-once keeps only one."
         )
-    if tally.empty_texts:
-        kept = counted(tally.empty_texts, "example")
-        lines.append(f"Kept {kept} with an empty text; the first is at {tally.first_empty_text}.")
     if not encoder.adds_tokens and second == "pair":
         lines.append("This tokenizer puts no token between the texts of a pair.")
     elif not encoder.adds_tokens and arguments.end_of_text is None and not labels:
@@ -242,22 +191,35 @@ def _save(corpus: Corpus, folder: Path, labels: Labels | None, empty_rows: int) 
         else:
             what = "one entry for each example"
         lines.append(f"  {name}: {what}" + (f", with the role {declared[name]}" if name in declared else ""))
-    if corpus.label_names and "label" not in corpus.columns:
+    if labels and "label" not in corpus.columns:
+        lines.append(f"The tags are {labels.describe()}.")
+    elif corpus.label_names and "label" not in corpus.columns:
         lines.append(f"The labels are ids of {listed(corpus.label_names)}.")
     if empty_rows:
         lines.append(f"Skipped {counted(empty_rows, 'empty row')}.")
     return lines
 
 
+def _write(arguments: argparse.Namespace, labels: Labels | None) -> list[str]:
+    if arguments.tokenizer is None:
+        return _write_tokenized(arguments, labels)
+    # Beside the output, since the system's temporary folder may be too small.
+    with scratch_folder(arguments.output.resolve().parent) as scratch:
+        if arguments.messages is not None:
+            return _write_chats(arguments, scratch)
+        if labels and arguments.words is not None:
+            return _write_words(arguments, labels, scratch)
+        return _write_text(arguments, labels, scratch)
+
+
 def run(arguments: argparse.Namespace) -> None:
-    _check_flags(arguments)
+    check_flags(arguments)
     _core.check_destination(arguments.output)  # Fail now, not after tokenizing.
     labels = _labels(arguments)
     sorts_names = labels is not None and labels.names is None
-    write = _write_tokenized if arguments.tokenizer is None else _write_text
     with exiting_on_signals():
         remove_abandoned(arguments.output.resolve().parent)
-        lines = write(arguments, labels)
+        lines = _write(arguments, labels)
     if sorts_names and labels and labels.names:
         lines.append(
             f"Give other splits the same ids with --labels-from {shlex.quote(str(arguments.output))}"

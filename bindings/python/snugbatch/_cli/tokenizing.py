@@ -17,14 +17,20 @@ Second = Literal["pair", "target", "completion"]
 _REMEDY = "in transformers, AutoTokenizer.from_pretrained(name).save_pretrained(folder) writes one"
 
 
-def open_tokenizer(name: str) -> Tokenizer:
-    path, flag = Path(name).expanduser(), f"--tokenizer {name}"
+def local_path(name: str) -> Path | None:
+    """None for a name on the hub."""
+    path = Path(name).expanduser()
     if not path.exists() and (name.startswith((".", "/", "~")) or name.endswith(".json")):
-        refuse(flag, "there is no such file or folder")
-    file = path / "tokenizer.json" if path.is_dir() else path
-    if path.is_dir() and not file.exists():
+        refuse(f"--tokenizer {name}", "there is no such file or folder")
+    return path if path.exists() else None
+
+
+def open_tokenizer(name: str) -> Tokenizer:
+    path, flag = local_path(name), f"--tokenizer {name}"
+    file = path / "tokenizer.json" if path and path.is_dir() else path
+    if file and not file.exists():
         refuse(flag, f"it has no tokenizer.json; {_REMEDY}")
-    content = file.read_bytes() if file.exists() else None
+    content = file.read_bytes() if file else None
     try:
         tokenizer = Tokenizer.from_pretrained(name) if content is None else Tokenizer.from_buffer(content)
     except Exception as error:  # The library raises nothing narrower.
@@ -34,6 +40,29 @@ def open_tokenizer(name: str) -> Tokenizer:
     tokenizer.no_padding()
     tokenizer.no_truncation()
     return tokenizer
+
+
+def id_type_of(tokenizer: Tokenizer, added_ids: Sequence[int] = ()) -> np.dtype[Any]:
+    greatest = max([*tokenizer.get_vocab().values(), *added_ids], default=0)
+    return np.dtype(np.uint16 if greatest < 1 << 16 else np.uint32)
+
+
+class WordEncoder:
+    """Tokenizes sentences that are already split into words."""
+
+    def __init__(self, name: str) -> None:
+        self._name, self._tokenizer, self._space = name, open_tokenizer(name), ""
+        empty, together, apart = (each.ids for each in self.encode([[], ["a b"], ["a", "b"]]))
+        # To tokenizers such as RoBERTa's, a word without a space before it continues the word before.
+        self._space = "" if together == apart else " "
+        self.id_type = id_type_of(self._tokenizer, empty)
+
+    def encode(self, sentences: Sequence[Sequence[str]]) -> list[Any]:
+        spaced = [[word and self._space + word for word in words] for words in sentences]
+        try:
+            return list(self._tokenizer.encode_batch(spaced, is_pretokenized=True))
+        except Exception as error:
+            refuse(f"--tokenizer {self._name}", f"it fails on this text: {error}")
 
 
 @dataclass
@@ -65,8 +94,7 @@ class Encoder:
         self.adds_tokens = len(added.ids) > 0
         # GPT-2's tokenizer also gives type ids, but its model would embed them as tokens.
         self._with_types = second == "pair" and any(added.type_ids)
-        greatest = max([*self._tokenizer.get_vocab().values(), *added.ids], default=0)
-        self.id_type = np.dtype(np.uint16 if greatest < 1 << 16 else np.uint32)
+        self.id_type = id_type_of(self._tokenizer, added.ids)
 
     def special_tokens(self) -> str:
         added = self._tokenizer.get_added_tokens_decoder()

@@ -18,6 +18,7 @@ from .common import (
     Row,
     Source,
     find_column,
+    find_optional,
     format_of,
     is_parquet_shard,
     listed,
@@ -132,21 +133,27 @@ def _shards(path: Path) -> list[_Shard]:
     return _dataset_shards(path) if format_of(path) == "saved_dataset" else _parquet_shards(path)
 
 
-def _open(shard: _Shard, columns: Sequence[str]) -> Source:
+def _open(shard: _Shard, columns: Sequence[str], optional: Sequence[str]) -> Source:
     schema = shard.schema()
     names = [schema.names[find_column(name, schema.names, shard.path)] for name in columns]
+    class_names = class_names_of(schema, names[-1])
+    names += [
+        None if i is None else schema.names[i] for i in find_optional(optional, schema.names, shard.path)
+    ]
+    present = [name for name in dict.fromkeys(names) if name is not None]
 
     def rows() -> Iterator[Row]:
         first = 0
-        for batch in shard.batches(list(dict.fromkeys(names)), _TEXT_BATCH_ROWS):
-            yield from enumerate(zip(*(batch[name].to_pylist() for name in names), strict=True), first)
+        for batch in shard.batches(present, _TEXT_BATCH_ROWS):
+            values = ([None] * len(batch) if name is None else batch[name].to_pylist() for name in names)
+            yield from enumerate(zip(*values, strict=True), first)
             first += len(batch)
 
-    return Source(shard.path, rows, typed=True, class_names=class_names_of(schema, names[-1]))
+    return Source(shard.path, rows, typed=True, class_names=class_names)
 
 
-def open_shards(path: Path, columns: Sequence[str]) -> list[Source]:
-    return [_open(shard, columns) for shard in _shards(path)]
+def open_shards(path: Path, columns: Sequence[str], optional: Sequence[str]) -> list[Source]:
+    return [_open(shard, columns, optional) for shard in _shards(path)]
 
 
 def _needed(shard: _Shard, columns: Sequence[str] | None) -> list[str]:

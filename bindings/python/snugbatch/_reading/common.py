@@ -10,12 +10,12 @@ import pyarrow as pa
 
 from .._columns import LABEL_COLUMNS, is_sequence
 
-Format = Literal["delimited", "json_lines", "parquet", "saved_dataset", "other"]
+Format = Literal["delimited", "json", "parquet", "saved_dataset", "other"]
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
 _BY_SUFFIX: dict[str, Format] = {
     **dict.fromkeys((".csv", ".tsv", ".tab"), "delimited"),
-    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json_lines"),
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), "json"),
     **dict.fromkeys((".parquet", ".pq"), "parquet"),
 }
 
@@ -36,8 +36,12 @@ class Source:
     """Whether the file has a schema. Messages then count rows, not lines."""
     class_names: Sequence[str] | None = None
     """The class names of the last chosen column, if it is a `datasets.ClassLabel`."""
+    locate: Callable[[int], str] | None = None
+    """Describes a row for messages, if its number is not simply a line or a row of `path`."""
 
     def where(self, number: int) -> str:
+        if self.locate:
+            return self.locate(number)
         return at_row(self.path, number) if self.typed else at_line(self.path, number)
 
 
@@ -126,3 +130,7 @@ def find_column(name: str, available: Sequence[str], where: Path | str) -> int:
     if len(found) > 1:
         refuse(where, f"{len(found)} columns are named {name!r}: {listed([available[i] for i in found])}")
     return found[0]
+
+
+def find_optional(names: Sequence[str], available: Sequence[str], where: Path | str) -> list[int | None]:
+    return [find_column(name, available, where) if matching(name, available) else None for name in names]

@@ -8,7 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from .common import Row, Source, at_line, counted, find_column, listed, matching, quoted, refuse, suffix_of
+from .common import (
+    Row,
+    Source,
+    at_line,
+    counted,
+    find_column,
+    find_optional,
+    listed,
+    matching,
+    quoted,
+    refuse,
+    suffix_of,
+)
 from .lines import MOST_CHARACTERS_IN_A_LINE, read_lines
 
 Quotes = Literal["csv", "literal"]
@@ -250,7 +262,9 @@ def _choose_separator(path: Path, top: dict[int, str], columns: Sequence[str], o
     raise _BadLineError(path, number, f"there is no column {missing!r}, only {listed(names)}; {remedy}")
 
 
-def open_delimited(path: Path, columns: Sequence[str], options: TextOptions) -> Source:
+def open_delimited(
+    path: Path, columns: Sequence[str], optional: Sequence[str], options: TextOptions
+) -> Source:
     csv.field_size_limit(MOST_CHARACTERS_IN_A_LINE)
     blank = _SEPARATORS + '"' + (options.separator or "")
     lines = enumerate(read_lines(path, options.encoding), 1)
@@ -268,10 +282,14 @@ def open_delimited(path: Path, columns: Sequence[str], options: TextOptions) -> 
     dialect = replace(dialect, quotes=options.quotes or _choose_quotes(dialect, header_is_quoted))
 
     first = next(record for record in dialect.records() if not record.is_empty())
-    indices = [find_column(name, dialect.names(first), at_line(path, first.line)) for name in columns]
+    names, where = dialect.names(first), at_line(path, first.line)
+    indices = [*(find_column(name, names, where) for name in columns), *find_optional(optional, names, where)]
 
     def rows() -> Iterator[Row]:
         for record in dialect.checked_records():
-            yield record.line, None if record.is_empty() else [record.fields[index] for index in indices]
+            if record.is_empty():
+                yield record.line, None
+            else:
+                yield record.line, [None if index is None else record.fields[index] for index in indices]
 
     return Source(path, rows)

@@ -31,7 +31,11 @@ _STARTS = {
     ),
     "subtitles": r"WEBVTT\b|\d+\n[\d:,]+ --> [\d:,]+\n",
     "XML or HTML": r"<\?xml |(?i:<!doctype html)",
-    "JSON over several lines": r'[\[{\s]*\{\n"[^"\n]*" ?:|\[\n[\[{"\d]|\[\{".*\},\n',
+    "JSON": r'[\[{\s]*\{\n"[^"\n]*" ?:|\[\n[\[{"\d]|\[ ?\{ ?"[^"\n]*" ?:',
+}
+_REMEDIES = {
+    "words with tags, as in CoNLL": "give the numbers of their columns, such as --words 1 --tags 2",
+    "JSON": "name the file .json, and give its keys to --text, --messages or --words",
 }
 
 _LINES_SEEN = 50
@@ -49,8 +53,9 @@ def _format_of(path: Path, encoding: str) -> str | None:
 
 def refuse_multiline_records(path: Path, encoding: str) -> None:
     if name := _format_of(path, encoding):
+        remedy = _REMEDIES.get(name, "convert it to JSON Lines with one record on each line")
         refuse(
             path,
-            f"this looks like {name}, where a record spans several lines; convert it to JSON Lines with one "
-            "record on each line, or give --one-per-line if each line is an example",
+            f"this looks like {name}, where a line is no record; {remedy}, "
+            "or give --one-per-line if each line is an example",
         )

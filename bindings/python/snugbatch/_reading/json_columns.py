@@ -1,70 +1,36 @@
-"""JSON Lines. Not parsed by Arrow, which names no line in errors and fails on unused keys of mixed type."""
+"""Tokenized data in JSON: gathers the values of each key into an Arrow column."""
 
-import json
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 
 from .._arrow import LEAVE_OUT
 from .._columns import is_mask
-from .common import Part, Roles, Row, Source, at_line, find_column, listed, quoted, refuse
+from .common import Part, Roles, listed, quoted, refuse
 from .floats import FloatCheck, leaves
-from .lines import in_chunks, read_lines
+from .json_records import JsonFile, Record
+from .lines import in_chunks
 
-_Record = dict[str, Any]
 _CHUNK_CHARACTERS = 1 << 20
 _MOST_KEYS = 1024
-_ARRAY_REMEDY = "; JSON Lines has an object on each line, which `jq -c '.[]'` makes of an array"
-
-
-def _records(path: Path, encoding: str | None) -> Iterator[tuple[int, int, _Record | None]]:
-    """Each line's number, length and object. The object is None for a blank line."""
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            yield number, len(line), None
-            continue
-        try:
-            record = json.loads(line)
-            problem = None if isinstance(record, dict) else f"{quoted(line.strip())} is not a JSON object"
-        except json.JSONDecodeError as error:
-            problem = f"this is not JSON, at character {error.pos + 1}: {error.msg}"
-        except (ValueError, RecursionError) as error:
-            problem = f"this JSON cannot be read: {error}"
-        if problem:
-            refuse(at_line(path, number), problem + (_ARRAY_REMEDY if line.lstrip()[0] == "[" else ""))
-        yield number, len(line), record
-
-
-def open_json_lines(path: Path, columns: Sequence[str], encoding: str) -> Source:
-    def value(record: _Record, name: str, number: int) -> object:
-        if name not in record:
-            keys = list(record)
-            name = keys[find_column(name, keys, at_line(path, number))]
-        return record[name]
-
-    def rows() -> Iterator[Row]:
-        for number, _, record in _records(path, encoding):
-            yield number, None if record is None else [value(record, name, number) for name in columns]
-
-    return Source(path, rows)
 
 
 class _Column:
     """Gathers one key's values. If the first value is text, no value is kept."""
 
-    def __init__(self, path: Path, name: str, roles: Roles, absent_from: int | None, optional: bool) -> None:
-        self._path, self._name, self._optional = path, name, optional
+    def __init__(
+        self, where: Callable[[int], str], name: str, roles: Roles, absent_from: int | None, optional: bool
+    ) -> None:
+        self._where, self._name, self._optional = where, name, optional
         self._first_null = absent_from
         self._is_text: bool | None = None
         self._type = pa.null()
         self._chunks: list[pa.Array] = []
-        self._floats = FloatCheck(name, roles, partial(at_line, path))
+        self._floats = FloatCheck(name, roles, where)
 
-    def add(self, chunk: dict[int, _Record]) -> None:
+    def add(self, chunk: dict[int, Record]) -> None:
         if self._is_text:
             return
         numbers, values = list(chunk), [record.get(self._name) for record in chunk.values()]
@@ -80,7 +46,7 @@ class _Column:
         if converted is None:
             bad = bisect_left(range(len(values)), True, key=lambda i: self._convert(values[: i + 1]) is None)
             problem = f"has {quoted(values[bad])}, where it needs 64-bit numbers in the form of earlier lines"
-            refuse(at_line(self._path, numbers[bad]), f"column {self._name!r} {problem}; {LEAVE_OUT}")
+            refuse(self._where(numbers[bad]), f"column {self._name!r} {problem}; {LEAVE_OUT}")
         self._chunks.append(converted[0])
         self._type = converted[1]
         self._floats.add(numbers, values, converted[0].type)
@@ -88,7 +54,7 @@ class _Column:
     def _refuse_null(self) -> None:
         if self._first_null is not None and not self._optional:
             problem = f"column {self._name!r} is null or missing; {LEAVE_OUT}"
-            refuse(at_line(self._path, self._first_null), problem)
+            refuse(self._where(self._first_null), problem)
 
     def _convert(self, values: list[object]) -> tuple[pa.Array, pa.DataType] | None:
         """The values, and a type that holds both these and the earlier values."""
@@ -109,13 +75,14 @@ class _Column:
         return pa.chunked_array([absent, *chunks], self._type)
 
 
-def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | None, roles: Roles) -> Part:
+def read_json_columns(path: Path, columns: Sequence[str] | None, encoding: str | None, roles: Roles) -> Part:
     """Columns of text come out as null strings."""
+    file = JsonFile(path, encoding)
     found: dict[str, _Column] = {}
     keys: dict[str, None] = {}
     masks: list[str] = []
     first_line, rows, lines = None, 0, 0
-    for parsed in in_chunks(_records(path, encoding), lambda line: line[1], _CHUNK_CHARACTERS):
+    for parsed in in_chunks(file.entries(), lambda line: line[1], _CHUNK_CHARACTERS):
         lines += len(parsed)
         chunk = {number: record for number, _, record in parsed if record is not None}
         if not chunk:
@@ -124,14 +91,14 @@ def read_json_lines(path: Path, columns: Sequence[str] | None, encoding: str | N
             keys |= dict.fromkeys(record)
             if columns is None and len(keys) > _MOST_KEYS:
                 problem = f"the file has more than the limit of {_MOST_KEYS:,} distinct keys by this line"
-                refuse(at_line(path, number), f"{problem}; name those to keep in columns=[...], or --columns")
+                refuse(file.where(number), f"{problem}; name those to keep in columns=[...], or --columns")
         masks = [] if columns is None else [name for name in keys if is_mask(name) and name not in columns]
         for name in keys if columns is None else [*columns, *masks]:
             if name in keys and name not in found:
-                found[name] = _Column(path, name, roles, absent_from=first_line, optional=name in masks)
+                found[name] = _Column(file.where, name, roles, absent_from=first_line, optional=name in masks)
         for column in found.values():
             column.add(chunk)
-        first_line = first_line or next(iter(chunk))
+        first_line = next(iter(chunk)) if first_line is None else first_line
         rows += len(chunk)
     if rows == 0:
         refuse(path, "there is no example in it")
