@@ -74,7 +74,7 @@ def test_an_array_on_one_line_is_not_held_whole():
         ('{"text": "b"}', "line 3: this is not JSON: it needs ',' or ']' at the end of the file"),
         ('{"text": "b"}\n{"text": "c"}]', "line 4: this is not JSON: it needs ','"),
         ('"b"]', "line 3: there is no JSON object"),
-        ("]", "line 3: there is no JSON object"),
+        ("]", "line 3: this is not JSON: a comma follows the last object"),
         ('{"text": "b"}]\n[{"text": "c"}]', "line 4: the array has ended"),
         ('{"text": "' + "b" * 5000 + '"}]', "line 3: this object is longer than the limit"),
     ],

@@ -136,6 +136,8 @@ class JsonFile:
         while not window.take("]"):
             if lines and not window.take(","):
                 window.refuse(f"this is not JSON: it needs ',' or ']' at {window.ahead()}")
+            if window.peek() == "]":
+                window.refuse("this is not JSON: a comma follows the last object; delete it")
             if window.peek() != "{":
                 window.refuse(f"there is no JSON object at {window.ahead()}; {_FORMS}")
             lines.append(window.line)
