@@ -138,7 +138,8 @@ void require_no_labels_in_padding(Exec& exec, const CorpusData& corpus, const Co
       refuse("'", labels.name, "' has labels where '", mask.name, "' is 0, such as the value ", value,
              " in example ", example,
              ", and removing the padding would lose them. If they are targets with lengths of their own, as "
-             "in translation, use the Seq2Seq objective; only if they mean nothing, set them to -100");
+             "in translation, use a Loader with the Seq2Seq objective; only if they mean nothing, set them "
+             "to -100");
     }
   });
 }

@@ -72,6 +72,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) 
   PlanSetup& setup = planner.setup;
   Pieces& pieces = setup.pieces;
   setup.options = std::move(options);
+  setup.overlong_choices = overlong_choices(collator.schema);
   pieces = select_pieces(exec, collator.schema, sequences, setup.options, setup.totals);
   if (pieces.count > 0 && !collator.contents->labels.empty()) {
     pieces.labels = count_or_recall_labels(exec, collator, setup);

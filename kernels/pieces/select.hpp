@@ -33,6 +33,11 @@ struct Totals {
   i64 cut_positions = 0;
 };
 
+// For advice, which must not be refused in its turn.
+inline std::string_view overlong_choices(const Schema& schema) {
+  return schema.size() == 1 && !schema.corpus->only_lengths ? "truncate, split or drop" : "truncate or drop";
+}
+
 inline Sequences limit_sequences(const Schema& schema, const std::vector<TokenRanges>& ranges,
                                  const PlanOptions& options) {
   const MaxLength& limits = options.max_length;
@@ -158,7 +163,7 @@ void refuse_overlong(Exec& exec, const ChosenExamples& chosen, i64 count, const 
              download_one(exec, sequence.ranges.ends + *example) -
                  download_one(exec, sequence.ranges.begins + *example),
              " tokens in '", schema.sequences[i].ids->name, "' but max_length is ", sequence.limit,
-             "; raise it, or set overlong to truncate, split or drop");
+             "; raise it, or set overlong to ", overlong_choices(schema));
     }
   }
 }

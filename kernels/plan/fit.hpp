@@ -57,7 +57,7 @@ void require_each_piece_fits(Exec& exec, const PlanSetup& setup) {
   if (setup.budget.cells == 0) return;
   if (const std::string example = describe_too_long(exec, setup, setup.budget, 0); !example.empty()) {
     refuse(example, " but ", describe_budget(setup.options),
-           "; raise it, or set max_length with overlong = truncate, split or drop");
+           "; raise it, or set max_length with overlong = ", setup.overlong_choices);
   }
 }
 

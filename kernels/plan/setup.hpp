@@ -48,6 +48,7 @@ struct PlanSetup {
   u32 sequences = 1;
   Budget budget{};
   Totals totals{};
+  std::string_view overlong_choices{};
 
   // Pieces are sorted by size, which keeps each epoch's reads within the cache, since its order stays close
   // to this one. With `input_order` they are sorted only by bucket. Either way a bucket is a range of pieces.

@@ -136,7 +136,7 @@ Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& seque
     reorder_pieces(exec, pieces, sorted, sequences);
     refuse(describe_too_long(exec, setup, {}, static_cast<u32>(widest) + 1), " but ",
            options.buckets.empty() ? "the limit is " : "the last of buckets is ", widest,
-           "; set max_length with overlong = truncate, split or drop");
+           "; set max_length with overlong = ", setup.overlong_choices);
   }
   setup.last_position = static_cast<i32>(greater(histogram.back().size, 1U) - 1);
   setup.buckets = make_buckets(histogram, options);

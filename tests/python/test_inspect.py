@@ -172,7 +172,7 @@ def test_refusals_are_one_line(corpus, tmp_path, capsys, monkeypatch):
     assert "no column input_ids" in fail(capsys, "inspect", corpus, "--columns", "label")
     assert "--batch-size" in fail(capsys, "inspect", corpus, "--batch-size", "0", status=2)
     assert "needs --max-length" in fail(capsys, "inspect", corpus, "--overlong", "drop", status=2)
-    assert "needs --end-of-text-id" in fail(capsys, "inspect", corpus, "--dtype", "int32", status=2)
+    assert "is a folder" in fail(capsys, "inspect", corpus, "--dtype", "int32")
     assert "give --end-of-text-id" in fail(capsys, "inspect", corpus / "label.npy")
     assert ".png" in fail(capsys, "inspect", corpus, "--plot", tmp_path / "x.txt", status=2)
     assert "no folder" in fail(capsys, "inspect", corpus, "--plot", tmp_path / "no" / "x.png")

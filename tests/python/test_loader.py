@@ -364,3 +364,14 @@ def test_a_failed_allocation_leaves_the_loader_working_and_nothing_behind(monkey
     del loader
     gc.collect()
     assert all(reference.expired() for reference in alive)
+
+
+@pytest.mark.parametrize("limit", [{"max_length": 2}, {"max_tokens": 2}, {"buckets": [2]}], ids=str)
+def test_split_is_advised_only_where_it_works(limit):
+    pairs = Corpus({"chosen_input_ids": [[1, 2, 3]], "rejected_input_ids": [[1]]})
+    with pytest.raises(ValueError, match="truncate, split or drop"):
+        Loader(CORPUS, batch_size=1, **limit)
+    with pytest.raises(ValueError, match="truncate or drop"):
+        Loader(pairs, batch_size=1, **limit)
+    with pytest.raises(ValueError, match="truncate or drop"):
+        snugbatch.BatchSampler([3], batch_size=1, **limit)

@@ -16,6 +16,7 @@ from ._reading import TABLE_FORMATS, read_parts
 from ._reading.common import format_of, refuse
 from ._reading.joining import corpus_of
 from ._reading.lines import require_file
+from ._reading.unreadable import refuse_unreadable
 
 StrPath = str | PathLike[str]
 
@@ -32,7 +33,7 @@ def load(
 
     Args:
         path: A corpus folder, a Megatron or fairseq pair, or a file of bare tokens, which are mapped and must
-            not be overwritten while in use. Or JSON Lines, a Parquet file or folder of shards, or a folder
+            not be overwritten while in use. Or JSON, a Parquet file or folder of shards, or a folder
             from `save_to_disk`, which are copied into memory, without their columns of text.
         columns: Only these, in this order, and then any mask that says where their padding is. The others
             are not read, where the format allows.
@@ -46,6 +47,7 @@ def load(
     """
     path = Path(path)
     if end_of_text_id is None and dtype is None:
+        refuse_unreadable(path)
         kind = format_of(path)
         if kind in TABLE_FORMATS:
             return corpus_of(read_parts(path, columns, {}), columns, {})

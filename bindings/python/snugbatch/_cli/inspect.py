@@ -18,7 +18,6 @@ from .._files import load
 from .._reading import TABLE_FORMATS, read_parts
 from .._reading.common import Roles, counted, format_of, listed, refuse
 from .._reading.joining import corpus_of
-from .._reading.unreadable import refuse_unreadable
 from .common import add_role_flag, check_role_columns, declared, in_bytes, refuse_flags, roles_from
 from .sequences import Sequences, check_sequences, sequences_of
 from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Outcome, measure, strategies
@@ -77,8 +76,6 @@ def _token_id(text: str) -> int:
 def _check_flags(arguments: argparse.Namespace) -> None:
     if arguments.overlong not in (None, "error") and arguments.max_length is None:
         refuse_flags(f"--overlong {arguments.overlong} needs --max-length")
-    if arguments.dtype and arguments.end_of_text_id is None:
-        refuse_flags("--dtype needs --end-of-text-id")
     if arguments.plot and arguments.plot.suffix.lower() not in _PICTURES:
         refuse_flags(f"--plot {arguments.plot} must end in one of {', '.join(_PICTURES)}")
 
@@ -92,8 +89,8 @@ def _check_plot(file: Path) -> None:
 
 def _open(arguments: argparse.Namespace, roles: Roles) -> Corpus:
     path, columns = arguments.corpus, arguments.columns
-    refuse_unreadable(path)
-    if arguments.end_of_text_id is None and format_of(path) in TABLE_FORMATS:
+    is_bare = arguments.end_of_text_id is not None or arguments.dtype is not None
+    if not is_bare and format_of(path) in TABLE_FORMATS:
         parts = read_parts(path, columns, roles)
         check_role_columns(parts, roles)
         corpus = corpus_of(parts, columns, roles, check_sequences)
