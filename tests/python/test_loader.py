@@ -374,4 +374,4 @@ def test_split_is_advised_only_where_it_works(limit):
     with pytest.raises(ValueError, match="truncate or drop"):
         Loader(pairs, batch_size=1, **limit)
     with pytest.raises(ValueError, match="truncate or drop"):
-        snugbatch.BatchSampler([3], batch_size=1, **limit)
+        BatchSampler([3], batch_size=1, **limit)
