@@ -63,7 +63,7 @@ struct Launch {
 std::vector<Launch> first_launches(const Planned& planned, std::size_t count, detail::Runtime& runtime) {
   std::vector<Launch> launches(count);
   const detail::Collator& collator = planned.collator;
-  detail::StepLabels step;
+  detail::StepTotals step;
   u32 position = 0;
   for (Launch& launch : launches) {
     if (position == planned.epoch.size()) throw std::logic_error("the epoch is too short to time");
