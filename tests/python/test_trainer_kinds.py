@@ -187,7 +187,9 @@ def test_sentence_transformers(tmp_path):
         loss = losses.CosineSimilarityLoss(model)
         return kind(model, args, train_dataset=data, eval_dataset=data, loss=loss, **named)
 
-    whole = {"per_device_train_batch_size": 12, "per_device_eval_batch_size": 12}
+    # No accumulation in the reference: transformers 5.5 divides this trainer's gradient by it once too often.
+    whole = {f"per_device_{kind}_batch_size": 12 for kind in ("train", "eval")}
+    whole["gradient_accumulation_steps"] = 1
     expected = whole_steps.step(build(st.SentenceTransformerTrainer, whole))
     trainer = build(mixed, {"gradient_accumulation_steps": 12}, loader_options={"max_tokens": 60})
     whole_steps.assert_close(whole_steps.step(trainer), expected)
