@@ -78,6 +78,20 @@ def test_pairs_that_dpo_would_misread_are_refused(tmp_path, extra, cause):
         whole_steps.build(tmp_path, (kind, model, tokenized_pairs(3) | extra, named, own), {})
 
 
+@pytest.mark.parametrize("name", ["dpo", "reward"])
+@pytest.mark.parametrize(("max_length", "drops"), [(4, True), (20, False)])
+def test_pairs_that_trl_drops_are_counted(tmp_path, caplog, name, max_length, drops):
+    kind, model, _, named, own = whole_steps.CASES[name](3)
+    prompts = [[5], [5, 6, 7, 8, 9], [6]]
+    data = {
+        f"{side}_input_ids": [[*prompt, answer, tiny_models.EOS] for prompt in prompts]
+        for side, answer in (("chosen", 10), ("rejected", 11))
+    }
+    whole_steps.build(tmp_path, (kind, model, data, named, own), {}, max_length=max_length)
+    assert (f"{kind.__name__} drops 1 of 3 examples" in caplog.text) == drops
+    assert (" drops " in caplog.text) == drops
+
+
 def sft(folder, model, data, options=None, **settings):
     settings = {"num_train_epochs": 2, "learning_rate": runs.RATE, "max_length": None} | settings
     return whole_steps.build(folder, (trl.SFTTrainer, model, data, {}, {}), options or {}, **settings)

@@ -1,7 +1,8 @@
 """Lets TRL's trainers take a `Corpus`, and gives `SFTConfig(packing=True)` our packing."""
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sized
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,6 +14,7 @@ from ._hooks import swapped
 from ._options import Options
 from ._rows import rows_of
 
+_log = logging.getLogger(__package__)
 _DATASETS = ("train_dataset", "eval_dataset")
 
 
@@ -58,17 +60,35 @@ def prepare_dataset(
     name = _trainers.trl_name(trainer)
     if isinstance(dataset, Mapping):
         dataset = Corpus(dataset)
-    if name == "SFTTrainer":
-        if isinstance(dataset, Corpus):
-            return dataset
-        with swapped(args, **_without_packing(args)):
-            return prepare(dataset, processor, args, False, *rest[1:])
+    if name == "SFTTrainer" and isinstance(dataset, Corpus):
+        return dataset
     dataset = _as_datasets(dataset)
-    if name == "DPOTrainer" and _pairs.has_tokenized_pairs(dataset):
-        return _pairs.for_dpo(dataset, args.max_length if args.truncation_mode == "keep_start" else None)
-    if name == "RewardTrainer" and _pairs.has_tokenized_pairs(dataset):
-        dataset = _pairs.for_reward(dataset)
-    return prepare(dataset, processor, args, *rest)
+    if name == "SFTTrainer":
+        with swapped(args, **_without_packing(args)):
+            prepared = prepare(dataset, processor, args, False, *rest[1:])
+    elif name == "DPOTrainer" and _pairs.has_tokenized_pairs(dataset):
+        prepared = _pairs.for_dpo(dataset, args.max_length if args.truncation_mode == "keep_start" else None)
+    elif name == "RewardTrainer" and _pairs.has_tokenized_pairs(dataset):
+        prepared = prepare(_pairs.for_reward(dataset), processor, args, *rest)
+    else:
+        prepared = prepare(dataset, processor, args, *rest)
+    if isinstance(dataset, Sized) and args.process_index == 0:
+        _count_dropped(name, dataset, prepared, args.max_length)
+    return prepared
+
+
+def _count_dropped(name: str | None, given: Any, prepared: Sized, max_length: int | None) -> None:  # noqa: ANN401
+    """TRL removes some examples without a word, before the loader's report can see them."""
+    splits_pairs = name == "KTOTrainer" and "chosen" in given.column_names
+    examples = len(given) * (2 if splits_pairs else 1)
+    if len(prepared) < examples:
+        _log.warning(
+            "snugbatch: %s drops %d of %d examples, which are too long for max_length=%s or have no label",
+            name,
+            examples - len(prepared),
+            examples,
+            max_length,
+        )
 
 
 @contextmanager
