@@ -27,3 +27,14 @@ list(REMOVE_ITEM entries __pycache__)
 foreach(entry IN LISTS entries)
   file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/snugbatch/${entry} ${package}/${entry} SYMBOLIC)
 endforeach()
+
+# The entry points of pyproject.toml, which only an installation would write.
+set(plugin ${PROJECT_BINARY_DIR}/python/snugbatch_lightning)
+file(CREATE_LINK ${CMAKE_CURRENT_SOURCE_DIR}/snugbatch_lightning ${plugin} SYMBOLIC)
+file(WRITE ${plugin}-0.dist-info/METADATA "Metadata-Version: 2.1\nName: snugbatch_lightning\nVersion: 0\n")
+file(WRITE ${plugin}-0.dist-info/entry_points.txt [=[
+[lightning.pytorch.callbacks_factory]
+snugbatch = snugbatch_lightning:for_lightning
+[pytorch_lightning.callbacks_factory]
+snugbatch = snugbatch_lightning:for_pytorch_lightning
+]=])

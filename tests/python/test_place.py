@@ -1,17 +1,19 @@
 """Where a loader stands, as Python and Lightning see it. The rules are tested in C++."""
 
+import pickle
+
 import accelerate
 import lightning
 import pytest
+import pytorch_lightning
 import torch
-import trainer_runs as runs
 from examples_at_random import epoch, plain, random_rows
 from lightning.pytorch.callbacks import ModelCheckpoint
 
 import snugbatch
 from snugbatch import Corpus, Loader
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = pytest.mark.filterwarnings("ignore:::lightning", "ignore:::pytorch_lightning")
 
 CORPUS = Corpus(random_rows(20))
 QUIET = {"logger": False, "enable_progress_bar": False, "enable_model_summary": False, "accelerator": "cpu"}
@@ -100,8 +102,7 @@ def test_lightning_resumes_after_counting_its_steps_and_validates_alike(tmp_path
     def fit(*callbacks, resume=None, **settings):
         masked = snugbatch.MaskedLM(mask_id=1, vocab_size=100)
         validation = Loader(CORPUS, batch_size=4, same_every_epoch=True, objective=masked)
-        keep_place = runs.snippet("Lightning", 1, lightning=lightning)["KeepPlace"]()
-        trainer = lightning.Trainer(max_epochs=2, callbacks=[keep_place, *callbacks], **QUIET, **settings)
+        trainer = lightning.Trainer(max_epochs=2, callbacks=list(callbacks), **QUIET, **settings)
         trainer.fit(module := Counting(), Loader(CORPUS, batch_size=2), validation, ckpt_path=resume)
         return module
 
@@ -111,3 +112,29 @@ def test_lightning_resumes_after_counting_its_steps_and_validates_alike(tmp_path
     sanity, first, second = whole.validated
     assert first == second == rest.validated[-1]
     assert (sanity, len(first)) == (first[:2], 5)
+
+
+@pytest.mark.parametrize("library", [lightning.pytorch, pytorch_lightning])
+def test_every_step_resumes_with_several_loaders_and_a_pickled_trainer(tmp_path, library):
+    class Module(library.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight, self.trained = torch.nn.Parameter(torch.zeros(1)), []
+
+        def training_step(self, batches, index):
+            self.trained.append([batch["input_ids"].tolist() for batch in batches.values()])
+            return self.weight.sum()
+
+        configure_optimizers = Counting.configure_optimizers
+
+    def fit(resume=None, **settings):
+        trainer = pickle.loads(pickle.dumps(library.Trainer(max_epochs=2, **QUIET, **settings)))
+        loaders = {seed: Loader(CORPUS, batch_size=7, seed=seed) for seed in (1, 2)}
+        trainer.fit(module := Module(), loaders, ckpt_path=resume)
+        return module.trained
+
+    saver = library.callbacks.ModelCheckpoint(tmp_path, "{step}", every_n_train_steps=1, save_top_k=-1)
+    whole = fit(callbacks=[saver])
+    assert len(whole) == 6
+    for step in range(1, 6):
+        assert fit(tmp_path / f"step={step}.ckpt", enable_checkpointing=False) == whole[step:]
