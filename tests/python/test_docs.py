@@ -166,6 +166,12 @@ def test_chats_train_the_adapter_on_the_assistants_turns(run):
     assert Path("adapter/adapter_config.json").exists()
 
 
+def test_preferences_train_the_adapter_on_every_pair(run):
+    trainer = run(TASKS / "preferences.md")["trainer"]
+    assert [batch.num_examples for batch in trainer.get_train_dataloader()] == [2]
+    assert any(weight.any() for name, weight in trainer.model.named_parameters() if "lora_B" in name)
+
+
 def test_packing_keeps_the_examples_apart(run):
     names = run(TASKS / "packing.md")
     model, data = names["model"], names["tokenizer"](names["texts"])

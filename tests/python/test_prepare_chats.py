@@ -177,6 +177,14 @@ def test_chats_in_other_formats(prepare, name):
     assert shown() == list(expected)
 
 
+def test_the_manuals_template_for_tools_learns_calls_but_not_results(prepare):
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
+    prepare(page.split("```jinja\n")[1].split("```")[0], [asking("f", "x")[0]])
+    (chat,) = shown()
+    assert 'assistant\n(<call>{"name": "f"' in chat
+    assert ")<|im_start|>tool\n2<|im_end|>\n<|im_start|>assistant\n(" in chat
+
+
 def test_a_template_that_rewrites_turns_is_refused_and_marks_mend_it(prepare):
     chats = [TALK, turns("user:a", "assistant:why|b", "user:c", "assistant:d")]
     complaint = prepare(FORGETFUL, chats, expect=fail)
@@ -194,9 +202,10 @@ def test_a_template_that_rewrites_turns_is_refused_and_marks_mend_it(prepare):
         (PLAIN, asking("f", "x")[0], "leaves out the tools"),
         (PLAIN, asking("f", "x")[0]["messages"], "leaves out tool call 1 of message 2"),
         (PLAIN, [TALK[0], TALK[1] | {"reasoning_content": "hm"}], "leaves out the reasoning_content"),
+        (PLAIN, [TALK[0], TALK[1] | {"reasoning_content": "b"}], "leaves out the reasoning_content"),
         (
             PLAIN.replace("in messages", "in messages if m.role != 'tool'"),
-            turns("user:a", "tool:a"),
+            turns("user:a", "tool:22", "assistant:it is 22"),
             "2 (tool)",
         ),
         (

@@ -43,6 +43,7 @@ def written():
         CONLL.replace(" ", "   ").replace("\n", " \r\n"),
         "\ufeff\n\n" + CONLL.replace("\n\n", "\n\n \n").rstrip(),
         "-DOCSTART- -X- -X- O\n\n" + CONLL.replace("\n\n", "\n\n-DOCSTART- O\n\n"),
+        "# id\tabc\n" + CONLL.replace(" ", "\t"),
         "# id=1\n# a note\n" + CONLL.replace("\n\n", "\n\n# id 2\tdomain=en\n"),
     ],
 )
@@ -55,6 +56,21 @@ def test_a_words_first_token_gets_its_tag(prepare, content):
 def test_a_sentence_may_start_with_a_hash(prepare):
     prepare("# O\na O\n", *BY_NUMBER)
     assert stored("out") == [[1, 6, 3, 2]]
+
+
+def test_a_comment_that_looks_like_a_word_is_refused(prepare):
+    assert "line 1: this may be a comment" in prepare("# newdoc\n" + CONLL, *BY_NUMBER, expect=fail)
+
+
+def test_a_tag_of_minus_100_is_no_label(prepare):
+    prepare("a -100\nb X\n", *BY_NUMBER)
+    assert written() == ([[1, 3, 4, 2]], [[-100, -100, 0, -100]], ["X"])
+
+
+def test_a_contraction_is_skipped_whatever_the_number_of_columns(prepare):
+    content = "1\ta\tX\n2-3\tab\t_\n2\ta\tX\n3\tb\tY\n"
+    prepare(content, "--tokenizer", "pieces.json", "--words", "2", "--tags", "3")
+    assert written() == ([[1, 3, 3, 4, 2]], [[-100, 0, 0, 1, -100]], ["X", "Y"])
 
 
 def test_conllu_has_only_its_real_words(prepare):

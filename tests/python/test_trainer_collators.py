@@ -127,6 +127,50 @@ def test_a_length_column_saves_the_measuring(tmp_path):
     assert calls == [1]
 
 
+def test_a_length_column_of_another_meaning_is_not_used(tmp_path):
+    trainer, _ = tagger(tmp_path, lambda columns: columns | {"length": [0] * 17}, {"max_tokens": 24})
+    assert max(batch["input_ids"].numel() for batch in trainer.get_train_dataloader()) <= 24
+
+
+def test_labels_under_another_name_are_the_terms_of_the_loss(tmp_path):
+    class Tagger(torch.nn.Module):
+        def __init__(self, inner):
+            super().__init__()
+            self.inner = inner
+
+        def forward(self, input_ids, attention_mask, tags):
+            return self.inner(input_ids, attention_mask, labels=tags)
+
+    def collator(rows):
+        batch = Padding(tiny_models.tokenizer())(rows)
+        batch["tags"] = batch.pop("labels")
+        return batch
+
+    model, data = runs.task("bert", "TokenClassification")
+    settings = {"label_names": ["tags"], "remove_unused_columns": False}
+    trainer = runs.trainer(
+        tmp_path, Tagger(model), data, {"max_tokens": 24}, settings=settings, data_collator=collator
+    )
+    expected = tiny_models.mean_loss(model, data, range(17)).item()
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_a_models_token_sum_is_not_divided_by_the_examples(tmp_path):
+    model, data = runs.task("llama", "CausalLM")
+    trainer = runs.trainer(tmp_path, model, data, {"batch_size": 1}, loss_mean="examples")
+    expected = np.mean([tiny_models.mean_loss(model, data, [each]).item() for each in range(17)])
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(expected, rel=1e-4)
+
+
+def test_predict_reads_a_list_that_has_grown(tmp_path):
+    model, data = runs.task("bert", "SequenceClassification")
+    rows = [dict(zip(data, row, strict=True)) for row in zip(*data.values(), strict=True)]
+    trainer = runs.trainer(tmp_path, model, rows)
+    trainer.evaluate()
+    rows.append(rows[0])
+    assert len(trainer.predict(rows).predictions) == 18
+
+
 def test_one_line_says_which_way_was_taken(tmp_path, caplog):
     caplog.set_level(logging.INFO, "snugbatch.hf")
     tokenizer = tiny_models.tokenizer()

@@ -70,7 +70,11 @@ def test_tokenized_pairs_train_as_their_texts_do(tmp_path, name, form):
 
 @pytest.mark.parametrize(
     ("extra", "cause"),
-    [({"chosen_labels": [[1]] * 3}, "chosen_labels"), ({"prompt_length": [9] * 3}, "needs 9")],
+    [
+        ({"chosen_labels": [[1]] * 3}, "chosen_labels"),
+        ({"prompt_length": [9] * 3}, "needs 9"),
+        ({"prompt_input_ids": [[5]] * 3}, "'prompt_input_ids' would not be used"),
+    ],
 )
 def test_pairs_that_dpo_would_misread_are_refused(tmp_path, extra, cause):
     kind, model, _, named, own = whole_steps.dpo(3)
@@ -90,6 +94,26 @@ def test_pairs_that_trl_drops_are_counted(tmp_path, caplog, name, max_length, dr
     whole_steps.build(tmp_path, (kind, model, data, named, own), {}, max_length=max_length)
     assert (f"{kind.__name__} drops 1 of 3 examples" in caplog.text) == drops
     assert (" drops " in caplog.text) == drops
+
+
+@pytest.mark.parametrize(("name", "metric"), [("dpo", "eval_rewards/margins"), ("reward", "eval_margin")])
+def test_metrics_give_every_pair_the_same_weight(tmp_path, name, metric):
+    def last_logged(options, **settings):
+        trainer = whole_steps.build(tmp_path, whole_steps.CASES[name](12), options, **settings)
+        trainer.evaluate()
+        return trainer.state.log_history[-1][metric]
+
+    expected = last_logged(None, per_device_eval_batch_size=12)
+    assert last_logged({"max_tokens": 72}) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [({"max_tokens": 16}, "lower DPOConfig's max_length"), ({"max_length": 2, "overlong": "drop"}, "all 3")],
+)
+def test_pairs_that_do_not_fit_are_refused(tmp_path, options, message):
+    with pytest.raises(ValueError, match=message):
+        whole_steps.build(tmp_path, whole_steps.dpo(3), options).train()
 
 
 def sft(folder, model, data, options=None, **settings):
@@ -162,6 +186,30 @@ def test_the_manuals_sft_trainer_learns(tmp_path, monkeypatch):
     names = {"model": model, "corpus": snugbatch.Corpus(data), "tokenizer": tiny_models.tokenizer()}
     runs.snippet("transformers' Trainer", 2, trl=trl, **names)
     assert tiny_models.mean_loss(model.cpu(), data, range(17)) < before
+
+
+def test_a_corpus_and_texts_are_evaluated_as_each_is_alone(tmp_path):
+    model, data = runs.task("llama", "CausalLM")
+    corpus, texts = snugbatch.Corpus(data), datasets.Dataset.from_dict(whole_steps.sft(6)[2])
+    expected = {
+        "ids": sft(tmp_path, model, corpus, eval_strategy="epoch").evaluate()["eval_loss"],
+        "texts": whole_steps.all_at_once("sft", 6)[2],
+    }
+
+    def build(**settings):
+        mixed = type("SFTTrainer", (snugbatch.hf.TrainerMixin, trl.SFTTrainer), {})
+        args = runs.arguments(tmp_path, trl.SFTConfig, bf16=False, eval_strategy="epoch", **settings)
+        both = {"ids": corpus, "texts": texts}
+        marked = snugbatch.Corpus(data | {"labels": data["input_ids"]})
+        tokenizer = tiny_models.tokenizer()
+        return mixed(model, args, train_dataset=marked, eval_dataset=both, processing_class=tokenizer)
+
+    trainer = build()
+    found = trainer.evaluate()
+    assert {name: found[f"eval_{name}_loss"] for name in expected} == pytest.approx(expected, rel=1e-4)
+    assert trainer.evaluate(texts)["eval_loss"] == pytest.approx(expected["texts"], rel=1e-4)
+    with pytest.raises(ValueError, match="must be a Corpus too"):
+        build(assistant_only_loss=True)
 
 
 def test_rows_that_trl_has_packed_are_refused(tmp_path):

@@ -15,7 +15,8 @@ _NO_LABEL = -100
 
 
 def _is_untagged(tag: object, source: Source) -> bool:
-    return tag == _NO_LABEL or (tag == -1 and bool(source.class_names))  # datasets marks test sets with -1.
+    in_test_set = tag == -1 and bool(source.class_names)  # As datasets marks them.
+    return in_test_set or tag in (_NO_LABEL, str(_NO_LABEL))
 
 
 def _problem_of(values: Sequence[Any], columns: Sequence[str]) -> str | None:

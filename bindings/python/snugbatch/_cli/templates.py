@@ -99,15 +99,19 @@ class ChatEncoder:
         if chat.tools and self._text(replace(chat, tools=None)) == text:
             return "the tools"
         position = 0
+        # Every template has a place for these. Others are tested once, as an answer may repeat them.
+        known = {("user", "content"), ("assistant", "content")}
         for index, message in enumerate(chat.messages):
             what = f"message {index + 1} ({message['role']})"
             for key in (*_REASONING, "content"):
-                if not isinstance(part := message.get(key), str):
+                if not isinstance(part := message.get(key), str) or not part.strip():
                     continue
-                if (found := text.find(part.strip(), position)) >= 0:  # Much quicker than rendering.
-                    position = found + len(part.strip())
-                elif self._ignores(chat, text, index, {key: f"x{part}x"}):
+                found, kind = text.find(part.strip(), position), (message["role"], key)
+                is_there = found >= 0 and kind in known  # Much quicker than rendering.
+                if not is_there and self._ignores(chat, text, index, {key: f"x{part}x"}):
                     return f"the {key} of {what}"
+                known.add(kind)
+                position = found + len(part.strip()) if found >= 0 else position
             calls = message.get("tool_calls", [])
             for number, call in enumerate(calls):
                 renamed = call | {"function": call["function"] | {"name": call["function"]["name"] + "x"}}

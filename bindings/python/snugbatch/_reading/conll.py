@@ -37,7 +37,8 @@ class _Layout:
         """For a line above a sentence. Elsewhere, "#" and "#hashtag" are words."""
         if self.is_conllu:
             return line.startswith("#")
-        unlike_a_word = len(_split(line, self.tabs)) != len(self.fields) or "=" in line
+        fields = _split(line, self.tabs)
+        unlike_a_word = len(fields) != len(self.fields) or "=" in line or fields[0].startswith("# ")
         return line.startswith(("# ", "#\n")) and unlike_a_word
 
 
@@ -71,6 +72,7 @@ def open_conll(path: Path, columns: Sequence[str], encoding: str) -> Source:
     """`columns` are the numbers of the words' column and of the tags'. A row has a list of each."""
     layout = _layout(path, encoding)
     indices = _indices(path, columns, layout)
+    has_ids = layout.is_conllu or (0 not in indices and layout.fields[0] in ("1", "1-2", "1-3"))
 
     def fields_of(line: str, number: int) -> list[str]:
         fields = _split(line, layout.tabs)
@@ -84,6 +86,7 @@ def open_conll(path: Path, columns: Sequence[str], encoding: str) -> Source:
 
     def rows() -> Iterator[Row]:
         first = size = 0
+        tags, doubtful = {"#"}, dict[str, int]()  # A comment such as "# newdoc" looks like a word and a tag.
         sentence: list[list[str]] = [[], []]
         for number, line in enumerate(read_lines(path, encoding), 1):
             if not line.strip() or line.startswith(_DOCUMENT):
@@ -92,13 +95,21 @@ def open_conll(path: Path, columns: Sequence[str], encoding: str) -> Source:
                 first, size, sentence = 0, 0, [[], []]
             elif first or not layout.is_comment(line):
                 fields = fields_of(line, number)
+                if not first and line.startswith("# "):
+                    doubtful.setdefault(fields[indices[1]], number)
+                else:
+                    tags.add(fields[indices[1]])
                 first, size = first or number, size + len(line)
                 if size > MOST_CHARACTERS_IN_A_LINE:
                     limit = f"the limit of {MOST_CHARACTERS_IN_A_LINE:,} characters"
                     refuse(at_line(path, first), f"this sentence passes {limit}; end each with an empty line")
-                if not (layout.is_conllu and _NO_WORD.fullmatch(fields[0])):
+                if not (has_ids and _NO_WORD.fullmatch(fields[0])):
                     for column, index in zip(sentence, indices, strict=True):
                         column.append(fields[index])
+        for tag, number in doubtful.items():
+            if tag not in tags:
+                problem = f"this may be a comment, or the word # with {quoted(tag)}, which no other word has"
+                refuse(at_line(path, number), f"{problem}; delete a comment, or part the columns with tabs")
         if first:
             yield first, sentence
 

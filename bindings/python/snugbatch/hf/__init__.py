@@ -64,6 +64,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._loaders = Loaders(loss_mean)
         self._resumed: dict[str, Any] | None = None
         self._train_loader: TrainerLoader | None = None
+        self._assistant_only_corpus: bool | None = None  # None unless an SFTTrainer trains on a corpus.
         with _trl.construction(self, args, named) as (args, named):
             super().__init__(*args, **named)
         _hooks.check(self)

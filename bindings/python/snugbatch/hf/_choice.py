@@ -43,11 +43,13 @@ class Loaders:
     """Converts or measures a dataset only once, if it has a role, such as "train"."""
 
     def __init__(self, mean: LossMean | None) -> None:
-        self._mean = mean
+        self.mean = mean
         self._known: dict[str, tuple[object, object, Any]] = {}
 
     def _once(self, role: str | None, dataset: object, settings: object, make: Callable[[], Any]) -> Any:  # noqa: ANN401
         known = (each for each in self._known.values() if each[0] is dataset and each[1] == settings)
+        if role is None and isinstance(dataset, list | dict):  # It may have changed since.
+            return make()
         entry = next(known, None) or (dataset, settings, make())
         if role is not None:
             self._known[role] = entry
@@ -59,7 +61,7 @@ class Loaders:
             trainer._set_signature_columns_if_needed()
             columns = set(trainer._signature_columns)
             _refuse_unused_masks(trainer, dataset, columns)
-        mean = self._mean or ("examples" if _trainers.averages_over_examples(trainer) else None)
+        mean = self.mean or ("examples" if _trainers.averages_over_examples(trainer) else None)
         collating = Collating(dataset, trainer.data_collator, columns)
         return Measured(trainer, dataset, collating, Terms.of(trainer, mean), options)
 
@@ -69,7 +71,19 @@ class Loaders:
         _trainers.refuse_own_sampler(trainer, dataset)
         settings = (trainer.data_collator, needs_lengths(options))
         data = self._once(role, dataset, settings, lambda: self._measure(trainer, dataset, options))
-        return CollatorLoader(data, trainer.args, options)
+        try:
+            return CollatorLoader(data, trainer.args, options)
+        except ValueError as error:
+            cause, _, remedy = str(error).partition("; ")
+            if "truncate" not in remedy:  # Only the kernels could do that.
+                raise
+            config = type(trainer.args).__name__
+            cut = (
+                f"lower {config}'s max_length" if _trainers.trl_name(trainer) else "let the collator truncate"
+            )
+            raise ValueError(
+                f'{cause}; raise it, {cut}, or give loader_options a max_length and overlong="drop"'
+            ) from None
 
     def _with_kernels(
         self, trainer: transformers.Trainer, dataset: object, role: str | None, options: _options.Options
@@ -77,7 +91,7 @@ class Loaders:
         settings = (trainer.data_collator, options.get("objective"), "corpus")
         corpus = self._once(role, dataset, settings, lambda: corpus_of(trainer, dataset, options))
         objective = _options.objective_for(trainer, options, corpus.columns)
-        return ModelLoader(corpus, trainer, options | {"objective": objective}, self._mean)
+        return ModelLoader(corpus, trainer, options | {"objective": objective}, self.mean)
 
     def make(
         self,
@@ -100,6 +114,11 @@ class Loaders:
             raise ValueError(
                 f"snugbatch: predict returns one row for each example, so it cannot {overlong} those beyond "
                 f"max_length, of which there are {report.dropped_examples}; raise max_length, or shorten them"
+            )
+        if role == "train" and report.dropped_examples and not report.examples:
+            raise ValueError(
+                f"snugbatch: nothing would be learned, since all {report.dropped_examples} examples are "
+                "dropped; raise max_length, or turn off drop_last"
             )
         if role == "train" and loader.has_no_label():
             cause = "after truncation; raise max_length" if report.truncated_tokens else "that is not -100"

@@ -41,6 +41,10 @@ def _stand_in(lengths: Mapping[str, Any]) -> Corpus:
     return Corpus(columns)
 
 
+def _stored_lengths(dataset: Any, name: str) -> Any:  # noqa: ANN401
+    return dataset.with_format("numpy")[name][:] if name in getattr(dataset, "column_names", ()) else None
+
+
 def needs_lengths(options: Options) -> bool:
     return options.get("group_by_length") is not False or any(options.get(name) for name in _NEED_LENGTHS)
 
@@ -68,8 +72,9 @@ class Measured:
             each_alone = EachAlone(collating, partial(_describe, terms))
             ((sequences, _),) = each_alone[Job([0], [0])]
             self.has_lengths = bool(sequences)
-            if sequences and args.length_column_name in getattr(dataset, "column_names", ()):
-                lengths = {"input_ids": dataset.with_format("numpy")[args.length_column_name][:]}  # type: ignore[attr-defined]
+            stored = _stored_lengths(dataset, args.length_column_name)
+            if sequences and stored is not None and np.array_equal(stored[0], sum(sequences.values())):
+                lengths = {"input_ids": stored}
             elif sequences:
                 starts = range(0, size, _MEASURED_AT_ONCE)
                 jobs = [Job(range(start, min(start + _MEASURED_AT_ONCE, size)), [start]) for start in starts]

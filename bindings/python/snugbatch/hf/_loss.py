@@ -12,7 +12,7 @@ import torch
 import transformers
 
 from .._batch import Batch
-from . import _gather, _model
+from . import _gather, _model, _trainers
 from ._hooks import swapped
 
 
@@ -26,6 +26,20 @@ def _shifting(smoother: Callable[..., torch.Tensor]) -> Callable[..., torch.Tens
 
 
 @contextmanager
+def _metrics_by_pairs(trainer: transformers.Trainer, batch: Batch) -> Iterator[None]:
+    """TRL logs the plain mean of its batches' metrics, so each is entered once for each pair of all ranks."""
+    before = {
+        (mode, name): len(each) for mode, kept in trainer._metrics.items() for name, each in kept.items()
+    }
+    yield
+    own = torch.tensor(max(batch.num_examples, 1), device=trainer.args.device)
+    pairs = int(trainer.accelerator.reduce(own, "sum"))
+    for mode, kept in trainer._metrics.items():
+        for name, values in kept.items():
+            values += values[before.get((mode, name), 0) :] * (pairs - 1)
+
+
+@contextmanager
 def batch_mean(
     trainer: transformers.Trainer, batch: Batch, terms: int, weight: float = 1.0
 ) -> Iterator[list[bool]]:
@@ -36,16 +50,21 @@ def batch_mean(
     compute_loss, args, accelerator = trainer.compute_loss, trainer.args, trainer.accelerator
     count = torch.full((), max(terms, 1), device=args.device)
     calls: list[bool] = []
+    # A model would divide its sum over tokens by the number of examples.
+    own_loss = _trainers.has_own_loss(trainer) or trainer.compute_loss_func is not None
+    counted = "labels" in batch and (own_loss or trainer._loaders.mean != "examples")
 
     def scaled(loss: torch.Tensor) -> torch.Tensor:
         return (loss if terms else loss.nan_to_num()) * weight  # The mean of nothing is NaN.
 
     def weighted(*given: object, **named: object) -> object:
         calls.append(True)
-        named["num_items_in_batch"] = count if "labels" in batch else None
+        named["num_items_in_batch"] = count if counted else None
         with ExitStack() as stack:
             if args.world_size > 1:
                 stack.enter_context(swapped(accelerator, gather=_gather.of_any_size(accelerator.gather)))
+            if _trainers.trl_name(trainer) in ("DPOTrainer", "RewardTrainer"):
+                stack.enter_context(_metrics_by_pairs(trainer, batch))
             result = compute_loss(*given[:3], **named)
         return (scaled(result[0]), *result[1:]) if isinstance(result, tuple) else scaled(result)
 

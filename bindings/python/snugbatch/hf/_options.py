@@ -171,7 +171,7 @@ def _common(
         harmless = value == "padded" if name == "layout" else name in _PLAN_OPTIONS
         if not harmless or (name == "overlong" and value not in ("error", "drop")):
             is_sft = _trainers.trl_name(trainer) == "SFTTrainer"
-            also = ", set packing=False and max_length=None" if is_sft else ""
+            also = ", set SFTConfig's packing=False and max_length=None, which imply it" if is_sft else ""
             raise ValueError(
                 f"snugbatch: {collator_runs}, so {name}={value!r} would have no effect; leave it out of "
                 f"loader_options{also}, and let the collator do that"

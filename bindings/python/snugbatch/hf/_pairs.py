@@ -34,7 +34,16 @@ def _after_prompt(row: Mapping[str, Any]) -> dict[str, list[int]]:
     return {"prompt_ids": chosen[:prompt], "chosen_ids": chosen[prompt:], "rejected_ids": rejected[prompt:]}
 
 
+def _refuse_separate_prompt(dataset: Any) -> None:  # noqa: ANN401
+    for name in {"prompt_input_ids", "prompt_ids"} & set(dataset.column_names):
+        raise ValueError(
+            f"snugbatch: the column {name!r} would not be used, since chosen_input_ids and "
+            "rejected_input_ids must each start with the prompt; put it there, and remove the column"
+        )
+
+
 def for_reward(dataset: Any) -> Any:  # noqa: ANN401
+    _refuse_separate_prompt(dataset)
     return dataset.with_format(None).map(
         _whole, remove_columns=[n for n in _READ if n in dataset.column_names]
     )
@@ -42,6 +51,7 @@ def for_reward(dataset: Any) -> Any:  # noqa: ANN401
 
 def for_dpo(dataset: Any, max_length: int | None) -> Any:  # noqa: ANN401
     """The prompt is the first `prompt_length` tokens, or else the tokens that a pair starts with."""
+    _refuse_separate_prompt(dataset)
     for name in dataset.column_names:
         if (
             name not in _READ

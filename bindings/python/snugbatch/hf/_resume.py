@@ -12,6 +12,8 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from ._base_loader import TrainerLoader
 
+_WAY_OUT = "ignore_data_skip=True resumes at the start of an epoch"
+
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
     """Keeps the loader's state in `trainer_state.json`, under this class's name. Do not rename it."""
@@ -34,9 +36,8 @@ def saved_state(
         return None  # The Trainer reports what is missing.
     state = json.loads(path.read_text(encoding="utf-8"))
     own = (state.get("stateful_callbacks") or {}).get(SnugbatchCallback.__name__)
-    way_out = "ignore_data_skip=True resumes at the start of an epoch"
     if own is None:
-        raise ValueError(f"snugbatch: {path} was not saved by snugbatch's Trainer; {way_out}")
+        raise ValueError(f"snugbatch: {path} was not saved by snugbatch's Trainer; {_WAY_OUT}")
     return {"global_step": state["global_step"], "loader": own["loader"]}
 
 
@@ -54,7 +55,10 @@ def load(loader: TrainerLoader, state: Mapping[str, Any]) -> None:
     applied = (name for name, role in loader._corpus.roles.items() if role in ("loss_mask", "prompt_length"))
     own = loader.state_dict()["fingerprint"]
     added = {f"column {name}": own[f"column {name}"] for name in applied}
-    loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]})
+    try:
+        loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]})
+    except ValueError as error:
+        raise ValueError(f"{error}; {_WAY_OUT}") from None
 
 
 def total_epochs_and_steps(

@@ -19,11 +19,11 @@ def _ask(reason: str) -> NoReturn:
     )
 
 
-def count_labels(batch: Mapping[str, Any], shifted: bool) -> int:
+def count_labels(batch: Mapping[str, Any], shifted: bool, name: str = "labels") -> int:
     """`shifted` says that a row's first label is not predicted."""
     if "shift_labels" in batch:
         return int((batch["shift_labels"] != -100).sum())
-    labels = batch["labels"]
+    labels = batch[name]
     return int(((labels[..., 1:] if shifted else labels) != -100).sum())
 
 
@@ -35,18 +35,36 @@ class Terms:
     own_loss: bool
     shifted: bool
     has_targets: bool
+    label_names: tuple[str, ...]
 
     @classmethod
     def of(cls, trainer: transformers.Trainer, mean: LossMean | None) -> "Terms":
         model = trainer.model
         shifted = _model.predicts_next_token(model) and not _model.has_virtual_tokens(model)
-        return cls(mean, _trainers.has_own_loss(trainer), shifted, _model.is_seq2seq_lm(model))
+        own_loss, names = _trainers.has_own_loss(trainer), tuple(trainer.label_names)
+        return cls(mean, own_loss, shifted, _model.is_seq2seq_lm(model), names)
+
+    def _label_name(self, batch: Mapping[str, Any]) -> str:
+        found = {name: batch[name] for name in self.label_names if isinstance(batch.get(name), torch.Tensor)}
+        if "labels" in batch or not found:
+            return "labels"
+        if len(found) == 1:
+            return next(iter(found))
+        if any(
+            each.ndim > 1 and each.shape[1] > 1 and not each.is_floating_point() for each in found.values()
+        ):
+            raise ValueError(
+                f"snugbatch: cannot tell which of {', '.join(found)} the loss is a mean over; name that one "
+                '"labels", or give the trainer loss_mean="examples" if the loss is a mean over examples'
+            )
+        return "labels"
 
     def count(self, batch: Mapping[str, Any]) -> int | None:
         """The labels that count, or None if there is one term for each example."""
-        labels, ids = batch.get("labels"), batch.get("input_ids")
         if self.mean == "examples":
             return None
+        name = self._label_name(batch)
+        labels, ids = batch.get(name), batch.get("input_ids")
         if not isinstance(labels, torch.Tensor) or labels.is_floating_point():
             if self.mean == "labels":
                 raise ValueError('snugbatch: loss_mean="labels", but the collator gives no integer labels')
@@ -59,4 +77,4 @@ class Terms:
                 _ask("the trainer has its own compute_loss")
             if not (per_token or self.has_targets or labels.shape[1:] == (1,)):
                 _ask("the labels are neither one for each token nor one for each example")
-        return count_labels(batch, self.shifted and labels.ndim > 1)
+        return count_labels(batch, self.shifted and labels.ndim > 1, name)

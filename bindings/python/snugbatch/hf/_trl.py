@@ -48,6 +48,42 @@ def _without_packing(args: transformers.TrainingArguments) -> dict[str, Any]:
     return changes
 
 
+@contextmanager
+def _beside_a_corpus(
+    trainer: transformers.Trainer,
+    dataset: Any,  # noqa: ANN401
+    args: transformers.TrainingArguments,
+) -> Iterator[None]:
+    """TRL decides from the training data what is learned of every dataset, but saw only a stand-in."""
+    columns = set(getattr(dataset, "column_names", None) or ())
+    if trainer._assistant_only_corpus is None or "input_ids" in columns:
+        yield
+        return
+    if trainer._assistant_only_corpus:
+        raise ValueError(
+            "snugbatch: with assistant_only_loss=True and a Corpus to train on, the evaluation data must "
+            "be a Corpus too; make it with snugbatch prepare --messages"
+        )
+    asked = args.completion_only_loss
+    with swapped(
+        trainer, completion_only_loss={"prompt", "completion"} <= columns if asked is None else asked
+    ):
+        yield
+
+
+def _with_stand_ins(data: object) -> object:
+    """TRL would copy a corpus row by row, so it gets one row, and the corpus is put back afterwards."""
+    if isinstance(data, dict) and "input_ids" not in data:
+        return {name: _with_stand_ins(each) for name, each in data.items()}
+    return _as_datasets(Corpus([[0, 0]])) if isinstance(data, Corpus) else data
+
+
+def _put_back(given: object, prepared: Any) -> object:  # noqa: ANN401
+    if isinstance(given, dict) and "input_ids" not in given:
+        return {name: _put_back(each, prepared[name]) for name, each in given.items()}
+    return given if isinstance(given, Corpus) else prepared
+
+
 def prepare_dataset(
     trainer: transformers.Trainer,
     prepare: Callable[..., Any],
@@ -64,7 +100,7 @@ def prepare_dataset(
         return dataset
     dataset = _as_datasets(dataset)
     if name == "SFTTrainer":
-        with swapped(args, **_without_packing(args)):
+        with swapped(args, **_without_packing(args)), _beside_a_corpus(trainer, dataset, args):
             prepared = prepare(dataset, processor, args, False, *rest[1:])
     elif name == "DPOTrainer" and _pairs.has_tokenized_pairs(dataset):
         prepared = _pairs.for_dpo(dataset, args.max_length if args.truncation_mode == "keep_start" else None)
@@ -116,9 +152,9 @@ def construction(
                         "snugbatch: assistant_only_loss=True, but the corpus has neither labels nor a loss "
                         "mask that marks the assistant's turns"
                     )
-        # TRL would copy a corpus row by row, so it gets one row, and the corpus is put back afterwards.
-        stand_ins = {"train_dataset": _as_datasets(Corpus([[0, 0]])), "eval_dataset": None}
-        replaced = {name: stand_ins[name] for name in corpora}
+        if "train_dataset" in corpora:
+            trainer._assistant_only_corpus = getattr(config, "assistant_only_loss", False)
+        replaced = {name: _with_stand_ins(each) for name, each in corpora.items()}
     else:
         replaced, corpora = {name: _as_datasets(each) for name, each in corpora.items()}, {}
     names = positions[: len(args)]
@@ -128,7 +164,7 @@ def construction(
             {name: replaced.get(name, item) for name, item in named.items()},
         )
     for name, data in corpora.items():
-        setattr(trainer, name, data)
+        setattr(trainer, name, _put_back(data, getattr(trainer, name)))
 
 
 def _has_masks(corpus: Corpus) -> bool:
