@@ -132,7 +132,8 @@ def test_a_length_column_of_another_meaning_is_not_used(tmp_path):
     assert max(batch["input_ids"].numel() for batch in trainer.get_train_dataloader()) <= 24
 
 
-def test_labels_under_another_name_are_the_terms_of_the_loss(tmp_path):
+@pytest.mark.parametrize("own_collator", [True, False])
+def test_labels_under_another_name_are_the_terms_of_the_loss(tmp_path, own_collator):
     class Tagger(torch.nn.Module):
         def __init__(self, inner):
             super().__init__()
@@ -148,9 +149,9 @@ def test_labels_under_another_name_are_the_terms_of_the_loss(tmp_path):
 
     model, data = runs.task("bert", "TokenClassification")
     settings = {"label_names": ["tags"], "remove_unused_columns": False}
-    trainer = runs.trainer(
-        tmp_path, Tagger(model), data, {"max_tokens": 24}, settings=settings, data_collator=collator
-    )
+    given = data if own_collator else {"input_ids": data["input_ids"], "tags": data["labels"]}
+    named = {"data_collator": collator} if own_collator else {}
+    trainer = runs.trainer(tmp_path, Tagger(model), given, {"max_tokens": 24}, settings=settings, **named)
     expected = tiny_models.mean_loss(model, data, range(17)).item()
     assert trainer.evaluate()["eval_loss"] == pytest.approx(expected, rel=1e-4)
 

@@ -159,6 +159,10 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options
             _log.warning(
                 "snugbatch: the column %r is applied as a %s, so some tokens get no label", name, roles[name]
             )
+    if objective is None and len(trainer.label_names) == 1:
+        (name,) = trainer.label_names
+        if corpus.roles.get(name) == "per_token" and name not in declared:
+            roles[name] = "labels"
     return corpus.with_roles(roles)
 
 
