@@ -202,7 +202,8 @@ def test_compile_happens_once_for_each_bucket(run, monkeypatch):
     counter = CompileCounter()  # It runs the traced graph as it is, so no C++ compiler is needed.
     monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
     names = run(TASKS / "compile.md")
-    assert counter.frame_count == 3
+    assert counter.frame_count == 3 + 1  # The buckets, and the one shape of packed rows.
+    assert tiny_models.weights(names["embedding"]).isfinite().all()
     assert tiny_models.weights(names["model"]).isfinite().all()
 
 

@@ -132,11 +132,13 @@ def assert_parts_are_in_order(folder, options):
         data,
         options | {"max_length": 4, "overlong": "split"},
         settings={"include_for_metrics": ["inputs"]},
-        compute_metrics=lambda found: seen.append(found.inputs.tolist()) or {},
+        compute_metrics=lambda found: seen.append(found) or {},
     )
     split.evaluate()
     parts = [row[start : start + 4] for row in data["input_ids"] for start in range(0, len(row), 4)]
-    assert [[token for token in row if token >= 5] for row in seen[0]] == parts
+    assert [[token for token in row if token >= 5] for row in seen[0].inputs.tolist()] == parts
+    examples = [number for number, row in enumerate(data["input_ids"]) for _ in range(0, len(row), 4)]
+    assert seen[0].example_ids.tolist() == examples
     with pytest.raises(ValueError, match=r"cannot split .* raise max_length"):
         split.predict(split.eval_dataset)
 

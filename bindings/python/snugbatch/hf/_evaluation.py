@@ -101,9 +101,12 @@ class Evaluation:
         if args.batch_eval_metrics:
             latest = self._example_losses[-1] if self._example_losses else None
             found = EvalPrediction(found.predictions, found.label_ids, found.inputs, latest)
+            found.example_ids = self._example_ids[-1].numpy(force=True)
             return self._compute_metrics(found, compute_result=self._loader.batches_left == 0)
         losses: Any = [each.float().numpy(force=True) for each in self._example_losses] or None
         if losses and args.eval_do_concat_batches:
             losses = np.concatenate(losses)
         parts = (found.predictions, found.label_ids, found.inputs, losses)
-        return self._compute_metrics(EvalPrediction(*map(self._in_order, parts)))
+        ordered = EvalPrediction(*map(self._in_order, parts))
+        ordered.example_ids = torch.cat(self._example_ids).sort().values.numpy(force=True)
+        return self._compute_metrics(ordered)
