@@ -50,9 +50,9 @@ void write_draft(const CorpusData& corpus, const fs::path& draft) {
 
 // An earlier corpus moves to the draft's path, and is removed there. Its mappings stay readable.
 std::error_code move_into_place(const fs::path& draft, const fs::path& target) {
-  std::error_code error;
-  fs::rename(draft, target, error);  // Works if nothing is there, or an empty folder.
-  if (error != std::errc::directory_not_empty && error != std::errc::file_exists) return error;
+  if (std::rename(draft.c_str(), target.c_str()) == 0) return {};  // Nothing was there, or an empty folder.
+  // Not std::errc: Torch 2.6 exports its own generic_category, so equal errors would compare unequal.
+  if (errno != ENOTEMPTY && errno != EEXIST) return {errno, std::generic_category()};
   check_destination(target);  // It may have changed while the draft was written.
   if (::renameat2(AT_FDCWD, draft.c_str(), AT_FDCWD, target.c_str(), RENAME_EXCHANGE) == 0) return {};
   return {errno, std::generic_category()};
