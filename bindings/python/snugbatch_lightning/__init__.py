@@ -25,7 +25,8 @@ class _KeepPlace:
     _states: list[dict[str, Any]] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _make, (self.library,)  # Spawned ranks get a pickled trainer.
+        """Lightning's ddp_spawn strategy pickles callbacks, and pickle cannot find a class made by _make."""
+        return _make, (self.library,)
 
     def on_save_checkpoint(self, trainer: object, _: object, checkpoint: dict[str, Any]) -> None:
         if loaders := _loaders(trainer):

@@ -99,7 +99,8 @@ class ChatEncoder:
         if chat.tools and self._text(replace(chat, tools=None)) == text:
             return "the tools"
         position = 0
-        # Every template has a place for these. Others are tested once, as an answer may repeat them.
+        # Finding a text proves little if an answer may repeat it, as with a tool's result. So the first part
+        # of each kind is tested by rendering, except for these kinds, which every template writes.
         known = {("user", "content"), ("assistant", "content")}
         for index, message in enumerate(chat.messages):
             what = f"message {index + 1} ({message['role']})"

@@ -47,9 +47,9 @@ class Loaders:
         self._known: dict[str, tuple[object, object, Any]] = {}
 
     def _once(self, role: str | None, dataset: object, settings: object, make: Callable[[], Any]) -> Any:  # noqa: ANN401
-        known = (each for each in self._known.values() if each[0] is dataset and each[1] == settings)
         if role is None and isinstance(dataset, list | dict):  # It may have changed since.
             return make()
+        known = (each for each in self._known.values() if each[0] is dataset and each[1] == settings)
         entry = next(known, None) or (dataset, settings, make())
         if role is not None:
             self._known[role] = entry

@@ -50,7 +50,7 @@ def batch_mean(
     compute_loss, args, accelerator = trainer.compute_loss, trainer.args, trainer.accelerator
     count = torch.full((), max(terms, 1), device=args.device)
     calls: list[bool] = []
-    # A model would divide its sum over tokens by the number of examples.
+    # Given a count of examples, a model would divide its sum over tokens by it. So it gets no count.
     own_loss = _trainers.has_own_loss(trainer) or trainer.compute_loss_func is not None
     counted = "labels" in batch and (own_loss or trainer._loaders.mean != "examples")
 
