@@ -16,6 +16,7 @@ SHARED = [
     "stream",
     "micro",
     "backend",
+    "mix",
     "loader",
 ]
 BACKENDS = ["cpu", "cuda"]

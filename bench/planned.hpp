@@ -11,8 +11,12 @@ struct Planned {
       : collator(detail::backend_for(runtime).make_collator(runtime, corpus, plan, collate,
                                                             detail::choice_of(collate.objective),
                                                             /*streamed=*/false)),
-        planner(detail::backend_for(runtime).make_planner(runtime, collator, detail::resolve_options(plan))),
-        epoch(planner, 0, {}, runtime) {}
+        planner(
+            detail::backend_for(runtime).make_planner(runtime, collator, detail::resolve_options(plan), {})),
+        epoch({std::make_shared<detail::Planner>(planner),
+               detail::backend_for(runtime).draw_plan(
+                   runtime, planner, 0, detail::deals_by_cost(planner.setup.options, plan.world_size), {})},
+              {}, runtime) {}
   Planned(const Planned&) = delete;
   Planned& operator=(const Planned&) = delete;
 

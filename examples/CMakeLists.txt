@@ -1,4 +1,5 @@
 add_library(snugbatch_examples_common STATIC
+  common/causal.cpp
   common/classifier.cpp
   common/corpora.cpp
   common/device.cpp
@@ -11,7 +12,7 @@ target_include_directories(snugbatch_examples_common PUBLIC ${CMAKE_CURRENT_SOUR
 target_link_libraries(snugbatch_examples_common PUBLIC snugbatch::torch)
 snugbatch_warnings(snugbatch_examples_common)
 
-foreach(program IN ITEMS train_classifier train_causal compare_grouping serve)
+foreach(program IN ITEMS train_classifier train_causal pretrain compare_grouping serve)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE snugbatch_examples_common)
   snugbatch_warnings(${program})

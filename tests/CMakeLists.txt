@@ -21,6 +21,7 @@ add_executable(snugbatch_tests
   corpus/corpus_test.cpp
   corpus/padded_test.cpp
   corpus/role_test.cpp
+  files/cached_offsets_test.cpp
   files/npy_test.cpp
   files/rewritten_test.cpp
   files/token_file_test.cpp
@@ -46,12 +47,15 @@ add_executable(snugbatch_tests
   runs/fault_test.cpp
   runs/heap_fault_test.cpp
   runs/jobs.cpp
+  runs/mix_test.cpp
   runs/place_test.cpp
   runs/rank_test.cpp
+  runs/resize_test.cpp
   runs/resume_test.cpp
   runs/scale_test.cpp
   runs/stored_test.cpp
   runs/streaming_test.cpp
+  runs/training_test.cpp
   torch/batch_test.cpp
   torch/data_loader_test.cpp
   torch/device_test.cpp

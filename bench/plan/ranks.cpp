@@ -51,7 +51,7 @@ Job dealing_job(const Lengths& lengths, const PlanOptions& options) {
     const detail::EpochPlan plan = detail::cpu_backend().draw_plan(runtime, planner, 0, /*by_cost=*/true, {});
     return wall_seconds(c10::kCPU, [&] {
       const detail::Schedule schedule(
-          planner, {planner.setup, planner.layout, plan.table}, std::nullopt,
+          planner, {planner.setup, planner.layout, plan.table}, {}, std::nullopt,
           static_cast<detail::u32>(planner.setup.options.world_size), 1, plan.key, [&](const auto& rows) {
             return detail::cpu_backend().measure_parts(runtime, planner, plan, rows);
           });

@@ -39,20 +39,53 @@ class FolderCache final : public ScanCache {
   }
 
   void store(const std::string& key, std::span<const std::byte> result) const override {
-    const std::string_view bytes(reinterpret_cast<const char*>(result.data()), result.size());
+    write(file_for(key), {heading(key), hash_of(chars_of(result)), "\n", chars_of(result)});
+  }
+
+  // Here the result has a file to itself, so that it is aligned. The usual file has its hash. A third one
+  // says that this very file had that hash, which spares later processes from reading all of it.
+  [[nodiscard]] std::optional<Buffer> map(const std::string& key) const override {
+    const auto hash = find("the hash of " + key);
+    if (!hash) return std::nullopt;
+    try {
+      const MappedFile file = map_file(file_for(key));
+      const std::string checked = "a check of " + file.identity + " against " + std::string(chars_of(*hash));
+      if (!find(checked)) {
+        if (hash_of(file.bytes) != chars_of(*hash)) return std::nullopt;
+        store(checked, {});
+      }
+      return bare_values(file, DType::uint8).memory;
+    } catch (const std::invalid_argument&) {
+      return std::nullopt;
+    }
+  }
+
+  void store_to_map(const std::string& key, std::span<const std::byte> result) const override {
+    if (map(key)) return;  // A network file system would take it away from the hosts that have mapped it.
+    write(file_for(key), {chars_of(result)});
+    const std::string hash = hash_of(chars_of(result));
+    store("the hash of " + key, std::as_bytes(std::span(hash)));
+    std::ignore = map(key);  // Leaves the check, so that later processes need not write to the folder.
+  }
+
+ private:
+  static std::string_view chars_of(std::span<const std::byte> bytes) {
+    return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+  }
+
+  void write(const fs::path& file, std::initializer_list<std::string_view> parts) const {
     try {
       // Drafts have a folder of their own, which stays quick to search however many results there are. Each
       // user has one, since another user's may not be writable.
       const Staging staging(folder_ / (".partial-" + std::to_string(::geteuid())), "");
-      write_file(staging.draft(), {heading(key), hash_of(bytes), "\n", bytes});
-      fs::rename(staging.draft(), file_for(key));
+      write_file(staging.draft(), parts);
+      fs::rename(staging.draft(), file);
     } catch (const std::system_error& error) {
       throw std::system_error(error.code(),
                               "snugbatch: cannot write to the cache folder " + folder_.string());
     }
   }
 
- private:
   static std::string heading(const std::string& key) { return "snugbatch scan 1\n" + key + "\n"; }
   [[nodiscard]] fs::path file_for(const std::string& key) const { return folder_ / (hash_of(key) + ".scan"); }
 

@@ -22,7 +22,7 @@ std::string npy_header(DType dtype, const std::vector<std::int64_t>& shape);
 
 /// Maps a Megatron or fairseq dataset as `input_ids`, with an example for each of its sequences. `path` names
 /// the .bin file, the .idx file or their common stem. Returns nothing if `path` names no such dataset.
-std::optional<RawColumn> read_megatron(const std::filesystem::path& path);
+std::optional<RawColumn> read_megatron(const std::filesystem::path& path, const ScanCache* cache = nullptr);
 
 /// The tokens after the header of an llm.c data file. Returns nothing if the file has no such header.
 std::optional<RawArray> read_llm_c(const MappedFile& file);

@@ -96,7 +96,7 @@ Contents read_contents(const fs::path& path, std::optional<std::int64_t> end_of_
                        std::optional<DType> dtype, const ScanCache* cache) {
   if (end_of_text_id || dtype) return {.columns = {read_token_file(path, end_of_text_id, dtype, cache)}};
   if (fs::is_directory(path)) return read_one_version(path, read_folder);
-  if (const auto column = read_megatron(path)) return {.columns = {*column}};
+  if (const auto column = read_megatron(path, cache)) return {.columns = {*column}};
   if (!fs::is_regular_file(path)) return read_one_version(path, read_folder);  // Says what is wrong.
   if (names_a_table(path))
     refuse_path(path,

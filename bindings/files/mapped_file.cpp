@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "files/descriptor.hpp"
+#include "snugbatch/detail/cached_offsets.hpp"
 
 namespace snugbatch::detail {
 
@@ -70,13 +71,21 @@ RawArray bare_values(const MappedFile& file, DType dtype, std::size_t header) {
                          {file.mapping, bytes.data()}, file.identity);
 }
 
-RawColumn token_column(const std::filesystem::path& path, RawArray tokens,
-                       std::vector<std::int64_t> offsets) {
-  const auto owner = std::make_shared<const std::vector<std::int64_t>>(std::move(offsets));
-  return {.name = "input_ids",
-          .values = std::move(tokens),
-          .bounds = immutable_array(DType::int64, {std::ssize(*owner)}, {owner, owner->data()}),
-          .file = path.string()};
+RawColumn token_column(const std::filesystem::path& path, RawArray tokens, const ScanCache* cache,
+                       std::string identity, const std::function<std::vector<std::int64_t>()>& find_offsets) {
+  Buffer offsets;
+  if (const auto known = recall_offsets(cache, identity, tokens.shape.front())) {
+    offsets = known->buffer;
+  } else {
+    const auto owner = std::make_shared<std::vector<std::int64_t>>(find_offsets());
+    offsets = {owner, owner->data(), owner->size() * sizeof(std::int64_t)};
+  }
+  const auto count = static_cast<std::int64_t>(offsets.bytes / sizeof(std::int64_t));
+  return {
+      .name = "input_ids",
+      .values = std::move(tokens),
+      .bounds = immutable_array(DType::int64, {count}, {offsets.owner, offsets.data}, std::move(identity)),
+      .file = path.string()};
 }
 
 }  // namespace snugbatch::detail

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <sstream>
 #include <stdexcept>
@@ -50,6 +51,8 @@ RawArray immutable_array(DType dtype, std::vector<std::int64_t> shape, std::shar
 RawArray bare_values(const MappedFile& file, DType dtype, std::size_t header = 0);
 
 /// An `input_ids` column whose example i is the tokens from offsets[i] up to offsets[i + 1].
-RawColumn token_column(const std::filesystem::path& path, RawArray tokens, std::vector<std::int64_t> offsets);
+/// `find_offsets` is called unless the cache has the offsets of this `identity`.
+RawColumn token_column(const std::filesystem::path& path, RawArray tokens, const ScanCache* cache,
+                       std::string identity, const std::function<std::vector<std::int64_t>()>& find_offsets);
 
 }  // namespace snugbatch::detail

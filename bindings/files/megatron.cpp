@@ -54,7 +54,25 @@ std::size_t header_size(const fs::path& path, std::string_view bytes, std::uint6
   return kMegatronHeader;
 }
 
-RawColumn read_pair(const fs::path& index_path, const fs::path& token_path) {
+std::vector<std::int64_t> read_offsets(const MappedFile& index, std::size_t lengths_at, std::uint64_t count,
+                                       DType dtype) {
+  const std::size_t pointers_at = lengths_at + (count * sizeof(std::int32_t));
+  std::vector<std::int64_t> offsets(count + 1);
+  for (std::size_t i = 0; i < count; ++i) {
+    const auto length = read_at<std::int32_t>(index.bytes, lengths_at + (i * sizeof(std::int32_t)));
+    const auto pointer = read_at<std::uint64_t>(index.bytes, pointers_at + (i * sizeof(std::int64_t)));
+    const std::uint64_t expected = static_cast<std::uint64_t>(offsets[i]) * size_of(dtype);
+    if (length < 0) refuse_path(index.path, "gives sequence ", i, " the length ", length);
+    if (pointer != expected) {
+      refuse_path(index.path, "puts sequence ", i, " at byte ", pointer,
+                  ", but the sequences before it end at byte ", expected);
+    }
+    offsets[i + 1] = offsets[i] + length;
+  }
+  return offsets;
+}
+
+RawColumn read_pair(const fs::path& index_path, const fs::path& token_path, const ScanCache* cache) {
   const MappedFile index = map_file(index_path);
   const std::string_view bytes = index.bytes;
   if (!bytes.starts_with(kMagic))
@@ -65,38 +83,27 @@ RawColumn read_pair(const fs::path& index_path, const fs::path& token_path) {
     refuse_path(index_path, "has version ", version, ", but only version 1 is known");
   const auto count = read_at<std::uint64_t>(bytes, kCountAt);
   const std::size_t lengths_at = header_size(index_path, bytes, count);
-  const std::size_t pointers_at = lengths_at + (count * sizeof(std::int32_t));
   const DType dtype = token_type(index_path, read_at<std::uint8_t>(bytes, kTypeAt));
 
-  std::vector<std::int64_t> offsets(count + 1);
-  for (std::size_t i = 0; i < count; ++i) {
-    const auto length = read_at<std::int32_t>(bytes, lengths_at + (i * sizeof(std::int32_t)));
-    const auto pointer = read_at<std::uint64_t>(bytes, pointers_at + (i * sizeof(std::int64_t)));
-    const std::uint64_t expected = static_cast<std::uint64_t>(offsets[i]) * size_of(dtype);
-    if (length < 0) refuse_path(index_path, "gives sequence ", i, " the length ", length);
-    if (pointer != expected) {
-      refuse_path(index_path, "puts sequence ", i, " at byte ", pointer,
-                  ", but the sequences before it end at byte ", expected);
+  const RawArray tokens = bare_values(map_file(token_path), dtype);
+  return token_column(token_path, tokens, cache, index.identity, [&] {
+    std::vector<std::int64_t> offsets = read_offsets(index, lengths_at, count, dtype);
+    if (tokens.shape.front() != offsets.back()) {
+      refuse_path(token_path, "has ", tokens.shape.front(), " tokens, but ", index_path.filename().string(),
+                  " lists ", offsets.back());
     }
-    offsets[i + 1] = offsets[i] + length;
-  }
-
-  RawArray tokens = bare_values(map_file(token_path), dtype);
-  if (tokens.shape.front() != offsets.back()) {
-    refuse_path(token_path, "has ", tokens.shape.front(), " tokens, but ", index_path.filename().string(),
-                " lists ", offsets.back());
-  }
-  return token_column(token_path, std::move(tokens), std::move(offsets));
+    return offsets;
+  });
 }
 
 }  // namespace
 
-std::optional<RawColumn> read_megatron(const fs::path& path) {
+std::optional<RawColumn> read_megatron(const fs::path& path, const ScanCache* cache) {
   const std::string stem = fs::path(path).replace_extension().string();
   if (path.extension() == ".idx" || (path.extension() == ".bin" && fs::exists(stem + ".idx")))
-    return read_pair(stem + ".idx", stem + ".bin");
+    return read_pair(stem + ".idx", stem + ".bin", cache);
   if (!fs::exists(path.string() + ".idx")) return std::nullopt;
-  return read_pair(path.string() + ".idx", path.string() + ".bin");
+  return read_pair(path.string() + ".idx", path.string() + ".bin", cache);
 }
 
 }  // namespace snugbatch::detail

@@ -6,6 +6,7 @@
 
 #include "files/formats.hpp"
 #include "files/mapped_file.hpp"
+#include "snugbatch/detail/cached_offsets.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -34,17 +35,22 @@ Offsets scan_for_ends(const RawArray& tokens, std::int64_t end_id) {
   return offsets_after<std::uint64_t>(tokens, end_id);
 }
 
+std::string name_ends(const RawArray& tokens, std::int64_t end_id) {
+  return "offsets after the id " + std::to_string(end_id) + " among " + std::string(name_of(tokens.dtype)) +
+         " in " + tokens.identity;
+}
+
+// Few ends can still take a long scan. Many are cached later, when they have been checked.
 Offsets find_ends(const RawArray& tokens, std::int64_t end_id, const ScanCache* cache) {
   if (cache == nullptr) return scan_for_ends(tokens, end_id);
-  const std::string key = "offsets after the id " + std::to_string(end_id) + " among " +
-                          std::string(name_of(tokens.dtype)) + " in " + tokens.identity;
+  const std::string key = name_ends(tokens, end_id);
   if (const auto found = cache->find(key); found && found->size() >= sizeof(std::int64_t)) {
     Offsets offsets(found->size() / sizeof(std::int64_t));
     std::memcpy(offsets.data(), found->data(), offsets.size() * sizeof(std::int64_t));
     return offsets;
   }
   Offsets offsets = scan_for_ends(tokens, end_id);
-  cache->store(key, std::as_bytes(std::span(offsets)));
+  if (offsets.size() < kFewestCachedOffsets) cache->store(key, std::as_bytes(std::span(offsets)));
   return offsets;
 }
 
@@ -75,13 +81,16 @@ RawColumn read_token_file(const fs::path& path, std::optional<std::int64_t> end_
   if (!is_integer(tokens.dtype)) refuse_path(path, "is read as ", type, ", but token ids must be integers");
 
   const std::int64_t count = tokens.shape.front();
-  Offsets offsets = end_id ? find_ends(tokens, *end_id, cache) : starts_of_stream(count);
-  if (end_id && offsets.size() == 1 && count > 0) {
-    refuse_path(path, "never has the end_of_text_id ", *end_id, " among its ", count, " ", type,
-                " tokens; is the id or the dtype wrong? Without the id, the file is one example");
-  }
-  if (offsets.back() < count) offsets.push_back(count);
-  return token_column(path, std::move(tokens), std::move(offsets));
+  const std::string identity = end_id ? name_ends(tokens, *end_id) : "one stream in " + tokens.identity;
+  return token_column(path, tokens, cache, identity, [&] {
+    Offsets offsets = end_id ? find_ends(tokens, *end_id, cache) : starts_of_stream(count);
+    if (end_id && offsets.size() == 1 && count > 0) {
+      refuse_path(path, "never has the end_of_text_id ", *end_id, " among its ", count, " ", type,
+                  " tokens; is the id or the dtype wrong? Without the id, the file is one example");
+    }
+    if (offsets.back() < count) offsets.push_back(count);
+    return offsets;
+  });
 }
 
 }  // namespace snugbatch::detail

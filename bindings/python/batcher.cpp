@@ -1,6 +1,8 @@
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <array>
@@ -19,6 +21,9 @@ namespace {
 
 using std::int64_t;
 using Core = detail::Batcher;
+using Numbers = std::vector<int64_t>;
+using Words = std::map<std::string, std::string>;
+using SourceFields = std::tuple<int64_t, int64_t, int64_t, double, double>;
 
 // Python threads may share a loader by mistake, so each call takes a lock.
 class Batcher {
@@ -51,14 +56,26 @@ class Batcher {
 
   nb::tuple state() {
     const LoaderState state = read<&Core::state>();
-    return nb::make_tuple(state.version, state.plan_version, state.epoch, detail::flatten_progress(state),
-                          state.fingerprint);
+    nb::list resizes;
+    nb::list changes;
+    for (const auto& [sizes, progress] : state.resizes)
+      resizes.append(nb::list(nb::make_tuple(sizes, detail::flatten_progress(progress))));
+    for (const auto& [epoch, weights] : state.weights)
+      changes.append(nb::list(nb::make_tuple(epoch, weights)));
+    return nb::make_tuple(state.version, state.plan_version, state.epoch,
+                          detail::flatten_progress(state.progress), state.fingerprint, resizes, changes,
+                          state.walk);
   }
 
-  void load(int64_t version, int64_t plan_version, int64_t epoch, const std::vector<int64_t>& progress,
-            std::map<std::string, std::string> fingerprint) {
-    call<&Core::load>(
-        LoaderState{version, plan_version, epoch, detail::parse_progress(progress), std::move(fingerprint)});
+  void load(int64_t version, int64_t plan_version, int64_t epoch, const Numbers& progress, Words fingerprint,
+            const std::vector<std::pair<Words, Numbers>>& resizes,
+            const std::vector<std::pair<int64_t, std::vector<double>>>& changes, Numbers walk, bool resize) {
+    LoaderState state{version, plan_version, epoch, detail::parse_progress(progress), std::move(fingerprint)};
+    for (const auto& [sizes, numbers] : resizes)
+      state.resizes.push_back({sizes, detail::parse_progress(numbers)});
+    for (const auto& [from, weights] : changes) state.weights.push_back({from, weights});
+    state.walk = std::move(walk);
+    call<&Core::load>(state, ResumeOptions{resize});
   }
 
   // The next batch, and whether the pass has another.
@@ -170,14 +187,20 @@ class Batcher {
 // Python's Report has the same fields in the same order.
 nb::tuple report(Batcher& batcher) {
   const Report r = batcher.call<&Core::report>();
+  std::map<std::string, SourceFields> sources;
+  for (const auto& [name, s] : r.sources)
+    sources[name] = {s.examples, s.tokens, s.labels, s.passes, s.total_passes};
   return nb::make_tuple(r.examples, r.batches, r.tokens, r.cells, r.efficiency, r.shapes, r.dropped_examples,
                         r.dropped_tokens, r.truncated_tokens, r.unlabelled_examples, r.removed_padding,
-                        r.cut_positions);
+                        r.cut_positions, sources);
 }
 
 template <class... Fields>
-std::string describe_report(Fields... fields) {
-  return (std::ostringstream() << Report{fields...}).str();
+std::string describe_report(const std::map<std::string, SourceFields>& sources, Fields... fields) {
+  Report report{fields...};
+  for (const auto& [name, own] : sources)
+    report.sources[name] = std::apply([](auto... each) { return SourceReport{each...}; }, own);
+  return (std::ostringstream() << report).str();
 }
 
 }  // namespace
@@ -189,6 +212,12 @@ void bind_batcher(nb::module_& module) {
       .def("next_pass_size", [](Batcher& batcher) { return batcher.call<&Core::next_pass_size>(); })
       .def("epoch", [](Batcher& batcher) { return batcher.read<&Core::epoch>(); })
       .def("set_epoch", [](Batcher& batcher, int64_t epoch) { batcher.call<&Core::set_epoch>(epoch); })
+      .def(
+          "set_weights",
+          [](Batcher& batcher, nb::handle weights) {
+            batcher.call<&Core::set_weights>(read_weights(weights));
+          },
+          nb::arg().none())
       .def("report", report)
       .def("state", &Batcher::state)
       .def("load", &Batcher::load)

@@ -102,6 +102,20 @@ CorpusData concat(const std::vector<const CorpusData*>& corpora) {
   return concat_corpora(corpora, make_runtime);
 }
 
+using SourceSizes = std::vector<std::pair<std::string, std::int64_t>>;
+
+SourceSizes list_sources(const CorpusData& corpus) {
+  SourceSizes sizes;
+  for (const auto& [name, size] : corpus.sources) sizes.emplace_back(name, size);
+  return sizes;
+}
+
+CorpusData with_sources(const CorpusData& corpus, const SourceSizes& sizes) {
+  std::vector<detail::NamedSource> sources;
+  for (const auto& [name, size] : sizes) sources.push_back({name, size});
+  return detail::with_sources(corpus, std::move(sources));
+}
+
 CorpusData copy_to(const CorpusData& corpus, bool cuda, int index) {
   return copy_corpus(corpus, {cuda, index}, make_runtime);
 }
@@ -151,6 +165,8 @@ void bind_corpus(nb::module_& module) {
       .def("rename", detail::rename_columns)
       .def("with_roles", with_roles, kUnlocked)
       .def("roles", list_roles)
+      .def("sources", list_sources)
+      .def("with_sources", with_sources)
       .def("lengths", lengths)
       .def("kind_of", [](const CorpusData& corpus,
                          std::string_view name) { return describe_kind(corpus.at(name, "kind_of")); })

@@ -124,10 +124,21 @@ Objective read_objective(const nb::object& objective) {
 
 }  // namespace
 
+Weights read_weights(nb::handle given) {
+  Weights weights;
+  // An empty dict would pass for no mix at all.
+  if (!nb::try_cast(given, weights) || weights.empty())
+    throw nb::type_error(complaint("weights", given, "a dict with a number for each source's name").c_str());
+  return weights;
+}
+
 PlanOptions plan_options(const nb::dict& keywords) {
   const Keywords given(keywords);
   PlanOptions plan;
   if (given.is_set("indices")) plan.indices = copy_indices(given.find("indices"));
+  if (given.is_set("weights")) plan.weights = read_weights(given.find("weights"));
+  given.choose("weigh_by", plan.weigh_by, {"tokens", "labels", "examples"});
+  given.read("epoch_size", plan.epoch_size);
   given.read("batch_size", plan.batch_size);
   given.read("max_tokens", plan.max_tokens);
   given.read("quadratic_length", plan.quadratic_length);

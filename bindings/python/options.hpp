@@ -7,6 +7,7 @@
 
 namespace snugbatch::python {
 
+Weights read_weights(nanobind::handle given);
 PlanOptions plan_options(const nanobind::dict& keywords);
 CollateOptions collate_options(const nanobind::dict& keywords);
 detail::MicroOptions micro_options(const nanobind::dict& keywords);

@@ -165,4 +165,20 @@ Corpus concat(const std::vector<Corpus>& corpora) {
   return Access::corpus(detail::concat_corpora(parts, detail::make_runtime));
 }
 
+Corpus detail::concat_sources(const std::vector<std::pair<std::string, Corpus>>& sources) {
+  std::vector<const detail::CorpusData*> parts;
+  std::vector<detail::NamedSource> names;
+  for (const auto& [name, corpus] : sources) {
+    parts.push_back(&Access::data(corpus));
+    names.push_back({name, corpus.size()});
+  }
+  return Access::corpus(with_sources(detail::concat_corpora(parts, detail::make_runtime), std::move(names)));
+}
+
+std::vector<std::pair<std::string, std::int64_t>> Corpus::sources() const {
+  std::vector<std::pair<std::string, std::int64_t>> sources;
+  for (const auto& [name, size] : data_->sources) sources.emplace_back(name, size);
+  return sources;
+}
+
 }  // namespace snugbatch

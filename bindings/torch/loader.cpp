@@ -85,11 +85,17 @@ std::int64_t Loader::epoch() const { return state_->batcher.epoch(); }
 
 void Loader::set_epoch(std::int64_t epoch) { state_->batcher.set_epoch(epoch); }
 
+void Loader::set_weights(const Weights& weights) { state_->batcher.set_weights(weights); }
+
 Report Loader::report() { return state_->batcher.report(); }
 
 LoaderState Loader::state_dict() const { return state_->batcher.state(); }
 
 void Loader::load_state_dict(const LoaderState& state) { state_->batcher.load(state); }
+
+void Loader::load_state_dict(const LoaderState& state, const ResumeOptions& options) {
+  state_->batcher.load(state, options);
+}
 
 void check_ranks(const Loader& loader, const AllGather& all_gather) {
   detail::compare_ranks(all_gather(Access::batcher(loader).describe_rank()));

@@ -120,6 +120,9 @@ class Corpus {
   /// The least and the greatest value of an integer column, such as to size an embedding. {0, 0} if empty.
   [[nodiscard]] std::pair<std::int64_t, std::int64_t> value_range(const std::string& column) const;
 
+  /// The name and the number of examples of each source, in order. Empty unless `concat` was given names.
+  [[nodiscard]] std::vector<std::pair<std::string, std::int64_t>> sources() const;
+
  private:
   friend struct detail::Access;
   Corpus() = default;
@@ -130,5 +133,17 @@ class Corpus {
 /// The examples of each corpus in turn. They need the same columns and one device. On the host the values are
 /// shared, not copied, so this also joins mapped shards; on a GPU they are copied there, with no new upload.
 [[nodiscard]] Corpus concat(const std::vector<Corpus>& corpora);
+
+namespace detail {
+Corpus concat_sources(const std::vector<std::pair<std::string, Corpus>>& sources);
+}  // namespace detail
+
+/// Likewise, and each corpus becomes a source with that name, which a loader's `weights` can refer to.
+///
+///     const auto corpus = concat({{"web", web}, {"code", code}});
+template <class = void>  // So that a call that suits both overloads takes the first.
+[[nodiscard]] Corpus concat(const std::vector<std::pair<std::string, Corpus>>& sources) {
+  return detail::concat_sources(sources);
+}
 
 }  // namespace snugbatch

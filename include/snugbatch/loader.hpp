@@ -83,7 +83,7 @@ class Loader {
   /// @throws std::invalid_argument if an epoch has no batch.
   Batch next();
 
-  /// This rank's batches in a whole epoch. The same on every rank and in every epoch.
+  /// This rank's batches in a whole epoch. The same on every rank and in every epoch, until weights change.
   [[nodiscard]] std::int64_t size() const;
 
   /// The epoch that the next pass yields, from 0.
@@ -91,6 +91,10 @@ class Loader {
 
   /// The next pass starts this epoch: where a loaded state points if it is of that epoch, else at its start.
   void set_epoch(std::int64_t epoch);
+
+  /// Changes a mix's weights from the next epoch that has not begun. Call it on every rank.
+  /// @throws std::invalid_argument as the constructor does, and if the loader has no mix.
+  void set_weights(const Weights& weights);
 
   /// Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the coming one.
   [[nodiscard]] Report report();
@@ -102,6 +106,9 @@ class Loader {
   /// Plans that epoch, and builds no skipped batch.
   /// @throws std::invalid_argument naming what differs, for another corpus or options that change the plan.
   void load_state_dict(const LoaderState& state);
+
+  /// With `{.resize = true}`, the state may be from another batch size, budget or width.
+  void load_state_dict(const LoaderState& state, const ResumeOptions& options);
 
   /// With `fixed_shapes`: a batch of fillers for each bucket that holds an example, narrowest first.
   [[nodiscard]] std::vector<Batch> make_buffers();

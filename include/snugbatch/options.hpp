@@ -25,6 +25,12 @@ enum class Layout : std::uint8_t {
   concatenated,  ///< The examples end to end, cut into rows of `max_length`. Only one row has padding.
 };
 
+/// What the weights of a mix, and `epoch_size`, count.
+enum class WeighBy : std::uint8_t { tokens, labels, examples };
+
+/// A weight for each of a corpus's sources, by name. Only their ratios matter.
+using Weights = std::map<std::string, double>;
+
 enum class MaskDtype : std::uint8_t { boolean, uint8, int32, int64, float16, bfloat16, float32 };
 
 /// One limit, `128`, or one for each sequence, `{{"input_ids", 128}, {"labels", 64}}`.
@@ -40,6 +46,10 @@ struct MaxLength {
 /// Which examples go together, and in what order.
 struct PlanOptions {
   std::optional<std::vector<std::int64_t>> indices{};  ///< The examples to use, repeats allowed. Unset: all.
+
+  Weights weights{};  ///< Mixes the corpus's sources. Each is walked without replacement, across epochs.
+  WeighBy weigh_by = WeighBy::tokens;
+  std::optional<std::int64_t> epoch_size{};  ///< In the unit of `weigh_by`. Unset: the corpus's total.
 
   std::optional<std::int64_t> batch_size{};        ///< Most rows in a batch (examples, when flat).
   std::optional<std::int64_t> max_tokens{};        ///< Most cells in a batch, summed over sequences.

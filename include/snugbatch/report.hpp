@@ -2,8 +2,21 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <map>
+#include <string>
 
 namespace snugbatch {
+
+/// What one source gives to an epoch.
+struct SourceReport {
+  std::int64_t examples = 0;
+  std::int64_t tokens = 0;
+  std::int64_t labels = 0;
+  double passes = 0;        ///< Examples drawn, as a multiple of the source's examples.
+  double total_passes = 0;  ///< Likewise, from the start of training to the end of this epoch.
+
+  friend bool operator==(const SourceReport&, const SourceReport&) = default;
+};
 
 /// What one epoch holds, over all ranks, and what it leaves out.
 struct Report {
@@ -20,6 +33,8 @@ struct Report {
   std::int64_t unlabelled_examples = 0;  ///< Examples without one label, where there are labels.
   std::int64_t removed_padding = 0;      ///< Stored pad tokens, which are in no batch and in no other count.
   std::int64_t cut_positions = 0;  ///< Positions that are not negative, and whose token is not in their row.
+
+  std::map<std::string, SourceReport> sources{};  ///< Empty unless the corpus has named sources.
 
   friend bool operator==(const Report&, const Report&) = default;
 };

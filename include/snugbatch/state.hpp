@@ -25,13 +25,39 @@ struct LoaderState {
     friend bool operator==(const Stretch&, const Stretch&) = default;
   };
 
-  std::int64_t version = 1;       ///< Of this format.
+  /// A part of the epoch that ran with other sizes, before a resume with `resize`.
+  struct Resize {
+    std::map<std::string, std::string> sizes{};  ///< The entries that `fingerprint` had for them.
+    std::vector<Stretch> progress{};
+
+    friend bool operator==(const Resize&, const Resize&) = default;
+  };
+
+  /// A mix's weights from one epoch on, in the order of the corpus's sources.
+  struct WeightChange {
+    std::int64_t epoch = 0;
+    std::vector<double> weights{};
+
+    friend bool operator==(const WeightChange&, const WeightChange&) = default;
+  };
+
+  std::int64_t version = 1;       ///< Of this format: 2 if any of the last three fields is used.
   std::int64_t plan_version = 1;  ///< Of the function from seed and options to batches.
   std::int64_t epoch = 0;
   std::vector<Stretch> progress{};                   ///< Empty at the start of an epoch.
   std::map<std::string, std::string> fingerprint{};  ///< The corpus, and each option that shapes the plan.
 
+  std::vector<Resize> resizes{};  ///< These came before `progress`.
+  std::vector<WeightChange> weights{};
+  std::vector<std::int64_t> walk{};  ///< Where each source of a mix stood when the epoch began.
+
   friend bool operator==(const LoaderState&, const LoaderState&) = default;
+};
+
+struct ResumeOptions {
+  /// Accepts a state that was saved with another batch size, budget or width. The rest of its epoch is cut
+  /// anew from what has not been seen.
+  bool resize = false;
 };
 
 /// Adds the state to an archive under the key "snugbatch", so `torch::save(state, path)` works too.

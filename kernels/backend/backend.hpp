@@ -19,6 +19,8 @@ struct Backend {
 
   Step<Buffer, std::size_t, std::string_view> allocate;
   Step<Buffer, const void*, std::size_t> send;
+  Step<Buffer, const Buffer&> fetch;
+  Step<void, Array<u32>&, Array<u32>&, int> sort_pairs;
   Step<bool> is_capturing;
 
   Step<CorpusData, const std::vector<RawColumn>&, const std::shared_ptr<const ScanCache>&> ingest_corpus;
@@ -36,8 +38,11 @@ struct Backend {
   Step<void, const Collator&, const CollateTask&> collate;
   Step<Buffer, const SegmentBounds&, bool, DType> write_segment_mask;
 
-  Step<Planner, const Collator&, PlanOptions> make_planner;
+  Step<std::vector<u32>, const Collator&, const PlanOptions&> count_example_labels;
+  Step<Planner, const Collator&, PlanOptions, const std::vector<i64>&> make_planner;
   Step<EpochPlan, const Planner&, i64, bool, std::vector<Buffer>> draw_plan;
+  Step<Table, const Planner&, const EpochPlan&, const Array<u32>&> measure_plan;
+  Step<i64, const Collator&, const Pieces&> count_plan_positions;
   Step<Table, const Planner&, const EpochPlan&, const std::vector<u32>&> measure_parts;
   Step<Buffer, const EpochPlan&, const std::vector<u32>&, const std::vector<u32>&> list_example_ids;
 

@@ -9,6 +9,7 @@ inline constexpr i64 kMaxExamples = 0x7FFFFFFF;      // Also of `indices`, and o
 inline constexpr i64 kMaxStoredLength = 0x7FFFFFFF;  // Before truncating or splitting.
 inline constexpr i64 kMaxCells = i64{1} << 30;       // In a batch. Two such counts add up within 32 bits.
 inline constexpr i64 kMaxQuadraticLength = i64{1} << 20;
+inline constexpr i64 kMaxEpochSize = i64{1} << 44;  // Of a mix, which counts in fractions of a token.
 inline constexpr i64 kMaxBuckets = 256;
 inline constexpr i64 kMaxWorldSize = i64{1} << 20;
 inline constexpr u32 kMaxSequences = 8;

@@ -26,7 +26,9 @@ enum class Use : u8 {
   rows,
   deal,
   objective,
-  start
+  start,
+  walk,
+  laps
 };
 
 SNUG_HD u64 key_for(Use use, u64 key) { return draw(key, static_cast<u64>(use)); }

@@ -74,6 +74,31 @@ inline std::string common_label_names(const std::vector<const CorpusData*>& corp
 }
 
 template <class Exec>
+CheckedOffsets join_offsets(Exec& exec, const std::vector<const CorpusData*>& corpora,
+                            const std::vector<const ColumnData*>& parts, i64 examples) {
+  const Array<i64> offsets = allocate<i64>(exec, examples + 1, "the corpus's offsets");
+  i64* next = offsets.data();
+  i64 value = 0;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    exec.for_each(corpora[i]->size + 1, ShiftOffset{offsets_of(*parts[i]), value, next});
+    next += corpora[i]->size;
+    value += parts[i]->count;
+  }
+  return with_checksum(exec, offsets.buffer, examples);
+}
+
+// Empty unless every part's offsets came from a file, and are on the host.
+inline std::string identity_of(const std::vector<const CorpusData*>& corpora,
+                               const std::vector<const ColumnData*>& parts) {
+  std::string identity;
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    if (corpora[i]->device.cuda || parts[i]->offsets_identity.empty()) return {};
+    identity += text(i > 0 ? ", then " : "", parts[i]->offsets_identity);
+  }
+  return identity;
+}
+
+template <class Exec>
 CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corpora) {
   CorpusData whole{.device = exec.runtime().device(), .shard_starts = {}, .cache = corpora.front()->cache};
   for (const CorpusData* corpus : corpora) {
@@ -83,7 +108,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
     require_within("the number of examples", whole.size, 0, kMaxExamples);
   }
   // Columns that shared their offsets in every part share them in the whole.
-  std::map<std::vector<const void*>, Array<i64>> joined_offsets;
+  std::map<std::vector<const void*>, CheckedOffsets> joined_offsets;
   for (const ColumnData& first : corpora.front()->columns) {
     const std::vector<const ColumnData*> parts = matching_columns(corpora, first);
     ColumnData column{.name = first.name, .ragged = first.ragged, .trailing_shape = first.trailing_shape};
@@ -95,16 +120,13 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
     }
     if (column.ragged) {
       const auto [entry, fresh] = joined_offsets.try_emplace(sources);
-      if (fresh) entry->second = allocate<i64>(exec, whole.size + 1, "the corpus's offsets");
-      for (i64 i = 0, example = 0, value = 0; fresh && i < std::ssize(parts); ++i) {
-        const auto index = static_cast<std::size_t>(i);
-        exec.for_each(corpora[index]->size + 1,
-                      ShiftOffset{offsets_of(*parts[index]), value, entry->second.data() + example});
-        example += corpora[index]->size;
-        value += parts[index]->count;
-      }
+      const auto join = [&] { return join_offsets(exec, corpora, parts, whole.size); };
+      column.offsets_identity = identity_of(corpora, parts);
+      if (fresh)
+        entry->second =
+            recall_or_make_offsets(whole.cache.get(), column.offsets_identity, column.count, join);
       column.offsets = entry->second.buffer;
-      column.offsets_checksum = checksum_offsets(exec, column.offsets, whole.size);
+      column.offsets_checksum = entry->second.checksum;
     }
     whole.columns.push_back(std::move(column));
   }

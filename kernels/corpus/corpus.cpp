@@ -101,6 +101,21 @@ void CorpusData::share_with_stream(Runtime& runtime) const {
   }
 }
 
+CorpusData with_sources(CorpusData corpus, std::vector<NamedSource> sources) {
+  std::set<std::string_view> names;
+  i64 examples = 0;
+  for (const auto& [name, size] : sources) {
+    if (name.empty()) refuse("a source's name must not be empty");
+    if (!names.insert(name).second) refuse("two sources are named '", name, "'; concat them first");
+    require_within("the size of source '" + name + "'", size, 0, corpus.size);
+    examples += size;
+  }
+  if (!sources.empty() && examples != corpus.size)
+    refuse("the sources have ", examples, " examples, but the corpus has ", corpus.size);
+  corpus.sources = std::move(sources);
+  return corpus;
+}
+
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names) {
   if (names.empty()) refuse("select needs at least one column");
   CorpusData selected = corpus;

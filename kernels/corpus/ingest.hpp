@@ -11,6 +11,7 @@
 #include "common/errors.hpp"
 #include "common/executor.hpp"
 #include "corpus/checks.hpp"
+#include "snugbatch/detail/cached_offsets.hpp"
 
 namespace snugbatch::detail {
 
@@ -125,15 +126,16 @@ Buffer checked_offsets(Exec& exec, const RawArray& raw, i64 values, const std::s
 }
 
 template <class Exec>
-Checksum checksum_offsets(Exec& exec, const Buffer& offsets, i64 examples) {
+CheckedOffsets with_checksum(Exec& exec, const Buffer& offsets, i64 examples) {
   const Summary summary = value_range(exec, Values{offsets.data, DType::int64}, examples + 1);
-  return {summary.sum, summary.weighted_sum};
+  return {offsets, {summary.sum, summary.weighted_sum}};
 }
 
 // Makes the column ragged. If another column of the corpus has equal offsets, it shares those.
 template <class Exec>
-void set_offsets(Exec& exec, const CorpusData& corpus, ColumnData& column, const Buffer& offsets) {
-  const Checksum checksum = checksum_offsets(exec, offsets, corpus.size);
+void set_offsets(Exec& exec, const CorpusData& corpus, ColumnData& column, const CheckedOffsets& checked) {
+  const Buffer& offsets = checked.buffer;
+  const Checksum checksum = checked.checksum;
   const auto equal = std::ranges::find_if(corpus.columns, [&](const ColumnData& other) {
     return other.ragged && other.offsets_checksum == checksum &&
            !find_least(exec, corpus.size,
@@ -197,7 +199,14 @@ ColumnData borrow_column(Exec& exec, const RawColumn& raw, const CorpusData& cor
                     .count = count,
                     .declared = raw.declared};
   column.shards.push_back({raw.values.memory, raw.values.dtype, 0, count});
-  if (raw.bounds) set_offsets(exec, corpus, column, ingest_offsets(exec, raw, *raw.bounds, corpus));
+  if (!raw.bounds) return column;
+  const RawArray& bounds = *raw.bounds;
+  column.offsets_identity = bounds.identity;
+  const auto check = [&] {
+    return with_checksum(exec, ingest_offsets(exec, raw, bounds, corpus), corpus.size);
+  };
+  set_offsets(exec, corpus, column,
+              recall_or_make_offsets(corpus.cache.get(), bounds.identity, shape.front(), check));
   return column;
 }
 
@@ -248,7 +257,7 @@ CorpusData ingest_lengths(Exec& exec, const RawArray& lengths) {
   corpus.columns.push_back(
       {std::string(kIds), /*ragged=*/true, {Shard{}}, offsets_from_lengths(exec, lengths, "lengths")});
   corpus.columns.front().offsets_checksum =
-      checksum_offsets(exec, corpus.columns.front().offsets, corpus.size);
+      with_checksum(exec, corpus.columns.front().offsets, corpus.size).checksum;
   return corpus;
 }
 

@@ -26,7 +26,7 @@ void make_ragged(Exec& exec, const CorpusData& corpus, ColumnData& column) {
   require_within(text("the width of '", column.name, "'"), length, 0, kMaxStoredLength);
   const Array<i64> offsets = allocate<i64>(exec, corpus.size + 1, "the corpus's offsets");
   exec.for_each(corpus.size + 1, WriteEvenOffset{length, offsets.data()});
-  set_offsets(exec, corpus, column, offsets.buffer);
+  set_offsets(exec, corpus, column, with_checksum(exec, offsets.buffer, corpus.size));
   column.trailing_shape.clear();
 }
 

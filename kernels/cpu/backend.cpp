@@ -1,6 +1,5 @@
-#include <sys/mman.h>
-
 #include "backend/backend_of.hpp"
+#include "common/huge_pages.hpp"
 #include "cpu/exec.hpp"
 
 namespace snugbatch::detail {
@@ -12,14 +11,7 @@ Buffer CpuExec::allocate(std::size_t bytes, std::string_view purpose) {
     if (buffer.bytes == bytes && buffer.owner.use_count() == 1) return std::exchange(buffer, {});
   }
   Buffer buffer = runtime_->allocate(bytes, purpose);
-#ifdef MADV_HUGEPAGE
-  // Faulting fresh memory in by 4 kB pages would take longer than sorting it. This is a hint, and may fail.
-  constexpr std::size_t kHugePage = std::size_t{2} << 20;
-  void* first = buffer.data;
-  std::size_t room = bytes;
-  if (std::align(kHugePage, kHugePage, first, room) != nullptr)
-    madvise(first, room - (room % kHugePage), MADV_HUGEPAGE);
-#endif
+  ask_for_huge_pages(buffer.data, bytes);
   return buffer;
 }
 

@@ -3,8 +3,8 @@
 
 #include <span>
 
+#include "common/images.hpp"
 #include "cpu/exec.hpp"
-#include "cpu/images.hpp"
 
 namespace snugbatch::detail {
 namespace {

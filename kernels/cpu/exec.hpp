@@ -6,9 +6,9 @@
 
 #include "collate/task.hpp"
 #include "common/threads.hpp"
+#include "common/vectorised.hpp"
 #include "corpus/read_guard.hpp"
 #include "cpu/lookup.hpp"
-#include "cpu/vectorised.hpp"
 #include "objectives/registry.hpp"
 #include "plan/greedy_rule.hpp"
 

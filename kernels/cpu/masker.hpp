@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/images.hpp"
-#include "cpu/vectorised.hpp"
+#include "common/images.hpp"
+#include "common/vectorised.hpp"
 #include "objectives/masked.hpp"
 
 namespace snugbatch::detail {

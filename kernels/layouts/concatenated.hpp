@@ -220,6 +220,12 @@ class ConcatenatedLayout : public FullRowLayout {
     measure_lengths(exec, setup, plan, table);
   }
 
+  // Beside its whole examples, a row may hold two ends, and each source's first and last of the epoch.
+  void allow_repeats(const PlanSetup& setup, u32 shortest, u32 sources) {
+    allow_in_each_row(
+        setup, shortest == 0 ? 2 * u64{width_} : std::min(width_, (width_ / shortest) + 4 + (2 * sources)));
+  }
+
  private:
   u32 pieces_ = 0;  // More than any epoch has.
   bool has_tail_ = false;

@@ -70,6 +70,15 @@ class FlatLayout : public OrderedLayout {
   // The table has no sum of squared lengths, so every token is charged as if it were in the longest example.
   SNUG_HD static u32 keys_per_query(const Matrix& matrix) { return matrix.longest_segment; }
 
+  void allow_repeats(const PlanSetup& setup, u32 shortest, u32 /*sources*/) {
+    const Budget& budget = setup.budget;
+    for (const Bucket& bucket : setup.buckets) {
+      const u128 cells = u128{bucket.largest_sizes + budget.width_multiple} * setup.sequences;
+      if (budget.cells == 0) check_cell_limit(bucket, bucket.rows, cells);
+      most_examples_ = std::max(most_examples_, std::min(bucket.rows, budget.cells / std::max(shortest, 1U)));
+    }
+  }
+
   [[nodiscard]] BatchBound largest_batch(const PlanSetup& setup) const {
     const BatchBound most = bound_batches(setup, kMaxExamples);
     const i64 pieces = most_examples_ > 0 ? most_examples_ : most.pieces;

@@ -77,6 +77,13 @@ class FullRowLayout {
     rows_ = rows;
   }
 
+  void allow_in_each_row(const PlanSetup& setup, u64 pieces) {
+    const Bucket& bucket = setup.buckets.front();
+    if (setup.budget.cells == 0) check_cell_limit(bucket, bucket.rows, u128{bucket.rows} * width_);
+    most_examples_ = static_cast<u32>(std::min<u64>(pieces * bucket.rows, kMaxCells));
+    most_bounds_ = most_examples_ + bucket.rows + 1;
+  }
+
   // `drop_last` takes the last rows, so those must be random ones.
   [[nodiscard]] bool shuffles_rows(const PlanSetup& setup) const {
     return setup.options.shuffle || setup.rows < rows_;

@@ -9,6 +9,7 @@
 //   shape             completes a matrix that the table has located
 //   keys_per_query    how many keys a query is charged for, with `quadratic_length`
 //   largest_batch     bounds the batches of every epoch
+//   allow_repeats     widens those bounds for a mix, whose epochs may hold any piece any number of times
 //
 // The class is passed to kernels by value.
 #pragma once

@@ -64,6 +64,12 @@ class PackedLayout : public FullRowLayout {
     measure_lengths(exec, setup, plan, table);
   }
 
+  void allow_repeats(const PlanSetup& setup, u32 shortest, u32 /*sources*/) {
+    const i64 pieces = width_ / std::max(shortest, 1U);
+    allow_in_each_row(
+        setup, static_cast<u64>(std::min(pieces, setup.options.max_examples_per_row.value_or(pieces))));
+  }
+
  private:
   void count_segments(const Packing& packing, u64 rows_in_batch, u32 pieces) {
     u64 most_slots = 0;

@@ -55,6 +55,13 @@ class PaddedLayout : public OrderedLayout {
 
   SNUG_HD static u32 keys_per_query(const Matrix& matrix) { return matrix.width; }
 
+  static void allow_repeats(const PlanSetup& setup, u32 /*shortest*/, u32 /*sources*/) {
+    for (const Bucket& bucket : setup.buckets) {
+      const u64 width = std::accumulate(std::begin(bucket.widths), std::end(bucket.widths), u64{0});
+      if (setup.budget.cells == 0) check_cell_limit(bucket, bucket.rows, u128{bucket.rows} * width);
+    }
+  }
+
   static BatchBound largest_batch(const PlanSetup& setup) {
     return bound_batches(setup, setup.options.max_tokens.value_or(kMaxCells));
   }

@@ -18,6 +18,10 @@ struct Planner {
   AnyObjective objective;
   Sources sources;  // With these two, the labels of an epoch's own pieces are counted.
   LabelRules label_rules;
+
+  [[nodiscard]] BatchBound largest_batch() const {
+    return std::visit([&](const auto& own) { return own.largest_batch(setup); }, layout);
+  }
 };
 
 // On the host, where tokens may have to come from a disk, the corpus's cache spares later loaders the scan.
@@ -41,6 +45,26 @@ Array<u32> count_or_recall_labels(Exec& exec, const Collator& collator, const Pl
   return labels;
 }
 
+// For each example that `options` choose, over all its pieces. Empty if no token has a label.
+template <class Exec>
+std::vector<u32> count_example_labels(Exec& exec, const Collator& collator, const PlanOptions& options) {
+  if (collator.contents->labels.empty()) return {};
+  exec.guard_reads(collator.sources.guarded);
+  PlanSetup setup{.options = options};
+  const Pieces& pieces = setup.pieces =
+      select_pieces(exec, collator.schema, collator.sources.sequences, options, setup.totals);
+  const Array<u32> labels{exec.fetch(count_or_recall_labels(exec, collator, setup).buffer)};
+  const Array<u32> examples{exec.fetch(pieces.examples.buffer)};
+  const Array<u32> skips =
+      pieces.skips.size() > 0 ? Array<u32>{exec.fetch(pieces.skips.buffer)} : Array<u32>{};
+  std::vector<u32> by_example(static_cast<std::size_t>(collator.corpus->size));
+  for (u32 i = 0; i < pieces.count; ++i) {
+    u32& sum = by_example[examples.data()[i]];
+    sum = (skips.size() > 0 && skips.data()[i] > 0 ? sum : 0) + labels.data()[i];
+  }
+  return by_example;
+}
+
 inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   Fields fields;
   u32 next = 1;
@@ -61,9 +85,11 @@ inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   return fields;
 }
 
-// `options` are from `resolve_options`. Refuses any example that cannot fit.
+// `options` are from `resolve_options`. Refuses any example that cannot fit. `widths` are as for
+// `make_buckets`.
 template <class Exec>
-Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) {
+Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options,
+                     const std::vector<i64>& widths) {
   const auto stage = exec.stage("snugbatch set-up");
   exec.guard_reads(collator.sources.guarded);
   const Sequences& sequences = collator.sources.sequences;
@@ -89,7 +115,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options) 
   const auto prepare = [&](auto& layout) {
     setup.input_order = cuts_afresh(setup.options) ||
                         (layout.kOrdered && !*setup.options.group_by_length && !setup.options.shuffle);
-    const Histogram histogram = sort_into_buckets(exec, setup, sequences);
+    const Histogram histogram = sort_into_buckets(exec, setup, sequences, widths);
     setup.fields = lay_out_fields(setup, layout.kOrdered);
     layout.prepare(exec, setup, histogram, sequences);
   };
@@ -146,6 +172,32 @@ EpochPlan draw_plan(Exec& exec, const Planner& planner, i64 epoch, bool by_cost,
     if (count <= setup.batches && setup.batches - count <= most_split_batches(setup.batches)) return plan;
   }
   return draw_epoch(exec, planner, key, setup.fallback_key, by_cost);
+}
+
+// Completes a plan that the host has arranged and cut, and whose arrays are on the device. `first_rows` is
+// the table's first field. It also counts the labels of the pieces, into the array that the plan has for
+// them.
+template <class Exec>
+Table measure_plan(Exec& exec, const Planner& planner, const EpochPlan& plan, const Array<u32>& first_rows) {
+  const auto stage = exec.stage("snugbatch plan");
+  const PlanSetup& setup = planner.setup;
+  Table table{.stride = first_rows.size()};
+  table.entries = allocate<u32>(exec, table.stride * setup.fields.count);
+  exec.for_each(table.stride,
+                ConvertValue{{first_rows.data(), DType::uint32}, table.entries.data(), DType::uint32});
+  exec.guard_reads(planner.sources.guarded);
+  count_labels(exec, planner.sources, planner.label_rules, plan.pieces.table(), plan.pieces.labels,
+               setup.totals.tokens);
+  std::visit([&](const auto& layout) { layout.measure_lengths(exec, setup, plan, table); }, planner.layout);
+  measure_counts(exec, setup, planner.objective, plan, table);
+  return {{exec.fetch(table.entries.buffer)}, table.stride};
+}
+
+template <class Exec>
+i64 count_plan_positions(Exec& exec, const Collator& collator, const Pieces& pieces) {
+  exec.guard_reads(collator.sources.guarded);
+  return count_cut_positions(exec, collator.sources, collator.contents->columns, pieces.table(),
+                             pieces.count);
 }
 
 // Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.

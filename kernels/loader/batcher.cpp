@@ -6,15 +6,25 @@
 
 #include "corpus/read_guard.hpp"
 #include "loader/compare_ranks.hpp"
+#include "loader/mix_history.hpp"
+#include "loader/planning.hpp"
 #include "loader/read_ahead.hpp"
+#include "loader/sizes.hpp"
 #include "loader/streamer.hpp"
+#include "mix/weights.hpp"
 
 namespace snugbatch::detail {
 namespace {
 
-using Stretches = std::vector<LoaderState::Stretch>;
-
 void check_epoch(i64 epoch) { require_within("epoch", epoch, 0, std::numeric_limits<i64>::max() - 1); }
+
+void check_stretches(std::span<const LoaderState::Stretch> progress) {
+  for (const LoaderState::Stretch& stretch : progress) {
+    require_within("the state's world_size", stretch.world_size, 1, kMaxWorldSize);
+    require_within("the state's accumulation", stretch.accumulation, 1, kMaxExamples);
+    require_within("the state's number of batches", stretch.batches, 1, kMaxExamples);
+  }
+}
 
 void check_state(const LoaderState& state) {
   check_state_version(state.version);
@@ -24,11 +34,23 @@ void check_state(const LoaderState& state) {
            "; resume with the release that saved it, or start a new epoch with set_epoch");
   }
   check_epoch(state.epoch);
-  for (const LoaderState::Stretch& stretch : state.progress) {
-    require_within("the state's world_size", stretch.world_size, 1, kMaxWorldSize);
-    require_within("the state's accumulation", stretch.accumulation, 1, kMaxExamples);
-    require_within("the state's number of batches", stretch.batches, 1, kMaxExamples);
-  }
+  check_stretches(state.progress);
+  for (const LoaderState::Resize& resize : state.resizes) check_stretches(resize.progress);
+}
+
+void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeOptions resume) {
+  if (resume.resize) return require_same(without_sizes(saved), without_sizes(own));
+  const bool only_sizes = without_sizes(saved) == without_sizes(own);
+  require_same(saved, own, only_sizes ? ". If that is meant, load the state with resize set to true" : "");
+}
+
+// Where the state's epoch goes on, for a loader with this fingerprint. The last stretch is still among the
+// earlier.
+EpochStart start_of(const LoaderState& state, const Fingerprint& own) {
+  EpochStart start{.number = state.epoch, .resizes = state.resizes, .earlier = state.progress};
+  if (state.fingerprint != own && !start.earlier.empty())
+    start.resizes.push_back({sizes_in(state.fingerprint), std::exchange(start.earlier, {})});
+  return start;
 }
 
 // A graph would replay the same batch for ever, from memory that the next plan takes over.
@@ -39,15 +61,21 @@ void refuse_capture(std::string_view work, Runtime& runtime) {
 }  // namespace
 
 struct Batcher::State {
+  State(Collator made, PlanOptions options, MakeRuntime make_runtime)
+      : runtime_for(std::move(make_runtime)),
+        fingerprint(make_fingerprint(made, options)),
+        planning(std::move(made), std::move(options), runtime_for) {}
+
   MakeRuntime runtime_for;
-  Device target;
-  Collator collator;
-  Planner planner;
   Fingerprint fingerprint;
+  Planning planning;
+  Collator& collator = planning.collator();
+  Mixer* mixer = planning.mixer();
+  Device target;
+  WeightHistory history;
 
   // The next batch.
-  i64 epoch = 0;
-  Stretches earlier;
+  EpochStart start;
   u32 position = 0;
 
   // Within this epoch.
@@ -60,7 +88,8 @@ struct Batcher::State {
   bool just_ended = false;  // The planned epoch has ended, and is still the one to report.
   bool owes_end = false;    // `next_into` gave that epoch's last batch, and has yet to return nothing.
 
-  std::unique_ptr<Epoch> planned;
+  std::unique_ptr<StartedEpoch> started;
+  const Epoch* planned = nullptr;  // Its epoch.
   StepTotals step;
   std::vector<const void*> streams;  // Those that the planned epoch's memory has been shared with.
 
@@ -69,10 +98,13 @@ struct Batcher::State {
   u32 look_ahead = kMaxMatrices;
 
   // For streaming to a GPU, and to the CPU. They come last, so that their threads stop first.
-  std::optional<Streamer> streamer;
+  std::optional<i64> stream_bytes;
+  std::size_t excerpt_bytes = 0;  // 0 unless streaming.
+  std::unique_ptr<Streamer> streamer;
   std::optional<ReadAhead> read_ahead;
 
-  [[nodiscard]] const PlanOptions& options() const { return planner.setup.options; }
+  [[nodiscard]] const PlanOptions& options() const { return planning.options(); }
+  [[nodiscard]] const PlanSetup& setup() const { return planning.planner().setup; }
 
   void leave_pass() {
     if (streamer) streamer->stop();
@@ -81,43 +113,79 @@ struct Batcher::State {
     ready = {};
   }
 
-  void rewind(i64 to_epoch) {
+  // The CPU needs no buffers, but refuses what a GPU would, so that a trial there tells the truth.
+  void make_room_to_stream(const BatchBound& largest) {
+    const std::size_t needed = largest_excerpt(collator, largest, stream_bytes);
+    if (needed <= excerpt_bytes) return;
+    if (target.cuda) {
+      streamer = std::make_unique<Streamer>(collator, needed, stream_bytes, *runtime_for(target));
+    } else {
+      read_ahead.emplace(collator, needed);
+    }
+    excerpt_bytes = needed;
+  }
+
+  void move_to(EpochStart next) {
     leave_pass();
-    epoch = to_epoch;
-    earlier.clear();
+    start = std::move(next);
     position = pass_start = resumed_at = 0;
   }
 
+  // The start of the epoch after the planned one.
+  [[nodiscard]] EpochStart following() const {
+    const i64 number = start.number + 1;
+    return {number, weights_at(history, number), options().same_every_epoch ? start.walk : started->end};
+  }
+
   void end_epoch() {
-    rewind(epoch + 1);
+    move_to(following());
     just_ended = true;
   }
 
-  void plan(i64 of_epoch, const Stretches& stretches) {
-    const i64 number = options().same_every_epoch ? 0 : of_epoch;
-    if (planned != nullptr && planned->number() == number && planned->earlier() == stretches) return;
+  [[nodiscard]] EpochStart start_of_epoch(i64 number) {
+    if (mixer == nullptr) return {number};
+    const auto host = runtime_for({});
+    count_batches_from(history, number, *mixer, *host);
+    EpochStart from{.walk = mixer->start()};
+    if (number > start.number) {
+      plan(start);
+      from = following();
+    }
+    if (!options().same_every_epoch)
+      from.walk = walk_on(from.walk, from.number, number, history, *mixer, *host);
+    return {number, weights_at(history, number), std::move(from.walk)};
+  }
+
+  void plan(EpochStart wanted) {
+    if (options().same_every_epoch) wanted.number = 0;
+    if (started != nullptr && started->start == wanted) return;
     const auto runtime = runtime_for(collator.corpus->device);
     refuse_capture("planning an epoch", *runtime);
     leave_pass();
     std::vector<Buffer> spare;
-    if (planned != nullptr) {
+    if (planned != nullptr && !planned->planned().listed) {
       spare = planned->plan().storage.buffers;
       spare.push_back(planned->plan().table.entries.buffer);
     }
-    planned.reset();  // First, so that two plans never take memory at once.
+    planned = nullptr;
+    started.reset();  // First, so that two plans never take memory at once.
     streams.clear();
     step = {};
     // If planning throws, it has not waited for its kernels.
-    planner.setup.storage.share_with_stream(*runtime);
-    if (cuts_afresh(options())) collator.share_with_stream(*runtime);
-    planned = std::make_unique<Epoch>(planner, number, stretches, *runtime, std::move(spare));
+    setup().storage.share_with_stream(*runtime);
+    const bool resized = !wanted.resizes.empty();
+    if (cuts_afresh(options()) || mixer != nullptr || resized) collator.share_with_stream(*runtime);
+    auto made = planning.plan(std::move(wanted), *runtime, std::move(spare));
+    if (resized && excerpt_bytes > 0) make_room_to_stream(made->epoch.largest_batch());
+    started = std::move(made);
+    planned = &started->epoch;
   }
 
   // A new stream has nothing to wait for, since planning has waited. But its work may outlast the loader.
   void share_with_stream(Runtime& runtime) {
     if (std::ranges::find(streams, runtime.stream()) != streams.end()) return;
     collator.share_with_stream(runtime);
-    planner.setup.storage.share_with_stream(runtime);
+    setup().storage.share_with_stream(runtime);
     planned->plan().storage.share_with_stream(runtime);
     streams.push_back(runtime.stream());
   }
@@ -141,9 +209,7 @@ struct Batcher::State {
 
 Batcher::Batcher(const CorpusData& corpus, const PlanOptions& plan, const CollateOptions& collate,
                  Device target, std::optional<i64> stream_bytes, MakeRuntime runtime_for,
-                 const ObjectiveChoice* objective)
-    : state_(std::make_unique<State>()) {
-  State& s = *state_;
+                 const ObjectiveChoice* objective) {
   const bool ordered =
       std::visit([](const auto& layout) { return layout.kOrdered; }, make_layout(plan.layout));
   if (corpus.only_lengths && (!ordered || plan.overlong == Overlong::split))
@@ -157,22 +223,17 @@ Batcher::Batcher(const CorpusData& corpus, const PlanOptions& plan, const Collat
     refuse("stream_bytes and another device are for a corpus on the host, but this one is on cuda:",
            corpus.device.index);
   }
-  s.runtime_for = std::move(runtime_for);
-  s.target = target;
-  const auto home = s.runtime_for(corpus.device);
-  s.collator = backend_for(*home).make_collator(
+  const auto home = runtime_for(corpus.device);
+  Collator collator = backend_for(*home).make_collator(
       *home, corpus, options, collate, objective != nullptr ? *objective : choice_of(collate.objective),
       streamed);
-  s.fingerprint = make_fingerprint(s.collator, options);
-  s.planner = backend_for(*home).make_planner(*home, s.collator, std::move(options));
-  if (!streamed) return;
-  // The CPU needs no buffers, but refuses what a GPU would, so that a trial there tells the truth.
-  const std::size_t batch_bytes = largest_excerpt(s.collator, s.planner, stream_bytes);
-  if (target.cuda) {
-    s.streamer.emplace(s.collator, batch_bytes, stream_bytes, *s.runtime_for(target));
-  } else {
-    s.read_ahead.emplace(s.collator, batch_bytes);
-  }
+  state_ = std::make_unique<State>(std::move(collator), std::move(options), std::move(runtime_for));
+  State& s = *state_;
+  s.target = target;
+  s.stream_bytes = stream_bytes;
+  if (streamed) s.make_room_to_stream(s.planning.planner().largest_batch());
+  if (s.mixer != nullptr) s.history = {{0, s.mixer->first_weights()}};
+  s.start = s.start_of_epoch(0);
 }
 
 Batcher::~Batcher() = default;
@@ -183,81 +244,117 @@ const BatchSpec& Batcher::spec() const { return state_->collator.contents->spec;
 
 const std::vector<std::string>& Batcher::warnings() const { return state_->collator.warnings; }
 
-i64 Batcher::size() const { return epoch_size(state_->planner.setup); }
+i64 Batcher::size() const {
+  const State& s = *state_;
+  return batches_for_each_rank(s.planning.batches(s.start.weights), s.options());
+}
 
 i64 Batcher::next_pass_size() {
   State& s = *state_;
-  if (s.earlier.empty()) return size() - s.pass_start;
-  s.plan(s.epoch, s.earlier);
+  if (s.start.earlier.empty() && s.start.resizes.empty()) return size() - s.pass_start;
+  s.plan(s.start);
   return s.planned->size() - s.pass_start;
 }
 
-i64 Batcher::epoch() const { return state_->epoch; }
+i64 Batcher::epoch() const { return state_->start.number; }
 
 void Batcher::set_epoch(i64 epoch) {
   check_epoch(epoch);
   State& s = *state_;
-  if (epoch != s.epoch) s.rewind(epoch);
+  if (epoch != s.start.number) s.move_to(s.start_of_epoch(epoch));
   if (!s.in_pass || s.position != s.resumed_at) s.leave_pass();
   s.position = s.pass_start = s.resumed_at;
 }
 
+void Batcher::set_weights(const Weights& weights) {
+  State& s = *state_;
+  if (s.mixer == nullptr) refuse("set_weights needs a loader that was made with weights or epoch_size");
+  const bool begun = s.position > 0 || s.in_pass || !s.start.earlier.empty() || !s.start.resizes.empty();
+  std::vector<double> ordered = order_weights(weights, *s.collator.corpus);
+  s.mixer->count_batches(ordered, *s.runtime_for({}));
+  WeightHistory history = with_change(s.history, s.start.number + (begun ? 1 : 0), std::move(ordered));
+  s.start.weights = weights_at(history, s.start.number);
+  s.history = std::move(history);
+}
+
 Report Batcher::report() {
   State& s = *state_;
-  if (!s.just_ended) s.plan(s.epoch, s.earlier);
-  return s.planned->report();
+  if (!s.just_ended) s.plan(s.start);
+  return s.planning.report(*s.started, s.start.number - (s.just_ended ? 1 : 0));
 }
 
 LoaderState Batcher::state() const {
   const State& s = *state_;
-  LoaderState state{.epoch = s.epoch, .progress = s.earlier, .fingerprint = s.fingerprint};
+  LoaderState state{.version = s.mixer != nullptr || !s.start.resizes.empty() ? 2 : 1,
+                    .epoch = s.start.number,
+                    .progress = s.start.earlier,
+                    .fingerprint = s.fingerprint,
+                    .resizes = s.start.resizes,
+                    .weights = s.history,
+                    .walk = flatten_walk(s.start.walk)};
   if (s.position > 0)
     state.progress.push_back({s.options().world_size, s.options().accumulation, s.position});
   return state;
 }
 
-void Batcher::load(const LoaderState& state) {
+void Batcher::load(const LoaderState& state, ResumeOptions resume) {
   State& s = *state_;
   check_state(state);
-  require_same(state.fingerprint, s.fingerprint);
-  check_progress(s.planner.setup, state.progress);
-  Stretches earlier = state.progress;
-  i64 position = 0;
-  if (!earlier.empty() && earlier.back().world_size == s.options().world_size &&
-      earlier.back().accumulation == s.options().accumulation) {
-    position = earlier.back().batches;
-    earlier.pop_back();
+  check_fingerprint(state.fingerprint, s.fingerprint, resume);
+  EpochStart start = start_of(state, s.fingerprint);
+  WeightHistory history;
+  if (s.mixer != nullptr) {
+    check_history(history = state.weights, *s.mixer);
+    s.mixer->check(start.walk = parse_walk(state.walk));
+    count_batches_from(history, state.epoch, *s.mixer, *s.runtime_for({}));
+    start.weights = weights_at(history, state.epoch);
   }
-  s.plan(state.epoch, earlier);
+  if (start.resizes.empty())
+    check_progress(s.planning.batches(start.weights), s.options().drop_last, start.earlier);
+  i64 position = 0;
+  if (!start.earlier.empty() && start.earlier.back().world_size == s.options().world_size &&
+      start.earlier.back().accumulation == s.options().accumulation) {
+    position = start.earlier.back().batches;
+    start.earlier.pop_back();
+  }
+  s.plan(start);
   if (position > 0) require_within("the state's number of batches", position, 1, i64{s.planned->size()} - 1);
-  s.rewind(state.epoch);
-  s.earlier = std::move(earlier);
+  s.move_to(std::move(start));
+  s.history = std::move(history);
   s.position = s.pass_start = s.resumed_at = static_cast<u32>(position);
 }
 
 std::string Batcher::describe_rank() const {
   const State& s = *state_;
   std::string progress;
-  for (const auto& [world_size, accumulation, batches] : s.earlier)
-    progress += text(batches, " on ", world_size, " ranks in steps of ", accumulation, ", then ");
+  const auto add = [&](std::span<const LoaderState::Stretch> stretches) {
+    for (const auto& [world_size, accumulation, batches] : stretches)
+      progress += text(batches, " on ", world_size, " ranks in steps of ", accumulation, ", then ");
+  };
+  for (const auto& [sizes, stretches] : s.start.resizes) {
+    for (const auto& [name, value] : sizes) progress += text("with ", name, " ", value, ", ");
+    add(stretches);
+  }
+  add(s.start.earlier);
   Fingerprint entries = s.fingerprint;
   entries.insert(
       {{"rank", std::to_string(s.options().rank)},
        {"world_size", std::to_string(s.options().world_size)},
        {"accumulation", std::to_string(s.options().accumulation)},
-       {"epoch", std::to_string(s.epoch)},
+       {"epoch", std::to_string(s.start.number)},
        {"the number of batches taken in the epoch (a look at one counts)", text(progress, s.position)},
        {"the batch at which a new loop starts", std::to_string(s.pass_start)},
        {"the count of labels", "for " + describe_labels(s.collator)}});
+  if (s.mixer != nullptr) entries.merge(describe_mix(s.history, s.start.number, s.start.walk, *s.mixer));
   return write_description(entries);
 }
 
 i64 Batcher::begin_pass() {
   State& s = *state_;
-  check_epoch(s.epoch);  // The epoch after the last one could not end.
+  check_epoch(s.start.number);  // The epoch after the last one could not end.
   s.leave_pass();
   s.position = s.pass_start;
-  s.plan(s.epoch, s.earlier);
+  s.plan(s.start);
   s.in_pass = true;
   if (s.planned->size() == 0) s.end_epoch();
   return ++s.pass;
@@ -277,12 +374,12 @@ void Batcher::begin_step() {
   if (s.stepping) return;
   if (size() == 0)
     refuse("next has no batch to give, since an epoch has none; report() says what was dropped");
-  check_epoch(s.epoch);
+  check_epoch(s.start.number);
   s.leave_pass();
-  s.plan(s.epoch, s.earlier);
+  s.plan(s.start);
   if (s.planned->size() == 0) {  // What a loaded state left does not fill a step.
     s.end_epoch();
-    s.plan(s.epoch, s.earlier);
+    s.plan(s.start);
   }
   s.in_pass = s.stepping = true;
   s.just_ended = false;
@@ -325,7 +422,7 @@ BatchOfRun Batcher::take() {
 
 std::vector<BatchOfRun> Batcher::make_buffers() {
   const State& s = *state_;
-  const PlanSetup& setup = s.planner.setup;
+  const PlanSetup& setup = s.setup();
   if (!setup.options.fixed_shapes)
     refuse("make_buffers needs fixed_shapes, so that each bucket has one shape");
   const auto runtime = s.runtime_for(s.target);
@@ -335,7 +432,7 @@ std::vector<BatchOfRun> Batcher::make_buffers() {
     for (u32 i = 0; i < setup.sequences; ++i) {
       Matrix& filler = fillers.emplace_back(Matrix{.sequence = i});
       std::visit([&](const auto& layout) { layout.shape(filler, setup.budget, bucket, 0); },
-                 s.planner.layout);
+                 s.planning.planner().layout);
     }
     RunBuilder builder(s.collator.spec(), empty_arrangement(setup));
     builder.add(fillers, {.bucket = buffers.size()});
@@ -350,7 +447,7 @@ std::optional<BatchOfRun> Batcher::next_into(std::span<const Run* const> buffers
   if (!s.in_pass) begin_pass();
   if (!s.in_pass) return std::nullopt;
 
-  bool own = s.options().fixed_shapes && buffers.size() == s.planner.setup.buckets.size();
+  bool own = s.options().fixed_shapes && buffers.size() == s.setup().buckets.size();
   for (std::size_t i = 0; own && i < buffers.size(); ++i) {
     const Run* run = buffers[i];
     own = run != nullptr && run->spec == s.collator.spec() && run->batches.size() == 1 &&
@@ -370,8 +467,8 @@ std::optional<BatchOfRun> Batcher::next_into(std::span<const Run* const> buffers
 
 ExampleList Batcher::list_examples() {
   State& s = *state_;
-  s.rewind(s.epoch);
-  s.plan(s.epoch, {});
+  s.move_to({s.start.number, s.start.weights, s.start.walk});
+  s.plan(s.start);
   ExampleList list;
   std::vector<u32> first_slots;
   std::vector<u32> offsets{0};

@@ -7,67 +7,53 @@
 #include <utility>
 
 namespace snugbatch::detail {
-namespace {
 
-// A resume deals the earlier stretches again, and those may have had other world sizes.
-bool needs_costs(const PlanOptions& options, const std::vector<LoaderState::Stretch>& earlier) {
-  i64 most_ranks = options.world_size;
-  for (const LoaderState::Stretch& stretch : earlier) most_ranks = std::max(most_ranks, stretch.world_size);
-  return deals_by_cost(options, most_ranks);
+u32 batches_for_each_rank(u32 batches, const PlanOptions& options) {
+  return count_rounds(batches, static_cast<u32>(options.world_size), static_cast<u32>(options.accumulation),
+                      options.drop_last);
 }
 
-}  // namespace
-
-u32 epoch_size(const PlanSetup& setup) {
-  const PlanOptions& options = setup.options;
-  return count_rounds(setup.batches, static_cast<u32>(options.world_size),
-                      static_cast<u32>(options.accumulation), options.drop_last);
-}
-
-void check_progress(const PlanSetup& setup, std::span<const LoaderState::Stretch> progress) {
-  i64 most_left = setup.batches;
+void check_progress(u32 all_batches, bool drop_last, std::span<const LoaderState::Stretch> progress) {
+  i64 most_left = all_batches;
   for (const auto& [world_size, accumulation, batches] : progress) {
     const i64 rounds = count_rounds(static_cast<u32>(most_left), static_cast<u32>(world_size),
-                                    static_cast<u32>(accumulation), setup.options.drop_last);
+                                    static_cast<u32>(accumulation), drop_last);
     if (batches >= rounds) {
       refuse("the state's number of batches is ", batches, ", but its epoch had at most ", rounds,
              " left for each of ", world_size, " ranks, and would have ended");
     }
     // A round uses a batch for each rank, unless it splits some; then it uses at least one.
-    most_left = setup.options.drop_last ? most_left - (batches * world_size)
-                                        : std::min(most_left - batches, (rounds - batches) * world_size);
+    most_left = drop_last ? most_left - (batches * world_size)
+                          : std::min(most_left - batches, (rounds - batches) * world_size);
   }
 }
 
-Epoch::Epoch(const Planner& planner, i64 number, std::vector<LoaderState::Stretch> earlier, Runtime& runtime,
-             std::vector<Buffer> spare)
-    : planner_(&planner),
-      number_(number),
-      earlier_(std::move(earlier)),
-      plan_(backend_for(runtime).draw_plan(runtime, planner, number,
-                                           needs_costs(planner.setup.options, earlier_), std::move(spare))),
-      table_(planner.setup, planner.layout, plan_.table),
-      schedule_(deal(runtime)) {}
+Epoch::Epoch(PlannedEpoch planned, std::span<const LoaderState::Stretch> earlier, Runtime& runtime)
+    : planned_(std::move(planned)),
+      planner_(planned_.planner.get()),
+      table_(planner_->setup, planner_->layout, plan().table),
+      schedule_(deal(earlier, runtime)) {}
 
-Schedule Epoch::deal(Runtime& runtime) {
+Schedule Epoch::deal(std::span<const LoaderState::Stretch> earlier, Runtime& runtime) {
+  check_progress(planner_->setup.batches, planner_->setup.options.drop_last, earlier);
   std::optional<std::vector<u32>> left;
   const auto schedule = [&](i64 world_size, i64 accumulation, std::size_t stretch) {
-    return Schedule(*planner_, table_, std::move(left), static_cast<u32>(world_size),
-                    static_cast<u32>(accumulation), draw(key_for(Use::steps, plan_.key), stretch),
+    return Schedule(*planner_, table_, plan().laps.batch_ends, std::move(left), static_cast<u32>(world_size),
+                    static_cast<u32>(accumulation), draw(key_for(Use::steps, plan().key), stretch),
                     [&](const std::vector<u32>& rows) {
-                      return backend_for(runtime).measure_parts(runtime, *planner_, plan_, rows);
+                      return backend_for(runtime).measure_parts(runtime, *planner_, plan(), rows);
                     });
   };
-  for (std::size_t i = 0; i < earlier_.size(); ++i) {
-    const Schedule past = schedule(earlier_[i].world_size, earlier_[i].accumulation, i);
-    require_within("the state's number of batches", earlier_[i].batches, 1, i64{past.size()} - 1);
-    const std::vector<u32> used = past.used(static_cast<u32>(earlier_[i].batches));
+  for (std::size_t i = 0; i < earlier.size(); ++i) {
+    const Schedule past = schedule(earlier[i].world_size, earlier[i].accumulation, i);
+    require_within("the state's number of batches", earlier[i].batches, 1, i64{past.size()} - 1);
+    const std::vector<u32> used = past.used(static_cast<u32>(earlier[i].batches));
     used_.insert(used_.end(), used.begin(), used.end());
     std::ranges::sort(used_);
     std::ranges::set_difference(std::views::iota(0U, planner_->setup.batches), used_,
                                 std::back_inserter(left.emplace()));
   }
-  return schedule(planner_->setup.options.world_size, planner_->setup.options.accumulation, earlier_.size());
+  return schedule(planner_->setup.options.world_size, planner_->setup.options.accumulation, earlier.size());
 }
 
 Matrix Epoch::matrix(u32 position, u32 sequence) const {
@@ -101,8 +87,25 @@ bool Epoch::add_to(RunBuilder& builder, u32 position, StepTotals& step) const {
   std::array<Matrix, kMaxSequences> matrices;
   for (u32 i = 0; i < planner_->setup.sequences; ++i) matrices[i] = table.matrix_of(batch, i);
   return builder.add(std::span(matrices).first(planner_->setup.sequences),
-                     {table.bucket(batch), table.tokens(batch), table.labels(batch), step.labels,
-                      position + 1 == end, step.pieces});
+                     {planner_->setup.buckets[table.bucket(batch)].number, table.tokens(batch),
+                      table.labels(batch), step.labels, position + 1 == end, step.pieces});
+}
+
+void Epoch::for_each_batch(const std::function<void(const BatchRef&)>& visit) const {
+  for (const u32 batch : used_) visit({table_, batch});
+  for (u32 position = 0; position < size(); ++position) {
+    for (u32 rank = 0; rank < planner_->setup.options.world_size; ++rank) visit(schedule_.at(position, rank));
+  }
+}
+
+BatchBound Epoch::largest_batch() const {
+  BatchBound most;
+  for (u32 batch = 0; batch < planner_->setup.batches; ++batch) {
+    const Matrix matrix = table_.matrix_of(batch, 0);
+    most = {std::max<i64>(most.pieces, matrix.examples), std::max<i64>(most.segments, matrix.segments),
+            std::max(most.tokens, table_.tokens(batch))};
+  }
+  return most;
 }
 
 Report Epoch::report() const {
@@ -125,10 +128,7 @@ Report Epoch::report() const {
     report.tokens += each.table.tokens(each.batch);
     report.examples += each.table.examples(each.batch);
   };
-  for (const u32 batch : used_) count({table_, batch});
-  for (u32 position = 0; position < size(); ++position) {
-    for (u32 rank = 0; rank < planner_->setup.options.world_size; ++rank) count(schedule_.at(position, rank));
-  }
+  for_each_batch(count);
   report.shapes = std::ssize(shapes);
   if (report.cells > 0)
     report.efficiency = static_cast<double>(report.tokens) / static_cast<double>(report.cells);

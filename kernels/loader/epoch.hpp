@@ -1,21 +1,22 @@
 // A planned epoch as the host sees it: which batch this rank gets when, and what it holds.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <vector>
 
-#include "backend/backend.hpp"
 #include "loader/schedule.hpp"
+#include "mix/list_plan.hpp"
 #include "snugbatch/report.hpp"
 #include "snugbatch/state.hpp"
 
 namespace snugbatch::detail {
 
-// Batches that each rank gets in a whole epoch.
-u32 epoch_size(const PlanSetup& setup);
+// What each rank gets of an epoch's batches.
+u32 batches_for_each_rank(u32 batches, const PlanOptions& options);
 
 // Refuses stretches that no epoch has room for, without the work of dealing them.
-void check_progress(const PlanSetup& setup, std::span<const LoaderState::Stretch> progress);
+void check_progress(u32 all_batches, bool drop_last, std::span<const LoaderState::Stretch> progress);
 
 // The totals of one optimizer step, remembered from one of its batches to the next.
 struct StepTotals {
@@ -26,14 +27,13 @@ struct StepTotals {
 
 class Epoch {
  public:
-  // Plans the epoch, and deals out what `earlier` stretches have left. Throws if they took more than there
-  // is. `spare` has the last epoch's memory.
-  Epoch(const Planner& planner, i64 number, std::vector<LoaderState::Stretch> earlier, Runtime& runtime,
-        std::vector<Buffer> spare = {});
+  // Deals out what `earlier` stretches have left. Throws if they took more than there is.
+  Epoch(PlannedEpoch planned, std::span<const LoaderState::Stretch> earlier, Runtime& runtime);
 
-  [[nodiscard]] i64 number() const { return number_; }
-  [[nodiscard]] const std::vector<LoaderState::Stretch>& earlier() const { return earlier_; }
-  [[nodiscard]] const EpochPlan& plan() const { return plan_; }
+  [[nodiscard]] const PlannedEpoch& planned() const { return planned_; }
+  [[nodiscard]] const EpochPlan& plan() const { return planned_.plan; }
+  [[nodiscard]] const HostTable& table() const { return table_; }
+  [[nodiscard]] const std::vector<u32>& used() const { return used_; }
   [[nodiscard]] u32 size() const { return schedule_.size(); }
 
   [[nodiscard]] Matrix matrix(u32 position, u32 sequence) const;
@@ -42,18 +42,21 @@ class Epoch {
   // False if the run is too full.
   bool add_to(RunBuilder& builder, u32 position, StepTotals& step) const;
 
+  // Of all ranks, with those of the earlier stretches.
+  void for_each_batch(const std::function<void(const BatchRef&)>& visit) const;
   [[nodiscard]] Report report() const;
 
+  // At least that of any batch.
+  [[nodiscard]] BatchBound largest_batch() const;
+
  private:
-  Schedule deal(Runtime& runtime);
+  Schedule deal(std::span<const LoaderState::Stretch> earlier, Runtime& runtime);
   [[nodiscard]] BatchRef own_batch(u32 position) const {
     return schedule_.at(position, static_cast<u32>(planner_->setup.options.rank));
   }
 
+  PlannedEpoch planned_;
   const Planner* planner_;
-  i64 number_;
-  std::vector<LoaderState::Stretch> earlier_;
-  EpochPlan plan_;
   HostTable table_;
   std::vector<u32> used_;  // By the earlier stretches.
   Schedule schedule_;

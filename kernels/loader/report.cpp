@@ -31,6 +31,13 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
     line << "; " << counted(report.unlabelled_examples, "example")
          << (report.unlabelled_examples == 1 ? " has" : " have") << " no label";
   }
+  // More would not be read on one line.
+  constexpr std::size_t kMostSources = 8;
+  for (const auto& [name, source] : report.sources) {
+    if (report.sources.size() > kMostSources) break;
+    line << "; " << name << ": " << counted(source.tokens, "token") << ", " << std::setprecision(2)
+         << source.passes << " passes";
+  }
   return out << line.str();
 }
 

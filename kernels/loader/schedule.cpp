@@ -104,8 +104,9 @@ u32 count_rounds(u32 batches, u32 world_size, u32 accumulation, bool drop_last) 
   return drop_last ? batches / world_size / accumulation * accumulation : divide_up(batches, world_size);
 }
 
-Schedule::Schedule(const Planner& planner, const HostTable& table, std::optional<std::vector<u32>> batches,
-                   u32 world_size, u32 accumulation, u64 key, const MeasureParts& measure)
+Schedule::Schedule(const Planner& planner, const HostTable& table, std::span<const u32> lap_ends,
+                   std::optional<std::vector<u32>> batches, u32 world_size, u32 accumulation, u64 key,
+                   const MeasureParts& measure)
     : table_(table),
       world_size_(world_size),
       rounds_(count_rounds(batches ? static_cast<u32>(batches->size()) : planner.setup.batches, world_size,
@@ -125,14 +126,20 @@ Schedule::Schedule(const Planner& planner, const HostTable& table, std::optional
   }
   const u64 needed = u64{rounds_} * world_size;
   if (whole_.size() > needed) drop_surplus(setup, key);
-  if (deals_by_cost(setup.options, world_size)) order_by_cost(setup.batches);
+  if (deals_by_cost(setup.options, world_size)) {
+    if (lap_ends.empty()) order_by_cost(setup.batches);
+    order_laps_by_cost(lap_ends);
+  }
+  // An epoch that keeps its order has one lap, however many passes it holds.
+  const bool keeps_order = lap_ends.size() > (shuffle_ ? 1 : 0);
   if (world_size > 1 && whole_.size() < needed)
-    choose_split_rounds(table, static_cast<u32>(needed - whole_.size()));
+    choose_split_rounds(table, static_cast<u32>(needed - whole_.size()), keeps_order);
   for (const std::vector<u32>& round : split_rounds_) split(round, setup, table);
   if (!part_rows_.empty()) {
     measured_parts_ = measure(part_rows_);
     parts_.emplace(setup, planner.layout, measured_parts_);
   }
+  if (shuffle_ && lap_ends.size() > 1) shuffle_within_laps(lap_ends, key_for(Use::steps, key));
   if (setup.options.largest_first) move_largest_first();
 }
 
@@ -164,11 +171,46 @@ void Schedule::order_by_cost(u32 all_batches) {
                          [table = table_](u32 place) { return table.batch_by_cost(place); });
 }
 
+// Neighbouring laps run in opposite directions, for the round that spans them. The last one rises.
+void Schedule::order_laps_by_cost(std::span<const u32> lap_ends) {
+  std::vector<std::pair<u64, u32>> costs;
+  bool rises = true;
+  for (auto end = whole_.end(); !lap_ends.empty() && end != whole_.begin();) {
+    const auto lap = std::ranges::upper_bound(lap_ends, *(end - 1));
+    const auto begin = std::lower_bound(whole_.begin(), end, lap == lap_ends.begin() ? 0 : *(lap - 1));
+    costs.clear();
+    for (const u32 batch : std::span(begin, end)) costs.emplace_back(table_.cost_of(batch), batch);
+    std::ranges::sort(costs);
+    if (!rises) std::ranges::reverse(costs);
+    std::ranges::copy(costs | std::views::values, begin);
+    rises = rises != (costs.size() > 1);
+    end = begin;
+  }
+}
+
+// A unit of rounds that spans laps stays where it is, and so does the round that is split.
+void Schedule::shuffle_within_laps(std::span<const u32> lap_ends, u64 key) {
+  order_.resize(rounds_);
+  std::iota(order_.begin(), order_.end(), 0U);
+  const u32 units = whole_rounds() / unit_;
+  const auto first_batch = [&](u32 unit) { return whole_batch(unit * unit_, 0); };
+  const auto last_batch = [&](u32 unit) { return whole_batch(((unit + 1) * unit_) - 1, world_size_ - 1); };
+  for (u32 begin = 0; begin < units;) {
+    const u32 lap_end = *std::ranges::upper_bound(lap_ends, first_batch(begin));
+    u32 count = 0;
+    while (begin + count < units && last_batch(begin + count) < lap_end) ++count;
+    const Permutation permutation(std::max(count, 1U), draw(key, begin));
+    for (u32 i = 0; i < count * unit_; ++i)
+      order_[(begin * unit_) + i] = ((begin + permutation(i / unit_)) * unit_) + (i % unit_);
+    begin += std::max(count, 1U);
+  }
+}
+
 // Moves batches to rounds that have fewer than one for each rank, `missing` fewer in all.
-void Schedule::choose_split_rounds(const HostTable& table, u32 missing) {
+void Schedule::choose_split_rounds(const HostTable& table, u32 missing, bool only_last) {
   const auto last = whole_.end() - (world_size_ - missing);
   const auto add_rows = [&](u64 sum, u32 batch) { return sum + table.rows(batch); };
-  if (std::accumulate(last, whole_.end(), u64{0}, add_rows) >= world_size_) {
+  if (only_last || std::accumulate(last, whole_.end(), u64{0}, add_rows) >= world_size_) {
     split_rounds_.emplace_back(last, whole_.end());
     whole_.erase(last, whole_.end());
     return;

@@ -28,9 +28,10 @@ using MeasureParts = std::function<Table(const std::vector<u32>&)>;
 class Schedule {
  public:
   // `batches` rises. Without it, all of the epoch's are dealt. Where `deals_by_cost` holds, the table must
-  // be sorted by cost.
-  Schedule(const Planner& planner, const HostTable& table, std::optional<std::vector<u32>> batches,
-           u32 world_size, u32 accumulation, u64 key, const MeasureParts& measure);
+  // be sorted by cost, unless there are `lap_ends`. Batches then keep to their own lap's part of the epoch.
+  Schedule(const Planner& planner, const HostTable& table, std::span<const u32> lap_ends,
+           std::optional<std::vector<u32>> batches, u32 world_size, u32 accumulation, u64 key,
+           const MeasureParts& measure);
 
   [[nodiscard]] u32 size() const { return rounds_; }
   [[nodiscard]] BatchRef at(u32 position, u32 rank) const;
@@ -46,7 +47,9 @@ class Schedule {
 
   void drop_surplus(const PlanSetup& setup, u64 key);
   void order_by_cost(u32 all_batches);
-  void choose_split_rounds(const HostTable& table, u32 missing);
+  void order_laps_by_cost(std::span<const u32> lap_ends);
+  void shuffle_within_laps(std::span<const u32> lap_ends, u64 key);
+  void choose_split_rounds(const HostTable& table, u32 missing, bool only_last);
   void split(const std::vector<u32>& batches, const PlanSetup& setup, const HostTable& table);
   void move_largest_first();
 

@@ -3,9 +3,9 @@
 
 namespace snugbatch::detail {
 
-std::vector<i64> flatten_progress(const LoaderState& state) {
+std::vector<i64> flatten_progress(std::span<const LoaderState::Stretch> progress) {
   std::vector<i64> numbers;
-  for (const auto& [world_size, accumulation, batches] : state.progress)
+  for (const auto& [world_size, accumulation, batches] : progress)
     numbers.insert(numbers.end(), {world_size, accumulation, batches});
   return numbers;
 }
@@ -20,8 +20,8 @@ std::vector<LoaderState::Stretch> parse_progress(std::span<const i64> numbers) {
 }
 
 void check_state_version(i64 version) {
-  if (const i64 own = LoaderState{}.version; version != own)
-    refuse("the saved state has version ", version, ", but this release reads version ", own);
+  if (version != 1 && version != 2)
+    refuse("the saved state has version ", version, ", but this release reads versions 1 and 2");
 }
 
 }  // namespace snugbatch::detail

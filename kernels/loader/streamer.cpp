@@ -16,10 +16,9 @@ constexpr std::size_t kAmpleBytes = std::size_t{1} << 20;
 
 }  // namespace
 
-std::size_t largest_excerpt(const Collator& collator, const Planner& planner,
+std::size_t largest_excerpt(const Collator& collator, const BatchBound& largest,
                             std::optional<i64> stream_bytes) {
-  const auto largest = [&](const auto& layout) { return layout.largest_batch(planner.setup); };
-  const std::size_t needed = ExcerptWriter(collator).bytes(std::visit(largest, planner.layout));
+  const std::size_t needed = ExcerptWriter(collator).bytes(largest);
   if (stream_bytes && std::cmp_less(*stream_bytes, kFewestBuffers * needed)) {
     refuse("stream_bytes is ", *stream_bytes, " but two of the largest batch need ", kFewestBuffers * needed,
            " bytes; raise it, or make batches smaller");

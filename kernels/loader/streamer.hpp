@@ -14,7 +14,7 @@ namespace snugbatch::detail {
 
 // The bytes that the largest batch's tokens take. Throws std::invalid_argument if `stream_bytes` cannot hold
 // two such batches.
-std::size_t largest_excerpt(const Collator& collator, const Planner& planner,
+std::size_t largest_excerpt(const Collator& collator, const BatchBound& largest,
                             std::optional<i64> stream_bytes);
 
 class Streamer {

@@ -36,6 +36,11 @@ struct Totals {
 // Whether each epoch cuts the examples anew. `max_length` is then the width of a row, and limits no example.
 inline bool cuts_afresh(const PlanOptions& options) { return options.layout == Layout::concatenated; }
 
+// Whether an example may come in several pieces.
+inline bool cuts_examples(const PlanOptions& options) {
+  return cuts_afresh(options) || options.overlong == Overlong::split;
+}
+
 // For advice, which must not be refused in its turn.
 inline std::string_view overlong_choices(const Schema& schema) {
   return schema.size() == 1 && !schema.corpus->only_lengths ? "truncate, split or drop" : "truncate or drop";

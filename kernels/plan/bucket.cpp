@@ -4,9 +4,10 @@
 
 namespace snugbatch::detail {
 
-std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options) {
-  std::vector<i64> widths = options.buckets;
-  if (options.num_buckets) {
+std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options,
+                                 std::vector<i64> widths) {
+  if (widths.empty()) widths = options.buckets;
+  if (widths.empty() && options.num_buckets) {
     widths = optimal_widths(histogram, *options.num_buckets, static_cast<u32>(options.pad_to_multiple_of));
   }
   if (widths.empty()) widths = {kMaxStoredLength};
@@ -14,7 +15,7 @@ std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& 
   std::vector<Bucket> buckets;
   u32 next = 0;
   for (std::size_t i = 0; i < widths.size(); ++i) {
-    Bucket bucket{.first_class = next};
+    Bucket bucket{.number = static_cast<u32>(buckets.size()), .first_class = next};
     for (; next < histogram.size() && histogram[next].size <= widths[i]; ++next)
       bucket.count += histogram[next].count;
     if (bucket.count == 0) continue;

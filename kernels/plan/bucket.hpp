@@ -17,6 +17,7 @@ struct Bucket {
   u32 kept = 0;   // Slots: `count`, less what `drop_last` takes.
   u32 first_piece = 0;
   u32 count = 0;
+  u32 number = 0;  // Among the loader's buckets.
   u32 first_class = 0;
   u32 classes = 0;
   u32 given_width = 0;    // From `buckets`, or 0.
@@ -34,7 +35,9 @@ struct Bucket {
 };
 
 // Sets what follows from the histogram alone. No size is above the last of `options.buckets`.
-std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options);
+// `widths`, unless empty, are those that `num_buckets` has chosen already.
+std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options,
+                                 std::vector<i64> widths);
 
 // Sets `widths`, from `longest`.
 void set_widths(Bucket& bucket, const Sequences& sequences, const Budget& budget, const PlanOptions& options);

@@ -91,9 +91,16 @@ void check_buckets(const PlanOptions& o) {
     require_count("a size in bucket_batch_sizes", rows, kMaxExamples);
 }
 
+void check_mix(const PlanOptions& o) {
+  require_count("epoch_size", o.epoch_size, kMaxEpochSize);
+  if (o.weigh_by != WeighBy::tokens && !is_mix(o))
+    refuse("weigh_by is set, but there are no weights or epoch_size");
+}
+
 }  // namespace
 
 void check_options(const PlanOptions& options) {
+  check_mix(options);
   check_sizes(options);
   check_order(options);
   check_lengths(options);

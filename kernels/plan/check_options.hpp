@@ -16,6 +16,14 @@ void require_one_sequence(std::string_view feature, u32 sequences, std::string_v
 
 inline bool has_buckets(const PlanOptions& o) { return !o.buckets.empty() || o.num_buckets; }
 
+// Whether each epoch draws its examples from the sources, instead of having them all once.
+inline bool is_mix(const PlanOptions& o) { return !o.weights.empty() || o.epoch_size; }
+
+inline std::string_view name_of(WeighBy unit) {
+  if (unit == WeighBy::tokens) return "tokens";
+  return unit == WeighBy::labels ? "labels" : "examples";
+}
+
 inline bool has_max_length(const PlanOptions& o) {
   return o.max_length.all || !o.max_length.by_sequence.empty();
 }

@@ -67,6 +67,22 @@ class FingerprintWriter {
     add("truncation_side", o.truncation_side == Side::left, "left");
     add_number("truncation_keep", o.truncation_keep);
   }
+
+  void add_sources(const CorpusData& corpus, const PlanOptions& o) {
+    std::vector<i64> numbers;
+    for (const auto& [name, size] : corpus.sources) {
+      for (const char letter : name) numbers.push_back(static_cast<u8>(letter));
+      numbers.push_back(-1 - size);
+    }
+    add("sources", true,
+        digits(corpus.sources.size()) + " with names and sizes of checksum " + hash_of(numbers));
+    add("weigh_by", true, std::string(name_of(o.weigh_by)));
+  }
+
+  [[nodiscard]] std::string as_key(std::string key) const {
+    for (const auto& [name, value] : entries) key += text("; ", name, ": ", value);
+    return key;
+  }
 };
 
 }  // namespace
@@ -96,10 +112,12 @@ Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
   if (cuts_afresh(o)) writer.add_number("max_length", only_max_length(o));
   writer.add_number("max_examples_per_row", o.max_examples_per_row);
   writer.add("same_every_epoch", o.same_every_epoch);
+  if (is_mix(o)) writer.add_sources(*collator.corpus, o);
+  writer.add_number("epoch_size", o.epoch_size);
   return writer.entries;
 }
 
-void require_same(const Fingerprint& saved, const Fingerprint& own) {
+void require_same(const Fingerprint& saved, const Fingerprint& own, std::string_view advice) {
   if (saved == own) return;
   const auto value = [](const Fingerprint& in, const std::string& name) {
     return in.contains(name) ? in.at(name) : std::string(kUnset);
@@ -111,7 +129,7 @@ void require_same(const Fingerprint& saved, const Fingerprint& own) {
     if (value(saved, name) == value(own, name)) continue;
     differences += text("; ", name, " was ", value(saved, name), " and is ", value(own, name));
   }
-  refuse("this state is from another corpus or plan", differences);
+  refuse("this state is from another corpus or plan", differences, advice);
 }
 
 std::string describe_labels(const Collator& collator) {
@@ -137,9 +155,17 @@ std::string describe_labels(const Collator& collator) {
 std::string label_counts_key(const Collator& collator, const PlanOptions& options) {
   FingerprintWriter writer;
   writer.add_pieces(collator, options);
-  std::string key = "labels for " + describe_labels(collator);
-  for (const auto& [name, value] : writer.entries) key += text("; ", name, ": ", value);
-  return key;
+  return writer.as_key("labels for " + describe_labels(collator));
+}
+
+std::string census_key(const Collator& collator, const PlanOptions& options) {
+  FingerprintWriter writer;
+  writer.add_pieces(collator, options);
+  writer.add_sources(*collator.corpus, options);
+  writer.add_number("num_buckets", options.num_buckets);
+  writer.add_number("pad_to_multiple_of", options.pad_to_multiple_of, 1);
+  if (cuts_afresh(options)) writer.add_number("max_length", only_max_length(options));
+  return writer.as_key("census for " + describe_labels(collator));
 }
 
 }  // namespace snugbatch::detail

@@ -15,12 +15,15 @@ using Fingerprint = std::map<std::string, std::string>;
 Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o);
 
 // Throws std::invalid_argument, naming each entry that differs.
-void require_same(const Fingerprint& saved, const Fingerprint& own);
+void require_same(const Fingerprint& saved, const Fingerprint& own, std::string_view advice = {});
 
 // The rules by which labels are counted, in words.
 std::string describe_labels(const Collator& collator);
 
 // All that the label counts of pieces depend on.
 std::string label_counts_key(const Collator& collator, const PlanOptions& options);
+
+// Likewise for a mix's census.
+std::string census_key(const Collator& collator, const PlanOptions& options);
 
 }  // namespace snugbatch::detail

@@ -68,7 +68,7 @@ void measure(Exec& exec, const PlanSetup& setup, const Table& table, const Read&
              u32 greatest = kNone) {
   const auto stage = exec.stage("snugbatch measure");
   exec.tally_ranges(
-      table.stride, setup.pieces.count / setup.batches,
+      table.stride, setup.pieces.count / greater(setup.batches, 1U),
       MeasureBatch<Read>{read, table.field(starts), table.stride - 1, table.paired,
                          greatest == kNone ? nullptr : table.field(greatest), table.field(sums)});
 }

@@ -91,6 +91,12 @@ struct PlanSetup {
   }
 };
 
+// An epoch that was drawn as a list consists of *laps*: see mix/laps.hpp.
+struct Laps {
+  std::vector<u32> piece_ends{};  // Of each lap.
+  std::vector<u32> batch_ends{};  // Of each range of batches that may come in any order.
+};
+
 struct EpochPlan {
   u64 key = 0;
   Pieces pieces{};
@@ -99,6 +105,7 @@ struct EpochPlan {
   const u32* row_segments = nullptr;
   Table table{};  // On the host.
   Storage storage{};
+  Laps laps{};  // Empty if the epoch has each of the loader's pieces once.
 };
 
 // Upper bounds on one batch.

@@ -124,7 +124,8 @@ void reorder_pieces(Exec& exec, Pieces& pieces, const SortedSizes& sorted, const
 }
 
 template <class Exec>
-Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& sequences) {
+Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& sequences,
+                            const std::vector<i64>& widths) {
   const PlanOptions& options = setup.options;
   Pieces& pieces = setup.pieces;
   SortedSizes sorted = sort_by_size(exec, pieces, sequences);
@@ -139,7 +140,7 @@ Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& seque
            "; set max_length with overlong = ", setup.overlong_choices);
   }
   setup.last_position = static_cast<i32>(greater(histogram.back().size, 1U) - 1);
-  setup.buckets = make_buckets(histogram, options);
+  setup.buckets = make_buckets(histogram, options, widths);
   if (setup.input_order) sorted.order = sort_by_bucket(exec, pieces, sequences, setup.buckets, histogram);
   reorder_pieces(exec, pieces, sorted, sequences);
 

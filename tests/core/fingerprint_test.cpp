@@ -9,18 +9,19 @@ namespace {
 
 std::map<std::string, std::string> fingerprint_of(const PlanOptions& options) {
   HostRuntime runtime(1);
-  return Batcher(corpus_of(40, 100, runtime), options, {}, {}, {}, host_runtimes()).state().fingerprint;
+  const CorpusData corpus = with_sources(corpus_of(40, 100, runtime), {{"a", 10}, {"b", 30}});
+  return Batcher(corpus, options, {}, {}, {}, host_runtimes()).state().fingerprint;
 }
 
 TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   PlanOptions options;
   // A new field stops this from compiling. Name it here, count it, and give it a line below.
-  auto& [indices, batch_size, max_tokens, quadratic_length, batch_size_multiple_of, group_by_length, noise,
-         sort_window, shuffle, seed, largest_first, drop_last, max_length, overlong, truncation_side,
-         truncation_keep, buckets, num_buckets, bucket_batch_sizes, pad_to_bucket, fixed_shapes,
-         pad_to_multiple_of, layout, max_examples_per_row, rank, world_size, accumulation, same_every_epoch] =
-      options;
-  constexpr int kFields = 28;
+  auto& [indices, weights, weigh_by, epoch_size, batch_size, max_tokens, quadratic_length,
+         batch_size_multiple_of, group_by_length, noise, sort_window, shuffle, seed, largest_first, drop_last,
+         max_length, overlong, truncation_side, truncation_keep, buckets, num_buckets, bucket_batch_sizes,
+         pad_to_bucket, fixed_shapes, pad_to_multiple_of, layout, max_examples_per_row, rank, world_size,
+         accumulation, same_every_epoch] = options;
+  constexpr int kFields = 31;
 
   int fields = 0;
   // Whether setting one field of `base` changes the fingerprint.
@@ -36,6 +37,9 @@ TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   const PlanOptions packed{.batch_size = 4, .max_length = 16, .layout = Layout::packed};
 
   EXPECT_TRUE(changes(usual, indices, Ints{1, 2}));
+  EXPECT_TRUE(changes(usual, weights, Weights{{"a", 1}, {"b", 2}}));  // The state has their values.
+  EXPECT_TRUE(changes({.epoch_size = 20, .batch_size = 4}, weigh_by, WeighBy::examples));
+  EXPECT_TRUE(changes({.epoch_size = 20, .batch_size = 4}, epoch_size, 21));
   EXPECT_TRUE(changes(usual, batch_size, 5));
   EXPECT_TRUE(changes(usual, max_tokens, 999));
   EXPECT_TRUE(changes(usual, quadratic_length, 64));

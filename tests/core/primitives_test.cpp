@@ -6,7 +6,7 @@
 #include <random>
 #include <ranges>
 
-#include "cpu/images.hpp"
+#include "common/images.hpp"
 #include "layouts/packing.hpp"
 #include "pieces/token_index.hpp"
 

@@ -74,6 +74,18 @@ function(check_loss_falls)
   expect(out MATCHES "\n +1 +[56][.][0-9]+\n.*\n +200 +[12][.][0-9]+\n")
 endfunction()
 
+function(check_resumes)
+  set(common ${on_cpu} ${tiny} --out pretrain_check --weights large=3,small=1)
+  file(REMOVE_RECURSE pretrain_check)
+  run(0 ${common} --steps 100)
+  expect(out MATCHES "100.0% real tokens. large: 49152 tokens.* small: 16384 tokens.*\n +1 +[56][.][0-9]+\n")
+  expect_refusal(1 "max_length was 128 and is 256" ${common} --resume --max-length 256)
+  run(0 ${common} --steps 10 --resume --resize --max-length 256)
+  expect(out MATCHES " in 14 batches .*\n +1 +[1-4][.][0-9]+\n")  # 100 of the epoch's 128 batches are done.
+  expect_refusal(1 "--weights has 'large:3'" ${on_cpu} --out pretrain_check --weights large:3)
+  file(REMOVE_RECURSE pretrain_check)
+endfunction()
+
 function(check_json_lines)
   run(0 ${on_cpu} --examples 64 --first-seed 3 --seeds 2 --json)
   string(REGEX MATCHALL "[^\n]+" lines "${out}")

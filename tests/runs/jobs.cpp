@@ -95,6 +95,16 @@ Table slice(const Table& table, Int first, Int end) {
   return part;
 }
 
+Corpus in_sources(const Table& table, const Ints& sizes) {
+  std::vector<std::pair<std::string, Corpus>> sources;
+  Int first = 0;
+  for (const Int size : sizes) {
+    sources.emplace_back(std::to_string(sources.size()), make_corpus(slice(table, first, first + size)));
+    first += size;
+  }
+  return concat(sources);
+}
+
 StreamOptions streaming_to(at::Device device, Int bytes) { return {.device = device, .stream_bytes = bytes}; }
 
 void require_success(const testing::AssertionResult& result, const char* what) {

@@ -32,6 +32,9 @@ Ints examples_in(const std::vector<HostBatch>& batches);
 /// Examples from `first` up to `end`.
 Table slice(const Table& table, Int first, Int end);
 
+/// The table's examples as sources of these sizes, named "0", "1" and so on.
+Corpus in_sources(const Table& table, const Ints& sizes);
+
 /// Streams to `device`, even if that is the CPU.
 StreamOptions streaming_to(at::Device device, Int bytes = Int{64} << 20);
 

@@ -82,6 +82,16 @@ Grid lay_out(const Recipe& recipe, const Sequence& sequence, const Placement& pl
   return grid;
 }
 
+/// Each cell has the token that follows its own in the example, if there is one.
+Grid next_tokens(Grid grid) {
+  for (Cell& cell : grid.cells) {
+    if (!cell.real()) continue;
+    ++cell.rank;
+    if (++cell.token == grid.sequence.column->length(cell.example)) cell.slot = -1;
+  }
+  return grid;
+}
+
 c10::ScalarType output_dtype(const TableColumn& column) {
   return c10::isIntegralType(column.data.dtype, /*includeBool=*/false) ? c10::kLong : column.data.dtype;
 }
@@ -241,7 +251,7 @@ class Oracle {
 
   /// How many positions a tail may use.
   [[nodiscard]] Int tail_positions(const Sequence& sequence) const {
-    if (recipe_.plan.layout == Layout::packed) return sequence.limit.value_or(1);
+    if (has_full_rows(recipe_.plan)) return sequence.limit.value_or(1);
     Int longest = 1;
     const std::vector<Sequence> sequences = sequences_of(recipe_);
     for (const Piece piece : pieces_of(recipe_)) {
@@ -291,7 +301,8 @@ class Oracle {
     const TableColumn* given = find_column(recipe_.table, prefix + "labels");
     std::vector<const TableColumn*> masks;
     for (const TableColumn& column : recipe_.table) {
-      const bool declared = column.role == Role::loss_mask && &grid_of(column.name) == &grid;
+      const bool declared =
+          column.role == Role::loss_mask && grid_of(column.name).sequence.name == grid.sequence.name;
       if (declared || column.name == prefix + causal.loss_mask) masks.push_back(&column);
     }
     const std::string prompt_name = prompt_of(causal);
@@ -329,8 +340,10 @@ class Oracle {
       for (std::size_t i = 1; i < grid.cells.size(); ++i) {
         if (grid.cells[i].slot == grid.cells[i - 1].slot) shifted.values[i - 1] = labels.values[i];
       }
+      const bool carries = recipe_.plan.layout == Layout::concatenated;
+      if (carries) shifted = causal_labels(causal, next_tokens(grid));
       count_labels(grid, shifted);
-      if (causal.shift || grid.sequence.pad_left) {
+      if (causal.shift || grid.sequence.pad_left || carries) {
         out_.tensors[prefix + "shift_labels"] = std::move(shifted);
       }
     }

@@ -50,7 +50,7 @@ Placement packed_placement(const Recipe& recipe, const Sequence& sequence, const
 }  // namespace
 
 Recipe with_token_numbers(Recipe recipe) {
-  if (recipe.plan.layout != Layout::packed && recipe.plan.overlong != Overlong::split) return recipe;
+  if (!has_full_rows(recipe.plan) && recipe.plan.overlong != Overlong::split) return recipe;
   TableColumn numbers = *sequences_of(recipe).front().column;
   numbers.name = kTokenNumbers;
   numbers.data.dtype = c10::kInt;
@@ -67,8 +67,9 @@ Placement placement_of(const Recipe& recipe, const HostBatch& batch) {
   const Sequence sequence = sequences_of(recipe).front();
   const Ints& shape = batch[sequence.name].shape;
   require(shape.size() == 2 && shape[0] >= 1 && shape[1] >= 1, "shape ", testing::PrintToString(shape));
-  require(batch.num_examples >= 1 || recipe.plan.world_size > 1, "a batch holds no example");
-  if (recipe.plan.layout == Layout::packed) return packed_placement(recipe, sequence, batch);
+  const bool is_mix = !recipe.plan.weights.empty();
+  require(batch.num_examples >= 1 || recipe.plan.world_size > 1 || is_mix, "a batch holds no example");
+  if (has_full_rows(recipe.plan)) return packed_placement(recipe, sequence, batch);
 
   const bool flat = recipe.plan.layout == Layout::flat;
   require(flat ? shape[0] == 1 : shape[0] >= batch.num_examples, shape[0], " rows for ", batch.num_examples);

@@ -39,6 +39,9 @@ std::string describe(const PlanOptions& plan) {
     if (value != usual) out << ' ' << name << '=' << text_of(value);
   };
   option("indices", plan.indices, std::nullopt);
+  option("weights", plan.weights, Weights{});
+  option("weigh_by", static_cast<int>(plan.weigh_by), 0);
+  option("epoch_size", plan.epoch_size, std::nullopt);
   option("batch_size", plan.batch_size, std::nullopt);
   option("max_tokens", plan.max_tokens, std::nullopt);
   option("quadratic_length", plan.quadratic_length, std::nullopt);
@@ -94,12 +97,14 @@ std::string describe(const Recipe& recipe) {
 }
 
 Int Sequence::length(const PlanOptions& plan, Piece piece) const {
+  if (piece.length >= 0) return piece.length;
   const Int stored = column->length(piece.example);
   if (!limit) return stored;
   return std::min(*limit, plan.overlong == Overlong::split ? stored - (piece.part * *limit) : stored);
 }
 
 Int Sequence::source(const PlanOptions& plan, Piece piece, Int rank) const {
+  if (piece.length >= 0) return piece.start + rank;
   const Int stored = column->length(piece.example);
   if (!limit || stored <= *limit) return rank;
   if (plan.overlong == Overlong::split) return (piece.part * *limit) + rank;
@@ -171,6 +176,10 @@ std::vector<Piece> pieces_of(const Recipe& recipe) {
     for (Int part = 0; part < parts; ++part) pieces.push_back({.example = example, .part = part});
   }
   return pieces;
+}
+
+bool has_full_rows(const PlanOptions& plan) {
+  return plan.layout == Layout::packed || plan.layout == Layout::concatenated;
 }
 
 bool is_grouped(const PlanOptions& plan) {

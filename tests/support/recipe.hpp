@@ -23,6 +23,8 @@ std::string describe(const Recipe& recipe);
 struct Piece {
   Int example = 0;
   Int part = 0;
+  Int start = 0;  ///< These two give its tokens, if they are not those of `part`.
+  Int length = -1;
 
   friend auto operator<=>(const Piece&, const Piece&) = default;
 };
@@ -60,6 +62,8 @@ Ints chosen_examples(const Recipe& recipe);
 /// What an epoch holds before `drop_last`, in input order.
 std::vector<Piece> pieces_of(const Recipe& recipe);
 
+/// Whether the layout is packed or concatenated.
+bool has_full_rows(const PlanOptions& plan);
 bool is_grouped(const PlanOptions& plan);
 bool has_buckets(const PlanOptions& plan);
 

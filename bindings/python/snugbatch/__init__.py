@@ -15,7 +15,7 @@ from ._files import load, save
 from ._loader import Loader
 from ._micro_batches import MicroBatches, micro_batches
 from ._objectives import CausalLM, MaskedLM, Seq2Seq
-from ._report import Report
+from ._report import Report, SourceReport
 from ._sampler import BatchSampler
 from ._separation import check_separation
 from ._stages import Plan, pad_examples, plan_epoch
@@ -33,6 +33,7 @@ __all__ = [
     "Plan",
     "Report",
     "Seq2Seq",
+    "SourceReport",
     "check_ranks",
     "check_separation",
     "concat",

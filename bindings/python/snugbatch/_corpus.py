@@ -60,7 +60,8 @@ class Corpus:
 
     def __reduce__(self) -> tuple[Any, ...]:
         columns = self.to("cpu")._data.export_columns()
-        return _unpickle, (columns, len(self), self.label_names, str(self.device), self._data.roles(True))
+        names = (self._data.roles(True), self._data.sources())
+        return _unpickle, (columns, len(self), self.label_names, str(self.device), *names)
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Corpus":
         return self
@@ -73,6 +74,11 @@ class Corpus:
     def roles(self) -> dict[str, Role]:
         """The role of every column, whether it was declared or is usual for the column's name."""
         return self._data.roles(False)
+
+    @property
+    def sources(self) -> dict[str, int]:
+        """Each source's number of examples, in order. Empty unless `concat` was given a dict."""
+        return dict(self._data.sources())
 
     @property
     def device(self) -> torch.device:
@@ -117,16 +123,21 @@ class Corpus:
         return self._data.value_range(column)
 
 
-def concat(corpora: Iterable[Corpus]) -> Corpus:
+def concat(corpora: Iterable[Corpus] | Mapping[str, Corpus]) -> Corpus:
     """The examples of each corpus in turn. They need the same columns, label names and device.
 
-    On the host the values are shared, not copied, so this also joins mapped shards.
+    On the host the values are shared, not copied, so this also joins mapped shards. The keys of a dict
+    become the names of sources, which a loader's `weights` refer to.
     """
-    parts = list(corpora)
-    for number, part in enumerate(parts):
+    named = isinstance(corpora, Mapping)
+    parts: dict[Any, Corpus] = dict(corpora if isinstance(corpora, Mapping) else enumerate(corpora))
+    for key, part in parts.items():
+        if named and not isinstance(key, str):
+            raise TypeError(f"snugbatch: a source's name must be a string, not {key!r}")
         if not isinstance(part, Corpus):
-            raise TypeError(f"snugbatch: concat takes corpora, but item {number} is {type(part).__name__}")
-    return Corpus._of(_core.concat([part._data for part in parts]))
+            raise TypeError(f"snugbatch: concat takes corpora, but item {key!r} is {type(part).__name__}")
+    joined = _core.concat([part._data for part in parts.values()])
+    return Corpus._of(joined.with_sources([(name, len(part)) for name, part in parts.items() if named]))
 
 
 def _arrays(column: Column, place: Place) -> tuple[str, Array, Array | None]:
@@ -141,6 +152,7 @@ def _unpickle(
     label_names: Sequence[str] | None,
     device: str,
     roles: dict[str, str] | None = None,
+    sources: Sequence[tuple[str, int]] = (),
 ) -> Corpus:
     arrays = []
     for name, dtype, trailing_shape, values, offsets in columns:
@@ -149,4 +161,5 @@ def _unpickle(
         # As bytes, since NumPy has no bfloat16.
         array = array_at(np.frombuffer(values, np.uint8), HOST, name)._replace(dtype=dtype, shape=shape)
         arrays.append((name, array, None if bounds is None else array_at(bounds, HOST, name)))
-    return Corpus._of(_core.ingest(arrays, roles or {}, HOST))._name_labels(label_names).to(device)
+    data = _core.ingest(arrays, roles or {}, HOST).with_sources(list(sources))
+    return Corpus._of(data)._name_labels(label_names).to(device)

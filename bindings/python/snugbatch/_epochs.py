@@ -1,8 +1,7 @@
 """What `Loader` and `BatchSampler` share: their options, their rank and the core's batcher."""
 
 import operator
-from collections.abc import Mapping
-from dataclasses import fields
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -12,11 +11,12 @@ from . import _core, _state
 from ._columns import Integers, array_at, integer_vector
 from ._place import HOST
 from ._ranks import Rank, Ranks
-from ._report import Report
+from ._report import Report, report_of
 
 Side = Literal["right", "left"]
 Overlong = Literal["error", "truncate", "split", "drop"]
 Layout = Literal["padded", "flat", "packed", "concatenated"]
+WeighBy = Literal["tokens", "labels", "examples"]
 
 _MOST_BUCKETS = 256
 
@@ -59,7 +59,7 @@ class Epochs:
         if options["indices"] is not None:
             options["indices"] = array_at(options["indices"], HOST, "indices")
         batcher = self._make_batcher(options)
-        if state is not None and (state["epoch"] or state["progress"]):
+        if state is not None and (state["epoch"] or state["progress"] or state["version"] > 1):
             _state.load(batcher, state)
         self._batcher, self._rank = batcher, rank
 
@@ -90,5 +90,7 @@ class Epochs:
 
     def report(self) -> Report:
         """Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the next."""
-        names = (field.name for field in fields(Report))
-        return Report(**dict(zip(names, self._for_this_rank().report(), strict=True)))
+        return report_of(self._for_this_rank(), self._source_names())
+
+    def _source_names(self) -> Iterable[str]:
+        return ()

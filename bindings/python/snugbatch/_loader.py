@@ -1,5 +1,5 @@
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -8,7 +8,7 @@ from . import _accelerate, _core, _state
 from ._batch import Batch
 from ._columns import Integers
 from ._corpus import Corpus
-from ._epochs import Epochs, Layout, Overlong, Side
+from ._epochs import Epochs, Layout, Overlong, Side, WeighBy, plain
 from ._objectives import Objective
 from ._place import Device, Place, place_for
 
@@ -28,6 +28,9 @@ class Loader(Epochs):
     Args:
         corpus: The examples.
         indices: The examples to use, repeats allowed. All by default.
+        weights: Mixes the corpus's named sources. Each is walked without replacement, across epochs.
+        weigh_by: What `weights` and `epoch_size` count.
+        epoch_size: How much an epoch draws. The corpus's total by default.
         batch_size: Most rows in a batch; most examples when flat.
         max_tokens: Most cells in a batch, padding included, summed over sequences.
         quadratic_length: A row of width w costs w + w²/q of `max_tokens`.
@@ -80,6 +83,9 @@ class Loader(Epochs):
         corpus: Corpus,
         *,
         indices: Integers | None = None,
+        weights: Mapping[str, float] | None = None,
+        weigh_by: WeighBy = "tokens",
+        epoch_size: int | None = None,
         batch_size: int | None = None,
         max_tokens: int | None = None,
         quadratic_length: int | None = None,
@@ -135,8 +141,11 @@ class Loader(Epochs):
         )
         return _core.Batcher(self._corpus._data, options, self._target)
 
+    def _source_names(self) -> Iterable[str]:
+        return self._corpus.sources
+
     def __len__(self) -> int:
-        """This rank's batches in a whole epoch. The same on every rank and in every epoch."""
+        """This rank's batches in an epoch. The same on every rank, and in all epochs of one mix."""
         return self._for_this_rank().size()
 
     def __iter__(self) -> Iterator[Batch]:
@@ -183,17 +192,26 @@ class Loader(Epochs):
     batch_sampler = None
     """Lightning expects this of whatever has a `sampler`."""
 
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """Changes the mix from the next epoch that has not begun. Call it on every rank."""
+        self._batcher.set_weights(plain(weights))
+
     def state_dict(self) -> dict[str, Any]:
         """Names the next batch, in values that JSON can hold. The same on every rank, and it never waits."""
         return _state.save(self._batcher)
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+    def load_state_dict(self, state: Mapping[str, Any], *, resize: bool = False) -> None:
         """Makes the next pass go on from `state`, whatever the world size, accumulation or device was then.
+
+        Args:
+            state: From `state_dict`.
+            resize: Accept a state that was saved with another batch size, budget or width. The rest of its
+                epoch is cut anew from what has not been seen.
 
         Raises:
             ValueError: Naming what differs, for another corpus or options that change the plan.
         """
-        _state.load(self._batcher, state)
+        _state.load(self._batcher, state, resize)
 
     def make_buffers(self) -> list[Batch]:
         """With `fixed_shapes`: a batch of fillers for each bucket that holds an example, narrowest first."""

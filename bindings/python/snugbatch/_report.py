@@ -1,6 +1,20 @@
-from dataclasses import astuple, dataclass
+from collections.abc import Iterable
+from dataclasses import astuple, dataclass, field, fields
 
 from . import _core
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    """What one source gives to an epoch."""
+
+    examples: int
+    tokens: int
+    labels: int
+    passes: float
+    """Examples drawn, as a multiple of the source's examples."""
+    total_passes: float
+    """Likewise, from the start of training to the end of this epoch."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +42,16 @@ class Report:
     """Stored pad tokens, which are in no batch and in no other count."""
     cut_positions: int = 0
     """Positions that are not negative, and whose token is not in their row."""
+    sources: dict[str, SourceReport] = field(default_factory=dict, hash=False)
+    """Empty unless the corpus has named sources."""
 
     def __str__(self) -> str:
-        return _core.describe_report(*astuple(self))
+        *numbers, sources = astuple(self)
+        return _core.describe_report(sources, *numbers)
+
+
+def report_of(batcher: _core.Batcher, sources: Iterable[str] = ()) -> Report:
+    """`sources` gives the order of the names."""
+    *numbers, given = batcher.report()
+    named = dict(zip((each.name for each in fields(Report)), numbers, strict=False))
+    return Report(**named, sources={name: SourceReport(*given[name]) for name in sources})

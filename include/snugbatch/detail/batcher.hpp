@@ -43,10 +43,11 @@ class Batcher {
   [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load` or single steps.
   [[nodiscard]] std::int64_t epoch() const;
   void set_epoch(std::int64_t epoch);
+  void set_weights(const Weights& weights);
   [[nodiscard]] Report report();
 
   [[nodiscard]] LoaderState state() const;
-  void load(const LoaderState& state);
+  void load(const LoaderState& state, ResumeOptions resume = {});
   [[nodiscard]] std::string describe_rank() const;  ///< For `compare_ranks`.
 
   std::int64_t begin_pass();  ///< Returns the pass's number.
@@ -85,7 +86,7 @@ class Batcher {
 void compare_ranks(const std::vector<std::string>& descriptions);
 
 /// `LoaderState::progress` as it is stored: three numbers for each stretch.
-std::vector<std::int64_t> flatten_progress(const LoaderState& state);
+std::vector<std::int64_t> flatten_progress(std::span<const LoaderState::Stretch> progress);
 std::vector<LoaderState::Stretch> parse_progress(std::span<const std::int64_t> numbers);
 
 /// Throws std::invalid_argument unless this release reads states of that version.

@@ -64,12 +64,19 @@ struct ColumnData {
   std::int64_t greatest = 0;
   Checksum values_checksum{};
   Checksum offsets_checksum{};
+  std::string offsets_identity{};  ///< As a RawArray's.
   std::optional<Role> declared{};
 
   /// Shards differ at most in the width of their integers.
   [[nodiscard]] DType dtype() const { return shards.front().dtype; }
   /// The product of `trailing_shape`, or a number beyond every limit.
   [[nodiscard]] std::int64_t entry_size() const;
+};
+
+/// Consecutive examples that have a name, by which a loader can weigh them.
+struct NamedSource {
+  std::string name{};
+  std::int64_t size = 0;
 };
 
 struct CorpusData {
@@ -80,6 +87,7 @@ struct CorpusData {
   bool only_lengths = false;                   ///< It has no values, so it can be planned but not collated.
   std::shared_ptr<const ScanCache> cache{};
   std::string label_names{};  ///< JSON, which the core only keeps with the labels. Empty if they have none.
+  std::vector<NamedSource> sources{};  ///< In order. Empty, or they have every example.
 
   [[nodiscard]] bool sharded() const { return shard_starts.size() > 1; }
   [[nodiscard]] std::vector<std::string> names() const;
@@ -124,6 +132,8 @@ CorpusData make_corpus_of_lengths(const RawArray& lengths, Runtime& runtime);
 CorpusData copy_corpus(CorpusData corpus, Device device, const MakeRuntime& runtime_for);
 
 CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const MakeRuntime& runtime_for);
+/// Throws std::invalid_argument for a name that is empty or comes twice, or for sizes that miss the corpus's.
+CorpusData with_sources(CorpusData corpus, std::vector<NamedSource> sources);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
 CorpusData with_roles(const CorpusData& corpus, const Roles& roles, const MakeRuntime& runtime_for);

@@ -4,6 +4,7 @@ import argparse
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, get_args
@@ -19,6 +20,7 @@ from .._reading import TABLE_FORMATS, read_parts
 from .._reading.common import Roles, counted, format_of, listed, refuse
 from .._reading.joining import corpus_of
 from .common import add_role_flag, check_role_columns, declared, in_bytes, refuse_flags, roles_from
+from .mix import add_mix_flags, describe_sources, mix_options, open_mix, source_rows, sources_from
 from .sequences import Sequences, check_sequences, sequences_of
 from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Outcome, measure, strategies
 
@@ -45,7 +47,9 @@ def _positive(text: str) -> int:
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("corpus", type=Path, metavar="CORPUS", help="whatever snugbatch.load opens")
+    parser.add_argument(
+        "corpus", type=Path, nargs="?", metavar="CORPUS", help="whatever snugbatch.load opens"
+    )
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a picture: .png, .svg or .pdf")
 
@@ -59,6 +63,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     }.items():
         group.add_argument(name, type=_positive, metavar="N", help=meaning)
     group.add_argument("--overlong", choices=get_args(Overlong), help="for examples beyond --max-length")
+
+    add_mix_flags(parser)
 
     flag = (group := parser.add_argument_group("reading")).add_argument
     flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="only these")
@@ -87,8 +93,8 @@ def _check_plot(file: Path) -> None:
         refuse(f"--plot {file}", f"there is no folder {file.parent}")
 
 
-def _open(arguments: argparse.Namespace, roles: Roles) -> Corpus:
-    path, columns = arguments.corpus, arguments.columns
+def _open(arguments: argparse.Namespace, roles: Roles, path: Path) -> Corpus:
+    columns = arguments.columns
     is_bare = arguments.end_of_text_id is not None or arguments.dtype is not None
     if not is_bare and format_of(path) in TABLE_FORMATS:
         parts = read_parts(path, columns, roles)
@@ -114,7 +120,10 @@ def _statistics(lengths: NDArray[np.int64]) -> dict[str, float]:
 
 def _keywords(options: dict[str, Any]) -> str:
     """The options, as they are typed in Python."""
-    words = {name: json.dumps(value) if isinstance(value, str) else value for name, value in options.items()}
+    words = {
+        name: json.dumps(value, ensure_ascii=False) if isinstance(value, str | dict) else value
+        for name, value in options.items()
+    }
     words |= {"objective": "snugbatch.Seq2Seq()"} if "objective" in options else {}
     return ", ".join(f"{name}={value}" for name, value in words.items())
 
@@ -153,19 +162,24 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
         rows.append(
             [outcome.title, f"{report.efficiency:.1%}", f"{fewer:.2f}x", *counts, _mates_text(outcome)]
         )
+    if "weights" in outcomes[0].options:  # Its epochs have other examples.
+        rows = [row[:-1] for row in rows]
     lines = [
         *_table(rows),
         "",
         "Efficiency is real tokens over cells. Repeated batch-mates share a batch again in the next epoch.",
     ]
+    if "weights" in outcomes[0].options:
+        lines[-1] = "Efficiency is real tokens over cells."
     if sample := outcomes[0].repeated_batch_mates_sample:
         lines.append(f"* Among {sample:,} examples drawn at random, so the whole corpus repeats less.")
     report = outcomes[0].report
+    each = "Each strategy" + (" but concatenated" if outcomes[-1].name == "concatenated" else "")
     if report.dropped_examples:
         examples = counted(report.dropped_examples, "example")
-        lines.append(f"Each strategy drops {examples}, with {counted(report.dropped_tokens, 'token')}.")
+        lines.append(f"{each} drops {examples}, with {counted(report.dropped_tokens, 'token')}.")
     if report.truncated_tokens:
-        lines.append(f"Each strategy truncates {counted(report.truncated_tokens, 'token')}.")
+        lines.append(f"{each} truncates {counted(report.truncated_tokens, 'token')}.")
     return lines
 
 
@@ -182,20 +196,21 @@ def _cost_of_padding(sequences: Sequences, outcomes: Sequence[Outcome]) -> list[
 
 
 def _text(
-    path: Path, facts: dict[str, Any], sequences: Sequences, roles: Roles, outcomes: Sequence[Outcome]
+    title: str, facts: dict[str, Any], sequences: Sequences, roles: Roles, outcomes: Sequence[Outcome]
 ) -> list[str]:
     memory = facts["gpu_bytes"]
     width = max(len(outcome.title) for outcome in outcomes)
     return [
-        f"{path}: {counted(facts['examples'], 'example')}, with the columns {listed(facts['columns'])}",
+        f"{title}: {counted(facts['examples'], 'example')}, with the columns {listed(facts['columns'])}",
         f"GPU memory: {in_bytes(memory['corpus'])} for the corpus, "
         f"and at most {in_bytes(memory['planning'])} to plan an epoch",
         *sequences.describe(),
         "",
+        *([*_table(source_rows(facts["sources"])), ""] if "sources" in facts else []),
         *_lengths_table(facts["lengths"]),
         "",
         *_strategies_table(outcomes),
-        *_cost_of_padding(sequences, outcomes),
+        *([] if "sources" in facts else _cost_of_padding(sequences, outcomes)),
         "",
         *(
             [f"In Python: corpus = corpus.with_roles({json.dumps(roles, ensure_ascii=False)})"]
@@ -211,13 +226,16 @@ def _text(
 def run(arguments: argparse.Namespace) -> None:
     path = arguments.corpus
     _check_flags(arguments)
+    sources = sources_from(arguments)
     roles = roles_from(arguments)
     if arguments.plot:
         _check_plot(arguments.plot)
-    corpus = _open(arguments, roles)
+    open_one = partial(_open, arguments, roles)
+    corpus = open_mix(sources, open_one) if sources else open_one(path)
     sequences = sequences_of(corpus)
     lengths = sequences.lengths
     given = {name: value for name in _LOADER_FLAGS if (value := getattr(arguments, name)) is not None}
+    given |= mix_options(sources, arguments)
     ways = tqdm(
         list(strategies(sequences, given)), "Planning", unit=" strategies", disable=None, leave=False, delay=1
     )
@@ -230,21 +248,25 @@ def run(arguments: argparse.Namespace) -> None:
         pieces, further = int(np.maximum(parts, 1).sum()), 1
     planning = pieces * (_PLANNING_BYTES + further * _FURTHER_SEQUENCE_BYTES)
     planning += len(corpus) * len(sequences.padding) * _PADDED_SEQUENCE_BYTES
-    facts = {
+    if sources:  # A mix plans only what it draws.
+        planning = planning * outcomes[0].report.examples // len(corpus)
+    facts: dict[str, Any] = {
         "examples": len(corpus),
         "columns": corpus.columns,
         "lengths": {name: _statistics(each) for name, each in lengths.items()},
         "stored_padding": sequences.padding,
         "gpu_bytes": {"corpus": corpus._data.narrowed_nbytes(), "planning": planning},
     }
+    if sources:
+        facts["sources"] = describe_sources(sequences, outcomes[0])
     if arguments.plot:
         from .plot import draw  # Matplotlib is optional, and slow to import.
 
         try:
-            draw(path.resolve().name, lengths, outcomes).savefig(arguments.plot)
+            draw("The mix" if sources else path.resolve().name, lengths, outcomes).savefig(arguments.plot)
         except OSError as error:  # A failed write names no file.
             refuse(f"--plot {arguments.plot}", error.strerror or str(error))
     if arguments.json:
         print(json.dumps(facts | {"strategies": [_as_json(outcome) for outcome in outcomes]}, indent=2))
     else:
-        print(*_text(path, facts, sequences, roles, outcomes), sep="\n")
+        print(*_text("The mix" if sources else str(path), facts, sequences, roles, outcomes), sep="\n")

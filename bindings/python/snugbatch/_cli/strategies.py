@@ -17,7 +17,7 @@ Options = dict[str, Any]
 
 DEFAULT_BATCH_SIZE = 32
 DEFAULT_NUM_BUCKETS = 8
-_COMMON_TO_ALL = ("max_length", "overlong", "pad_to_multiple_of")
+_COMMON_TO_ALL = ("max_length", "overlong", "pad_to_multiple_of", "weights", "weigh_by", "epoch_size")
 
 # Batch-mates are examples in the same batch. In a larger corpus they are counted on a sample.
 _MOST_EXAMPLES_COMPARED = 1_000_000
@@ -30,7 +30,7 @@ class Outcome:
     options: Options
     report: Report
     repeated_batch_mates: float | None
-    """The fraction of batch-mates that meet again next epoch. None without mates, or when splitting."""
+    """The fraction of batch-mates that meet again next epoch. None without mates, in parts or in a mix."""
     repeated_batch_mates_sample: int | None
     """The number of examples on which the fraction was measured, if not on all."""
 
@@ -74,6 +74,9 @@ def strategies(sequences: Sequences, given: Options) -> Iterator[tuple[str, Opti
     if len(lengths) == 1:
         row = max(min(row, max_tokens // multiple * multiple), min(widest, given.get("max_length", widest)))
         yield "packed", budget | {"layout": "packed"} | common | {"max_length": row}
+        if "weights" in given and row % multiple == 0:
+            common.pop("overlong", None)
+            yield "concatenated", budget | {"layout": "concatenated"} | common | {"max_length": row}
 
 
 def _mates(sizes: NDArray[np.int64]) -> int:
@@ -102,7 +105,8 @@ def measure(corpus: Corpus, name: str, options: Options) -> Outcome:
     size = len(corpus)
     loader = Loader(corpus, world_size=1, **options)
     report = loader.report()
-    if options.get("overlong") == "split":  # A plan does not say which part of an example a batch has.
+    # A plan does not say which part of an example a batch has, and a mix's epochs have other examples.
+    if options.get("overlong") == "split" or "weights" in options:
         return Outcome(name, options, report, None, None)
     sample = _MOST_EXAMPLES_COMPARED if size > _MOST_EXAMPLES_COMPARED else None
     if sample:

@@ -45,6 +45,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             what is taken from the training arguments, the collator, the tokenizer and the model.
         loss_mean: Whether a batch's loss is a mean over its "labels" or over its "examples". By default this
             follows from the trainer and the labels.
+        resize_on_resume: Accept a checkpoint that was saved with another batch size, budget or width.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         *args: object,
         loader_options: Mapping[str, Any] | None = None,
         loss_mean: LossMean | None = None,
+        resize_on_resume: bool = False,
         **named: object,
     ) -> None:
         _trainers.refuse_unsupported(self)
@@ -62,6 +64,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             if name in self._loader_options:
                 raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
         self._loaders = Loaders(loss_mean)
+        self._resize_on_resume = resize_on_resume
         self._resumed: dict[str, Any] | None = None
         self._train_loader: TrainerLoader | None = None
         self._sft_on_corpus = False
@@ -100,7 +103,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             }
         loader = self._loaders.make(self, self.train_dataset, "train", options, collator_runs)
         if self._resumed:
-            _resume.load(loader, self._resumed["loader"])
+            _resume.load(loader, self._resumed["loader"], self._resize_on_resume)
         return loader
 
     def get_eval_dataloader(self, eval_dataset: object = None) -> Loader:
@@ -157,6 +160,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             epochs, steps = _resume.total_epochs_and_steps(dataloader, self._resumed["global_step"], args)
         if args.max_steps > 0:  # The Trainer assumes full batches of `batch_size`.
             samples = examples * steps / steps_per_epoch
+        if args.max_steps > 0 and _options.is_mix(self._loader_options):
+            epochs = steps  # A callback's `set_weights` may shorten the epochs. The steps end the training.
         return epochs, steps_per_epoch, examples, samples, step_size, batches, steps
 
     def _init_training_state(self, *args: object, **named: object) -> tuple[int, int]:
@@ -166,7 +171,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         return epoch, batches_to_skip
 
     def _run_epoch(self, **named: object) -> None:
-        if self._resumed and self._train_loader is not None:
+        if (self._resumed or _options.is_mix(self._loader_options)) and self._train_loader is not None:
             self._train_loader.set_epoch(named["epoch"])  # type: ignore[arg-type]
             batches = self._train_loader.next_pass_size()
             steps = math.ceil(batches / self.args.gradient_accumulation_steps)
@@ -221,4 +226,4 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]
-    """`transformers.Trainer` on a `Loader`, with two more arguments: see `TrainerMixin`."""
+    """`transformers.Trainer` on a `Loader`, with three more arguments: see `TrainerMixin`."""

@@ -16,7 +16,7 @@ from .._corpus import Corpus
 from .._loader import Loader
 from ._base_loader import TrainerLoader
 from ._collating import Collating, EachAlone, Job, run_jobs
-from ._options import Options
+from ._options import Options, is_mix
 from ._terms import Terms
 
 _MEASURED_AT_ONCE = 64
@@ -46,6 +46,8 @@ def _stored_lengths(dataset: Any, name: str) -> Any:  # noqa: ANN401
 
 
 def needs_lengths(options: Options) -> bool:
+    if is_mix(options) and options.get("weigh_by", "tokens") == "tokens":
+        return True
     return options.get("group_by_length") is not False or any(options.get(name) for name in _NEED_LENGTHS)
 
 
@@ -88,10 +90,16 @@ class Measured:
                     "to count; leave it out, and use per_device_train_batch_size"
                 )
         self.corpus = _stand_in(lengths)
+        if isinstance(dataset, Corpus):
+            self.corpus = Corpus._of(self.corpus._data.with_sources(dataset._data.sources()))
 
 
 class CollatorLoader(TrainerLoader):
     def __init__(self, data: Measured, args: transformers.TrainingArguments, options: Options) -> None:
+        if is_mix(options) and options.get("weigh_by", "tokens") == "tokens" and not data.has_lengths:
+            raise ValueError(
+                'snugbatch: the collator\'s batches have no input_ids to count; give weigh_by="examples"'
+            )
         self._plan_options = options if data.has_lengths else options | {"group_by_length": False}
         super().__init__(data.corpus, **self._plan_options)
         self._data, self._args = data, args

@@ -18,6 +18,23 @@ from ._terms import count_labels
 _VARLEN_ARGUMENTS = ("cu_seq_lens_q", "cu_seq_lens_k", "max_length_q", "max_length_k")
 
 
+def _refuse_ignored_shift_labels(culprit: str) -> NoReturn:
+    raise ValueError(
+        f'snugbatch: layout="concatenated" needs a loss from shift_labels, but {culprit} reads labels, which '
+        'lack the predictions across cuts; use layout="packed" with overlong="split"'
+    )
+
+
+def _refuse_loss_from_labels(trainer: transformers.Trainer) -> None:
+    """The model's own loss is tested later. A `compute_loss` of the user's own is the user's to get right."""
+    if trainer.label_smoother is not None:
+        _refuse_ignored_shift_labels("label smoothing")
+    if trainer.compute_loss_func is not None:
+        _refuse_ignored_shift_labels("compute_loss_func")
+    if name := _trainers.trl_name(trainer):
+        _refuse_ignored_shift_labels(name)
+
+
 class ModelLoader(TrainerLoader):
     def __init__(
         self, corpus: Corpus, trainer: transformers.Trainer, options: dict[str, Any], mean: LossMean | None
@@ -41,6 +58,9 @@ class ModelLoader(TrainerLoader):
         self._refuse_to_part_images_from_tokens()
         if not self.padded:
             self._refuse_unsuitable_model()
+        self._carries = self._options["layout"] == "concatenated" and isinstance(self._objective, CausalLM)
+        if self._carries:
+            _refuse_loss_from_labels(trainer)
         self._limits = _model.position_limits(model)
         if "input_ids" in self._limits:
             for sequence in self._sequences if is_pair else ["input_ids"]:
@@ -135,7 +155,9 @@ class ModelLoader(TrainerLoader):
         if not self._has_images or _model.setting(self._model, "image_token_id") is None:
             return
         report, options = self.report(), self._options
-        if report.truncated_tokens or options["overlong"] == "split":
+        if options["layout"] == "concatenated":
+            cause, remedy = 'layout="concatenated" can cut them', 'use layout="packed"'
+        elif report.truncated_tokens or options["overlong"] == "split":
             cause, remedy = f'overlong="{options["overlong"]}" can cut them', 'use overlong="drop"'
         elif report.examples < report.batches:
             cause, remedy = "a filler batch has none", "use larger batches, or drop_last=True"
@@ -151,9 +173,7 @@ class ModelLoader(TrainerLoader):
             self._refuse("has PEFT's learned prompt, which only the first of them would follow")
         if _model.peft_setting(self._model, "alora_invocation_tokens"):
             self._refuse("has an activated LoRA, which looks for one invocation in each row")
-        has_tail = (
-            options["layout"] == "packed" or options["fixed_shapes"] or options["pad_to_multiple_of"] > 1
-        )
+        has_tail = options["layout"] != "flat" or options["fixed_shapes"] or options["pad_to_multiple_of"] > 1
         if self._router_loss and has_tail:
             raise ValueError(
                 "snugbatch: the router's loss would count the padding at the end of a row; use "
@@ -204,4 +224,7 @@ class ModelLoader(TrainerLoader):
             return
         first, self._first_batch, self._unchecked = self._first_batch, None, False
         self._model = model  # By now the model may have a wrapper that it needs to run.
-        Probe(model, device, self._options, self._separate_examples).check(first, full_precision)
+        probe = Probe(model, device, self._options, self._separate_examples)
+        probe.check(first, full_precision)
+        if self._carries and not probe.reads_shift_labels():
+            _refuse_ignored_shift_labels(type(_model.unwrapped(model)).__name__)

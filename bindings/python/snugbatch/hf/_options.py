@@ -13,15 +13,17 @@ Options = dict[str, Any]
 
 _TRL_COLLATOR = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
 
+_MIX = ("weights", "weigh_by", "epoch_size")
+
 # Evaluation gives each example a row, so that results can be put back in input order.
-_TRAINING_ONLY = ("indices", "shuffle", "sort_window", "noise", "largest_first", "drop_last", "layout")
+_TRAINING_ONLY = (*_MIX, "indices", "shuffle", "sort_window", "noise", "largest_first", "drop_last", "layout")
 _UNPADDED_ONLY = ("max_examples_per_row", "fixed_shapes", "group_by_length", "position_ids", "seq_idx")
 
 _PLAN_OPTIONS = frozenset(
     {"indices", "batch_size", "max_tokens", "quadratic_length", "batch_size_multiple_of", "drop_last"}
     | {"group_by_length", "noise", "sort_window", "shuffle", "seed", "largest_first", "same_every_epoch"}
     | {"max_length", "overlong", "buckets", "num_buckets", "bucket_batch_sizes"}
-    | {"rank", "world_size", "accumulation"}
+    | {"rank", "world_size", "accumulation", *_MIX}
 )
 """The options that only choose which examples go together, and so work with any collator."""
 
@@ -55,6 +57,10 @@ def _language_modeling(collator: transformers.DataCollator) -> Options:
     return {
         "objective": MaskedLM(tokenizer.mask_token_id, len(tokenizer), special_ids, collator.mlm_probability)
     }
+
+
+def is_mix(options: Mapping[str, Any]) -> bool:
+    return options.get("weights") is not None or options.get("epoch_size") is not None
 
 
 def is_trl_collator(collator: object) -> bool:
@@ -165,15 +171,14 @@ def _common(
     trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
 ) -> Options:
     """`collator_runs` says why the kernels do not replace the collator, if they do not."""
-    if given.get("layout") == "concatenated":  # Many of the Trainer's losses ignore `shift_labels`.
-        raise ValueError(
-            'snugbatch: the Trainer does not take layout="concatenated"; use layout="packed" with '
-            'overlong="split", or your own loop'
-        )
     if collator_runs is None:
         return _plan(trainer, given, batch_size) | _collation(trainer, given)
     for name, value in given.items():
         harmless = value == "padded" if name == "layout" else name in _PLAN_OPTIONS
+        if (name, value) == ("weigh_by", "labels"):
+            raise ValueError(
+                f"snugbatch: {collator_runs}, so the loader cannot count labels; weigh by tokens or examples"
+            )
         if not harmless or (name == "overlong" and value not in ("error", "drop")):
             implied = name not in trainer._loader_options  # Then `sft_options` added it.
             also = ", set SFTConfig's packing=False and max_length=None, which imply it" if implied else ""
@@ -215,6 +220,8 @@ def for_evaluation(
 ) -> Options:
     options = _common(trainer, given, trainer.args.eval_batch_size, collator_runs) | dict(given)
     unpadded = options.get("layout", "padded") != "padded"
+    if options.get("layout") == "concatenated":  # `max_length` was only the width of a row.
+        options["overlong"] = "split"
     left_out = _TRAINING_ONLY + (_UNPADDED_ONLY if unpadded else ())
     options = {name: item for name, item in options.items() if name not in left_out}
     generates = getattr(trainer.args, "predict_with_generate", False)

@@ -44,6 +44,21 @@ class Probe:
             for part, training in modes:
                 part.training = training
 
+    def reads_shift_labels(self) -> bool:
+        """Whether the model's loss comes from them. Both passes draw the same dropout."""
+        batch = self._adapt(self._pair())
+        ids = batch["input_ids"]
+        batch["labels"] = torch.full_like(ids, -100)
+        losses = []
+        for labels in (ids, ids.flip(1)):  # An auxiliary loss is the same for both.
+            batch["shift_labels"] = labels
+            with (
+                torch.no_grad(),
+                torch.random.fork_rng([self._device] if self._device.type == "cuda" else []),
+            ):
+                losses.append(self._model(**batch.to(self._device))["loss"])
+        return bool(losses[0].isfinite() and losses[0] != losses[1])
+
     def _check_separation(self, first: Batch) -> None:
         if first["input_ids"].shape[1] == 1:  # No room for two examples.
             first = self._pair()

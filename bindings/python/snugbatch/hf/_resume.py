@@ -13,6 +13,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from ._base_loader import TrainerLoader
 
 _WAY_OUT = "ignore_data_skip=True resumes at the start of an epoch"
+_CORE_ADVICE = "load the state with resize set to true"
 
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
@@ -50,15 +51,16 @@ def saved_truncation(state: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def load(loader: TrainerLoader, state: Mapping[str, Any]) -> None:
+def load(loader: TrainerLoader, state: Mapping[str, Any], resize: bool) -> None:
     """Release 0.1 left out masks and prompt lengths that are now applied. They do not change the plan."""
     applied = (name for name, role in loader._corpus.roles.items() if role in ("loss_mask", "prompt_length"))
     own = loader.state_dict()["fingerprint"]
     added = {f"column {name}": own[f"column {name}"] for name in applied}
     try:
-        loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]})
+        loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]}, resize=resize)
     except ValueError as error:
-        raise ValueError(f"{error}; {_WAY_OUT}") from None
+        cause = str(error).replace(_CORE_ADVICE, "give the trainer resize_on_resume=True")
+        raise ValueError(f"{cause}; {_WAY_OUT}") from None
 
 
 def total_epochs_and_steps(

@@ -1,0 +1,64 @@
+// The examples' lengths, where the host can read them.
+#pragma once
+
+#include "backend/backend.hpp"
+
+namespace snugbatch::detail {
+
+// An array of the runtime's device. Memory that is on the host already is not copied, and not owned.
+template <class T>
+Array<T> fetch_array(Runtime& runtime, const T* values, i64 count) {
+  if (values == nullptr || count == 0) return {};
+  // NOLINTNEXTLINE(cppcoreguidelines-pro-type-const-cast): it is only read.
+  const Buffer there(nullptr, const_cast<T*>(values), static_cast<std::size_t>(count) * sizeof(T));
+  return {backend_for(runtime).fetch(runtime, there)};
+}
+
+class HostLengths {
+ public:
+  HostLengths(const Collator& collator, const PlanOptions& options, Runtime& home)
+      : sequences_(collator.sources.sequences),
+        drops_(options.overlong == Overlong::drop),
+        cuts_(cuts_examples(options)) {
+    const i64 examples = collator.corpus->size;
+    for (Sequence& sequence : std::span(sequences_.each).first(sequences_.count)) {
+      const TokenRanges there = sequence.ranges;
+      sequence.ranges = TokenRanges::whole(storage_.keep(fetch_array(home, there.offsets, examples + 1)));
+      if (!there.padded()) continue;
+      sequence.ranges.begins = storage_.keep(fetch_array(home, there.begins, examples));
+      sequence.ranges.ends = storage_.keep(fetch_array(home, there.ends, examples));
+    }
+  }
+
+  [[nodiscard]] std::span<const Sequence> sequences() const {
+    return std::span(sequences_.each).first(sequences_.count);
+  }
+  [[nodiscard]] u32 stored(u32 example, u32 sequence = 0) const {
+    return static_cast<u32>(sequences_.each[sequence].ranges.length(example));
+  }
+  [[nodiscard]] u32 limit(u32 sequence = 0) const {
+    return static_cast<u32>(sequences_.each[sequence].limit);
+  }
+  [[nodiscard]] Piece whole(u32 example) const { return {example, 0, stored(example)}; }
+
+  // In these two, the piece has its exact length before truncation.
+  [[nodiscard]] bool is_dropped(Piece piece) const {
+    if (!drops_) return false;
+    bool overlong = piece.length > limit();
+    for (u32 i = 1; i < sequences_.count; ++i) overlong |= stored(piece.example, i) > limit(i);
+    return overlong;
+  }
+  [[nodiscard]] i64 kept_tokens(Piece piece) const {
+    i64 tokens = cuts_ ? piece.length : lesser(piece.length, limit());
+    for (u32 i = 1; i < sequences_.count; ++i) tokens += lesser(stored(piece.example, i), limit(i));
+    return tokens;
+  }
+
+ private:
+  Sequences sequences_;
+  bool drops_;
+  bool cuts_;
+  Storage storage_;
+};
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,122 @@
+#include "mix/members.hpp"
+
+#include <cstring>
+#include <map>
+#include <unordered_set>
+
+namespace snugbatch::detail {
+namespace {
+
+// Examples with equal signatures give pieces of the same sizes, and are alike in being overlong.
+u64 signature(const HostLengths& lengths, u32 example, const PlanOptions& options) {
+  u64 hash = 0;
+  for (u32 i = 0; i < lengths.sequences().size(); ++i) {
+    const u32 stored = lengths.stored(example, i);
+    const u32 limit = cuts_afresh(options) ? static_cast<u32>(only_max_length(options)) : lengths.limit(i);
+    const u32 last_part = options.overlong == Overlong::split && stored > limit ? stored % limit : 0;
+    hash = draw(hash, stored <= limit ? stored : u64{limit} + 1 + last_part);
+  }
+  return hash;
+}
+
+// Counts the pieces of an example that is not dropped.
+void add_sizes(const HostLengths& lengths, u32 example, bool split, std::map<u32, i64>& counts) {
+  u32 size = 0;
+  for (u32 i = 0; i < lengths.sequences().size(); ++i)
+    size = greater(size, lesser(lengths.stored(example, i), lengths.limit(i)));
+  const u32 stored = lengths.stored(example);
+  counts[size] += split && stored > size ? stored / size : 1;
+  if (split && stored > size && stored % size > 0) ++counts[stored % size];
+}
+
+// Scaled down if there are more pieces than a histogram can count.
+std::vector<i64> choose_widths(const std::map<u32, i64>& counts, const PlanOptions& options) {
+  if (!options.num_buckets || counts.empty()) return {};
+  i64 total = 0;
+  for (const auto& [size, count] : counts) total += count;
+  Histogram histogram;
+  u32 start = 0;
+  for (const auto& [size, count] : counts) {
+    histogram.push_back({size, start, static_cast<u32>(divide_up(count, divide_up(total, kMaxExamples)))});
+    start += histogram.back().count;
+  }
+  return optimal_widths(histogram, *options.num_buckets, static_cast<u32>(options.pad_to_multiple_of));
+}
+
+Census scan(const Members& members, const PlanOptions& options) {
+  const HostLengths& lengths = members.lengths();
+  Census census;
+  std::unordered_set<u64> seen;
+  std::map<u32, i64> counts;
+  for (u32 source = 0; source < members.sources(); ++source) {
+    i64& total = census.totals.emplace_back();
+    for (u32 i = 0; i < members.count(source); ++i) {
+      const Piece whole = lengths.whole(members.example(source, i));
+      if (lengths.is_dropped(whole)) continue;
+      total += members.amount(whole);
+      const bool fresh = seen.insert(signature(lengths, whole.example, options)).second;
+      if (fresh) census.specimens.push_back(whole.example);
+      if (fresh || options.num_buckets)
+        add_sizes(lengths, whole.example, options.overlong == Overlong::split, counts);
+    }
+  }
+  if (!counts.empty()) census.shortest = counts.begin()->first;
+  census.widths = choose_widths(counts, options);
+  return census;
+}
+
+// The shortest size, the number of widths, and then the totals, the widths and the specimens.
+std::vector<i64> flatten(const Census& census) {
+  std::vector<i64> numbers{census.shortest, std::ssize(census.widths)};
+  for (const auto* part : {&census.totals, &census.widths, &census.specimens})
+    numbers.insert(numbers.end(), part->begin(), part->end());
+  return numbers;
+}
+
+Census parse(std::span<const std::byte> bytes, u32 sources) {
+  std::vector<i64> numbers(bytes.size() / sizeof(i64));
+  std::memcpy(numbers.data(), bytes.data(), bytes.size());
+  const auto widths = numbers.begin() + 2 + sources;
+  const auto specimens = widths + numbers[1];
+  return {{numbers.begin() + 2, widths},
+          {specimens, numbers.end()},
+          {widths, specimens},
+          static_cast<u32>(numbers[0])};
+}
+
+}  // namespace
+
+Members::Members(const Collator& collator, const PlanOptions& options, Runtime& home)
+    : lengths_(collator, options, home), unit_(options.weigh_by), starts_{0} {
+  const CorpusData& corpus = *collator.corpus;
+  for (const NamedSource& source : corpus.sources)
+    starts_.push_back(starts_.back() + static_cast<u32>(source.size));
+  if (corpus.sources.empty()) starts_.push_back(static_cast<u32>(corpus.size));
+  if (options.indices) {
+    const auto source_of = [starts = starts_](u32 example) {
+      return static_cast<u32>(std::ranges::upper_bound(starts, example) - starts.begin() - 1);
+    };
+    chosen_.assign(options.indices->begin(), options.indices->end());
+    std::ranges::stable_sort(chosen_, {}, std::cref(source_of));
+    for (u32 i = 0; i < starts_.size(); ++i)
+      starts_[i] =
+          static_cast<u32>(std::ranges::lower_bound(chosen_, i, {}, std::cref(source_of)) - chosen_.begin());
+  }
+  if (unit_ != WeighBy::labels) return;
+  if (collator.contents->labels.empty())
+    refuse("weigh_by is labels, but no token has a label; set an objective, or weigh by tokens or examples");
+  labels_ = backend_for(home).count_example_labels(home, collator, options);
+}
+
+Census take_census(const Members& members, const Collator& collator, const PlanOptions& options) {
+  const ScanCache* cache = collator.corpus->cache.get();
+  if (cache == nullptr) return scan(members, options);
+  const std::string key = census_key(collator, options);
+  if (const auto found = cache->find(key)) return parse(*found, members.sources());
+  Census census = scan(members, options);
+  const std::vector<i64> numbers = flatten(census);
+  cache->store(key, std::as_bytes(std::span(numbers)));
+  return census;
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,65 @@
+#include "mix/piece_list.hpp"
+
+#include "common/huge_pages.hpp"
+
+namespace snugbatch::detail {
+
+void check_piece_count(u128 pieces) {
+  if (pieces <= kMaxExamples) return;
+  refuse("an epoch would have more than ", kMaxExamples, " examples or parts of examples; lower epoch_size");
+}
+
+PieceLister::PieceLister(const HostLengths& lengths, const PlanOptions& options, std::size_t expected)
+    : lengths_(&lengths), cuts_(cuts_examples(options)) {
+  reserve_huge(list_.examples, expected);
+  reserve_huge(list_.lengths, expected * lengths.sequences().size());
+  if (cuts_) reserve_huge(list_.skips, expected);
+}
+
+void PieceLister::add_parts() {
+  if (!open_) return;
+  Piece rest = *std::exchange(open_, std::nullopt);
+  list_.totals.examples += rest.skip == 0 ? 1 : 0;
+  list_.totals.tokens += rest.length;
+  if (rest.length > lengths_->limit())
+    check_piece_count(u64{list_.size()} + (rest.length / lengths_->limit()) + 1);
+  do {
+    const u32 length = lesser(rest.length, lengths_->limit());
+    list_.examples.push_back(rest.example);
+    list_.skips.push_back(rest.skip);
+    list_.lengths.push_back(length);
+    rest = {rest.example, rest.skip + length, rest.length - length};
+  } while (rest.length > 0);
+}
+
+void PieceLister::end_lap() {
+  add_parts();
+  if (list_.size() > (list_.lap_ends.empty() ? 0 : list_.lap_ends.back()))
+    list_.lap_ends.push_back(list_.size());
+}
+
+void PieceLister::add_sequence(u32 sequence) {
+  for (const u32 example : list_.overlong) list_.totals.tokens += lengths_->stored(example, sequence);
+  for (const u32 example : list_.examples) {
+    const u32 stored = lengths_->stored(example, sequence);
+    list_.lengths.push_back(lesser(stored, lengths_->limit(sequence)));
+    list_.totals.tokens += stored;
+    list_.totals.truncated_tokens += stored - list_.lengths.back();
+  }
+}
+
+PieceList PieceLister::finish() && {
+  end_lap();
+  check_piece_count(list_.examples.size());
+  for (u32 i = 1; i < lengths_->sequences().size(); ++i) add_sequence(i);
+  for (const Sequence& sequence : lengths_->sequences()) {
+    if (!sequence.ranges.padded()) continue;
+    i64& padding = list_.totals.removed_padding;
+    for (const u32 example : list_.overlong) padding += sequence.ranges.padding(example);
+    for (u32 i = 0; i < list_.size(); ++i)
+      padding += !cuts_ || list_.skips[i] == 0 ? sequence.ranges.padding(list_.examples[i]) : 0;
+  }
+  return std::move(list_);
+}
+
+}  // namespace snugbatch::detail

@@ -1,0 +1,65 @@
+// An epoch's pieces as a list on the host. A mix draws one for each epoch, and a resize leaves one.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "mix/host_lengths.hpp"
+
+namespace snugbatch::detail {
+
+struct PieceList {
+  std::vector<u32> examples{};
+  std::vector<u32> skips{};     // Empty unless examples are cut.
+  std::vector<u32> lengths{};   // After truncation, sequence after sequence.
+  std::vector<u32> lap_ends{};  // Rising strictly.
+  std::vector<u32> overlong{};  // The examples that were dropped for their length.
+  Totals totals{};              // Without the counts that would have to read values.
+
+  [[nodiscard]] u32 size() const { return static_cast<u32>(examples.size()); }
+};
+
+// Applies `max_length` to ranges of examples, as `select_pieces` does to whole ones.
+class PieceLister {
+ public:
+  PieceLister(const HostLengths& lengths, const PlanOptions& options, std::size_t expected);
+
+  // The range has its exact length. If it goes on from the last one, the two are joined.
+  void add(Piece range) {
+    if (!cuts_) return add_whole(range);
+    if (open_ && range.skip > 0 && open_->example == range.example &&
+        open_->skip + open_->length == range.skip) {
+      open_->length += range.length;
+      return;
+    }
+    add_parts();
+    open_ = range;
+  }
+
+  void end_lap();
+  PieceList finish() &&;
+
+ private:
+  void add_whole(Piece range) {
+    ++list_.totals.examples;
+    list_.totals.tokens += range.length;
+    if (lengths_->is_dropped(range)) return list_.overlong.push_back(range.example);
+    const u32 length = lesser(range.length, lengths_->limit());
+    list_.totals.truncated_tokens += range.length - length;
+    list_.examples.push_back(range.example);
+    list_.lengths.push_back(length);
+  }
+
+  void add_parts();
+  void add_sequence(u32 sequence);
+
+  const HostLengths* lengths_;
+  bool cuts_;
+  std::optional<Piece> open_;
+  PieceList list_;
+};
+
+// Throws std::invalid_argument if an epoch would have more pieces than the limit.
+void check_piece_count(u128 pieces);
+
+}  // namespace snugbatch::detail

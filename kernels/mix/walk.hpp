@@ -1,0 +1,56 @@
+// Draws from each source of a mix what it is owed.
+//
+// A source is walked in *passes*, each a keyed permutation of its examples. Where it stands is a few numbers,
+// so a draw costs what it takes, however large the source is.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "mix/members.hpp"
+
+namespace snugbatch::detail {
+
+inline constexpr int kShareBits = 48;     // A source's share is a fraction of 2^48.
+inline constexpr int kFractionBits = 16;  // What it is owed is counted in 2^-16 of the unit.
+
+struct Cursor {
+  i64 drawn = 0;  // Whole examples, over all passes.
+  i64 skip = 0;   // Tokens of the next one.
+  i64 owed = 0;   // Its share of all so far, less what it gave. Within one example of 0.
+
+  friend bool operator==(const Cursor&, const Cursor&) = default;
+};
+
+struct Entry {
+  Piece range;
+  u32 amount;
+};
+
+struct SourceDraw {
+  std::vector<Entry> entries{};
+  std::vector<u32> pass_starts{};  // The entries that begin a pass, other than the first entry.
+  i64 amount = 0;
+};
+
+struct Draw {
+  std::vector<SourceDraw> sources{};
+  std::vector<Cursor> end{};
+  i64 cells = 0;  // The tokens of the first sequence, with an empty example as 1.
+};
+
+struct WalkRules {
+  const Members* members;
+  std::span<const i64> totals;
+  const PlanOptions* options;
+};
+
+// Draws `size` in all, in the unit of `weigh_by`, to within half an example. It stops early rather than pass
+// `most_cells`, but always takes something that it is owed.
+Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vector<Cursor> cursors, i64 size,
+                  i64 most_cells);
+
+// The stored length of the example that a source's cursor stands in.
+u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor);
+
+}  // namespace snugbatch::detail
