@@ -106,6 +106,12 @@ def plan_table(simulation: Simulation) -> Iterator[str]:
         yield row(f"A plan with `{limit}`", f"{sectors:.2f}", f"{sectors / bare:.2f}×")
 
 
+def mix_table(simulation: Simulation) -> Iterator[str]:
+    yield heading("A mixed epoch", "Waits", "Copies", "Launches")
+    for layout in ("padded", "concatenated"):
+        yield row(layout.capitalize(), *simulation.one_call(f"mix {layout}"))
+
+
 def micro_table(simulation: Simulation) -> Iterator[str]:
     yield heading("8 requests, as", "Waits", "Copies", "Launches")
     yield row("Lists on the host", *simulation.one_call("micro host"))
@@ -145,7 +151,7 @@ def main() -> None:
     arguments = parser.parse_args()
     simulation = Simulation(arguments.simulator, arguments.program)
     build = Path(arguments.program).resolve().parents[1]
-    counted = (collate_table, plan_table, micro_table, way_back_table)
+    counted = (collate_table, plan_table, mix_table, micro_table, way_back_table)
     for table in (*(each(simulation) for each in counted), register_table(build)):
         for line in table:
             print(line, flush=True)

@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "counts/keeping_runtime.hpp"
 #include "counts/micro.hpp"
 #include "data.hpp"
 #include "gpu.hpp"
@@ -85,6 +86,25 @@ std::int64_t collate_named(const std::string& lengths, const std::string& layout
   return collate(draw_lengths(distribution, examples), plan, objectives.at(objective));
 }
 
+// Plans `epochs` epochs of a mix, whose labels the GPU must count.
+std::int64_t plan_mix(Layout layout, int epochs) {
+  constexpr std::int64_t kEach = 1000;
+  Ragged tokens = draw_tokens(draw_lengths(kShort, 2 * kEach), 1);
+  PlainRuntime host(false);
+  const detail::CorpusData whole =
+      detail::make_corpus({{.name = "input_ids",
+                            .values = borrow(tokens.values, detail::DType::int16),
+                            .bounds = borrow(tokens.offsets, detail::DType::int64)}},
+                          host);
+  const detail::CorpusData corpus =
+      copy_corpus(with_sources(whole, {{"a", kEach}, {"b", kEach}}), kGpu, keeping_runtime);
+  detail::Batcher batcher(
+      corpus, {.weights = {{"a", 4}, {"b", 1}}, .max_tokens = 512, .max_length = 64, .layout = layout},
+      {.objective = MaskedLM{kMask, kVocabulary, {kCls, kSep}}}, kGpu, {}, keeping_runtime);
+  for (int epoch = 0; epoch < epochs; ++epoch) batcher.skip_pass();
+  return corpus.size;
+}
+
 std::int64_t run(const std::vector<std::string>& words) {
   constexpr int kExamples = 1'000'000;
   if (words.size() == 5 && words[0] == "collate")
@@ -94,13 +114,16 @@ std::int64_t run(const std::vector<std::string>& words) {
                                                       {"max_tokens", {.max_tokens = 4096}}};
     return plan_epochs(draw_lengths(kShort, kExamples), plans.at(words[1]), std::stoi(words[2]));
   }
+  if (words.size() == 3 && words[0] == "mix")
+    return plan_mix(words[1] == "padded" ? Layout::padded : Layout::concatenated, std::stoi(words[2]));
   if (words.size() == 1 && words[0] == "sort") return sort_random_pairs(kExamples);
   if (words.size() == 3 && words[0] == "micro")
     return take_micro_batches(words[1] == "gpu", std::stoi(words[2]));
   if (words.size() == 4 && words[0] == "back")
     return go_back(words[1], std::stoi(words[2]), std::stoi(words[3]));
   throw std::invalid_argument(
-      "expected: collate LENGTHS LAYOUT OBJECTIVE SIZE, plan LIMIT EPOCHS, sort, micro HOME CALLS, or back "
+      "expected: collate LENGTHS LAYOUT OBJECTIVE SIZE, plan LIMIT EPOCHS, mix LAYOUT EPOCHS, sort, micro "
+      "HOME CALLS, or back "
       "WAY ENTRY_BYTES CALLS");
 }
 

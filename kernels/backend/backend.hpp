@@ -20,7 +20,6 @@ struct Backend {
   Step<Buffer, std::size_t, std::string_view> allocate;
   Step<Buffer, const void*, std::size_t> send;
   Step<Buffer, const Buffer&> fetch;
-  Step<void, Array<u32>&, Array<u32>&, int> sort_pairs;
   Step<bool> is_capturing;
 
   Step<CorpusData, const std::vector<RawColumn>&, const std::shared_ptr<const ScanCache>&> ingest_corpus;
@@ -60,6 +59,11 @@ const Backend& cuda_backend();  // Throws in a build without CUDA.
 inline const Backend& backend_for(const Runtime& runtime) {
   return runtime.device().cuda ? cuda_backend() : cpu_backend();
 }
+
+// Stable sorts on the host. The first sorts `values` by the keys' low bits, and overwrites the keys. The
+// second is for keys that are spread evenly, and lists the keys' indices, counted from `first`.
+void sort_on_host(Runtime& host, std::span<u32> keys, std::span<u32> values, int bits);
+void sort_spread_keys(Runtime& host, std::span<const u32> keys, u32 first, u32* order);
 
 // Throws std::logic_error if the stream is being captured. `advice` says what to do instead.
 void refuse_capture(Runtime& runtime, std::string_view work, std::string_view advice);

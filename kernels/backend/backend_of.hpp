@@ -21,8 +21,6 @@ Backend backend_of() {
           .send = [](Runtime& runtime, const void* from,
                      std::size_t bytes) { return Exec(runtime).send(from, bytes); },
           .fetch = [](Runtime& runtime, const Buffer& buffer) { return Exec(runtime).fetch(buffer); },
-          .sort_pairs = [](Runtime& runtime, Array<u32>& keys, Array<u32>& values,
-                           int bits) { Exec(runtime).sort_pairs(keys, values, bits); },
           .is_capturing = [](Runtime& runtime) { return Exec(runtime).is_capturing(); },
           .ingest_corpus = on_runtime(ingest_corpus<Exec>),
           .ingest_lengths = on_runtime(ingest_lengths<Exec>),

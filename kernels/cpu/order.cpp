@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/backend.hpp"
 #include "cpu/bins.hpp"
 #include "cpu/exec.hpp"
 
@@ -72,7 +73,19 @@ void add_pieces(const KeyRule& rule, u64 key, u32 begin, u32 end, std::span<cons
   }
 }
 
+int bin_bits(u32 count) { return std::clamp(highest_bit((count / kPiecesInBin) | 1), 1, kMostBinBits); }
+
 }  // namespace
+
+void sort_spread_keys(Runtime& host, std::span<const u32> keys, u32 first, u32* order) {
+  CpuExec exec(host);
+  const int bits = bin_bits(static_cast<u32>(keys.size()));
+  Bins bins(exec, bits, static_cast<u32>(keys.size()), 1);
+  run_vectorised([&] { bins.add(first, keys); });
+  BinSorter sorter;
+  for (u32 bin = 0; bin < 1U << bits; order += bins.size(bin++))
+    sorter.sort({&bins, 1}, bin, bins.size(bin), order);
+}
 
 Array<u32> sort_pieces(CpuExec& exec, const PlanSetup& setup, const KeyRule& rule, u64 key) {
   const u32 count = static_cast<u32>(rule.lengths.stride);
@@ -80,7 +93,7 @@ Array<u32> sort_pieces(CpuExec& exec, const PlanSetup& setup, const KeyRule& rul
   const std::span<const u32> dropped = list_dropped(setup, key, order);
 
   const auto threads = static_cast<u32>(std::min<i64>(exec.threads_for(count), Bins::kMostSets));
-  const int bits = std::clamp(highest_bit((count / kPiecesInBin) | 1), 1, kMostBinBits);
+  const int bits = bin_bits(count);
   std::vector<Bins> sets;  // One for each thread.
   sets.reserve(threads);
   for (u32 i = 0; i < threads; ++i) sets.emplace_back(exec, bits, divide_up(count, threads), threads);

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "backend/backend.hpp"
 #include "cpu/exec.hpp"
 
 namespace snugbatch::detail {
@@ -120,6 +121,12 @@ void CpuExec::sort_pairs(Array<u32>& keys, Array<u32>& values, int bits) {
       sorter.sort(pairs.data() + first, starts[part + 1] - starts[part], key + first, value + first);
     }
   });
+}
+
+void sort_on_host(Runtime& host, std::span<u32> keys, std::span<u32> values, int bits) {
+  Array<u32> key_array{{nullptr, keys.data(), keys.size_bytes()}};
+  Array<u32> value_array{{nullptr, values.data(), values.size_bytes()}};
+  if (keys.size() > 1) CpuExec(host).sort_pairs(key_array, value_array, bits);
 }
 
 }  // namespace snugbatch::detail

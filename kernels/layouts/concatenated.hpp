@@ -18,21 +18,27 @@ struct Stream {
   const u32* examples;  // These two are in input order.
   const u32* lengths;
   u32 count;
-  bool shuffle;
-  Permutation order;
   u32 fraction;  // Of the first example, where the stream starts.
+  u32* chosen;   // Each entry's place in the input, and later its example.
   i64* starts;   // Of each entry, and then the stream's end.
 
-  [[nodiscard]] SNUG_HD Piece entry(u32 index) const {
-    const u32 own = index < count ? index : 0;
-    const u32 chosen = shuffle ? order(own) : own;
-    const u32 cut = own == 0 ? scale(fraction, lengths[chosen]) : 0;
-    return index < count ? Piece{examples[chosen], cut, lengths[chosen] - cut}
-                         : Piece{examples[chosen], 0, cut};
+  // Writes the lengths, for a scan. The places are drawn beforehand, so that these reads at random can
+  // overlap.
+  SNUG_HD void operator()(i64 i) const {
+    const u32 length = lengths[chosen[i]];
+    const u32 cut = i == 0 ? scale(fraction, length) : 0;
+    chosen[i] = examples[chosen[i]];
+    starts[i] = length - cut;
+    if (i > 0) return;
+    starts[count] = cut;
+    starts[count + 1] = 0;
   }
 
-  // Writes the lengths, for a scan.
-  SNUG_HD void operator()(i64 i) const { starts[i] = i <= count ? entry(static_cast<u32>(i)).length : 0; }
+  // After the scan.
+  [[nodiscard]] SNUG_HD Piece entry(u32 index) const {
+    const auto length = [this](u32 i) { return static_cast<u32>(starts[i + 1] - starts[i]); };
+    return {chosen[index < count ? index : 0], index == 0 ? length(count) : 0, length(index)};
+  }
 
   // The last is left out if it has no token.
   [[nodiscard]] SNUG_HD u32 entries() const { return starts[count + 1] > starts[count] ? count + 1 : count; }
@@ -48,6 +54,15 @@ struct Stream {
       }
     }
     return first;
+  }
+};
+
+struct WritePlace {
+  bool shuffle;
+  Permutation order;
+  u32* places;
+  SNUG_HD void operator()(i64 i) const {
+    places[i] = shuffle ? order(static_cast<u32>(i)) : static_cast<u32>(i);
   }
 };
 
@@ -173,14 +188,13 @@ class ConcatenatedLayout : public FullRowLayout {
     const Pieces& whole = setup.pieces;
     const bool shuffle = shuffles_rows(setup);  // Or `drop_last` would take the same tail in every epoch.
     const Array<i64> starts = allocate<i64>(exec, i64{whole.count} + 2);
-    const Stream stream{whole.examples.data(),
-                        whole.lengths.data(),
-                        whole.count,
-                        shuffle,
-                        Permutation(whole.count, key_for(Use::deal, key)),
-                        shuffle ? high_half(key_for(Use::start, key)) : 0,
-                        starts.data()};
-    exec.for_each(starts.size(), stream);
+    const Array<u32> chosen = allocate<u32>(exec, whole.count);
+    exec.for_each(whole.count,
+                  WritePlace{shuffle, Permutation(whole.count, key_for(Use::deal, key)), chosen.data()});
+    const Stream stream{whole.examples.data(), whole.lengths.data(),
+                        whole.count,           shuffle ? high_half(key_for(Use::start, key)) : 0,
+                        chosen.data(),         starts.data()};
+    exec.for_each(whole.count, stream);
     exec.scan(starts);
 
     const Array<RowCut> cuts = allocate<RowCut>(exec, rows_);

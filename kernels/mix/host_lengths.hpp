@@ -41,6 +41,11 @@ class HostLengths {
   }
   [[nodiscard]] Piece whole(u32 example) const { return {example, 0, stored(example)}; }
 
+  // Whether an example's tokens are all those of its one sequence.
+  [[nodiscard]] bool keeps_every_token() const {
+    return sequences_.count == 1 && (cuts_ || limit() == kMaxStoredLength);
+  }
+
   // In these two, the piece has its exact length before truncation.
   [[nodiscard]] bool is_dropped(Piece piece) const {
     if (!drops_) return false;

@@ -39,18 +39,17 @@ u64 scaled(u64 value, u64 numerator, u64 denominator) {
 std::vector<Pass> list_passes(const Draw& draw) {
   std::vector<Pass> passes;
   for (u32 source = 0; source < draw.sources.size(); ++source) {
-    const auto& [entries, pass_starts, amount] = draw.sources[source];
-    const auto total = static_cast<u64>(amount);
+    const SourceDraw& own = draw.sources[source];
+    const auto total = static_cast<u64>(own.amount);
     u32 begin = 0;
     u64 before = 0;
-    for (const u32 end : pass_starts) {
-      u64 own = 0;
-      for (u32 i = begin; i < end; ++i) own += entries[i].amount;
-      before += own;
-      passes.push_back({source, std::exchange(begin, end), end, own, scaled(kEnd, before, total),
-                        scaled(kEnd / kLeeway, lesser(own, total - before), total)});
+    for (const auto& [end, so_far] : own.pass_starts) {
+      const u64 amount = static_cast<u64>(so_far) - before;
+      before += amount;
+      passes.push_back({source, std::exchange(begin, end), end, amount, scaled(kEnd, before, total),
+                        scaled(kEnd / kLeeway, lesser(amount, total - before), total)});
     }
-    if (!entries.empty()) passes.push_back({source, begin, static_cast<u32>(entries.size()), total - before});
+    if (own.size() > 0) passes.push_back({source, begin, own.size(), total - before});
   }
   return passes;
 }
@@ -81,21 +80,21 @@ std::vector<u64> end_laps(std::vector<Pass>& passes, u64 step) {
 
 // Spreads a pass evenly over its laps. An entry's time is at the same random fraction of each, or sources
 // that give few entries would all give them at the same times.
-void spread(const Pass& pass, std::span<const Entry> entries, std::span<const u64> times, u32 first_lap,
+void spread(const Pass& pass, std::span<const u32> amounts, std::span<const u64> times, u32 first_lap,
             u32 fraction, std::vector<Range>& ranges) {
   const u32 last_lap = lesser(pass.last_lap, static_cast<u32>(times.size() - 1));
   const u64 start = first_lap == 0 ? 0 : times[first_lap - 1];
   const u64 duration = times[last_lap] - start;
   u64 before = 0;
-  const auto place = [&](u32 entry) { return before + scale(fraction, entries[entry].amount); };
+  const auto place = [&](u32 entry) { return before + scale(fraction, amounts[entry]); };
   for (u32 begin = pass.begin, lap = first_lap; begin < pass.end;) {
     const u64 time = start + scaled(duration, place(begin), pass.amount);
     lap = static_cast<u32>(std::upper_bound(&times[lap], &times[last_lap], time) - times.data());
     u32 end = pass.end;
     if (lap < last_lap) {
       const u64 limit = scaled(pass.amount, times[lap] - start, duration);
-      before += entries[begin].amount;
-      for (end = begin + 1; end < pass.end && place(end) < limit; ++end) before += entries[end].amount;
+      before += amounts[begin];
+      for (end = begin + 1; end < pass.end && place(end) < limit; ++end) before += amounts[end];
     }
     ranges.push_back({lap, pass.source, std::exchange(begin, end), end});
   }
@@ -111,7 +110,7 @@ bool keeps_order(const PlanOptions& options) {
 
 PieceList list_in_laps(const Draw& draw, const HostLengths& lengths, const PlanOptions& options, u64 key) {
   std::size_t count = 0;
-  for (const SourceDraw& source : draw.sources) count += source.entries.size();
+  for (const SourceDraw& source : draw.sources) count += source.size();
   std::vector<Pass> passes = list_passes(draw);
   const std::vector<u64> times = end_laps(passes, keeps_order(options) ? kEnd / (count + 1) : kEnd);
 
@@ -120,7 +119,7 @@ PieceList list_in_laps(const Draw& draw, const HostLengths& lengths, const PlanO
   for (const Pass& pass : passes) {
     const u32 fraction =
         options.shuffle ? high_half(detail::draw(key_for(Use::laps, key), pass.source)) : 1U << 31;
-    spread(pass, draw.sources[pass.source].entries, times, pass.begin == 0 ? 0 : first_lap, fraction, ranges);
+    spread(pass, draw.sources[pass.source].amounts, times, pass.begin == 0 ? 0 : first_lap, fraction, ranges);
     first_lap = pass.last_lap + 1;
   }
   std::ranges::stable_sort(ranges, {}, &Range::lap);
@@ -129,9 +128,11 @@ PieceList list_in_laps(const Draw& draw, const HostLengths& lengths, const PlanO
   u32 lap = 0;
   for (const Range& range : ranges) {
     if (std::exchange(lap, range.lap) != range.lap && !keeps_order(options)) lister.end_lap();
-    for (const Entry& entry :
-         std::span(draw.sources[range.source].entries).subspan(range.begin, range.end - range.begin))
-      lister.add(entry.range);
+    const SourceDraw& own = draw.sources[range.source];
+    const auto part = [&](std::span<const u32> all) {
+      return all.empty() ? all : all.subspan(range.begin, range.end - range.begin);
+    };
+    lister.add(part(own.examples), part(own.skips), part(own.lengths));
   }
   return std::move(lister).finish();
 }

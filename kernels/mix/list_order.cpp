@@ -1,6 +1,7 @@
 // A list in the padded or flat layout: each lap is sorted by the loader's keys, and cut greedily.
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <numeric>
 
 #include "common/huge_pages.hpp"
@@ -19,11 +20,8 @@ class OrderPlanner {
         plan_{std::move(pieces)},
         lengths_{plan_.pieces.lengths.data(), plan_.pieces.size(), setup_.sequences},
         waiting_(setup_.buckets.size()) {
-    const auto noise = static_cast<u64>(std::ldexp(options_.noise, 32));
-    tables_ =
-        make_open_key_tables(setup_.buckets, *options_.group_by_length, noise, batches_sorted_together());
-    keys_ = {lengths_, tables_.buckets.data(), static_cast<u32>(tables_.buckets.size()),
-             tables_.table.empty() ? nullptr : tables_.table.data(), noise};
+    for (const Bucket& bucket : setup_.buckets) longest_.push_back(std::ranges::max(bucket.longest));
+    if (!setup_.input_order && plan_.pieces.size() > 0) make_keys();
   }
 
   ListPlan plan() && {
@@ -31,11 +29,7 @@ class OrderPlanner {
     const std::vector<u32> dropped = choose_dropped();
     u32 begin = 0;
     for (const u32& end : plan_.pieces.lap_ends) {
-      lap_.resize(end - begin);
-      std::iota(lap_.begin(), lap_.end(), std::exchange(begin, end));
-      if (!dropped.empty())
-        std::erase_if(lap_, [&](u32 piece) { return std::ranges::binary_search(dropped, piece); });
-      sort_lap();
+      sort_lap(std::exchange(begin, end), end, dropped);
       // A batch that spans two laps of one bucket keeps their order. With several it would not, so a lap ends
       // its batches, unless only full ones are wanted.
       cut_lap(/*ends_batches=*/&end == &plan_.pieces.lap_ends.back() ||
@@ -45,8 +39,45 @@ class OrderPlanner {
   }
 
  private:
-  [[nodiscard]] u32 bucket_of(u32 piece) const {
-    return last_starting_by(keys_.buckets, keys_.bucket_count, lengths_.size(piece));
+  [[nodiscard]] u32 bucket_of_size(u32 size) const {
+    return static_cast<u32>(std::ranges::lower_bound(longest_, size) - longest_.begin());
+  }
+  [[nodiscard]] u32 bucket_of(u32 piece) const { return bucket_of_size(lengths_.size(piece)); }
+
+  [[nodiscard]] Histogram make_histogram() const {
+    std::vector<u32> common(std::min<std::size_t>(longest_.back(), plan_.pieces.size()) + 1);
+    std::map<u32, u32> rare;
+    const LengthTable lengths = lengths_;
+    for (i64 piece = 0; piece < lengths.stride; ++piece) {
+      const u32 size = lengths.size(piece);
+      ++(size < common.size() ? common[size] : rare[size]);
+    }
+    Histogram histogram;
+    u32 start = 0;
+    const auto add = [&](u32 size, u32 count) {
+      if (count > 0) histogram.push_back({size, std::exchange(start, start + count), count});
+    };
+    for (u32 size = 0; size < common.size(); ++size) add(size, common[size]);
+    for (const auto& [size, count] : rare) add(size, count);
+    return histogram;
+  }
+
+  // From this list's own sizes, so that the keys of each lap are spread evenly too.
+  void make_keys() {
+    const Histogram histogram = make_histogram();
+    std::vector<Bucket> buckets;
+    for (u32 i = 0; i < histogram.size(); ++i) {
+      const u32 number = bucket_of_size(histogram[i].size);
+      if (buckets.empty() || buckets.back().number != number)
+        buckets.push_back({.first_piece = histogram[i].start, .number = number, .first_class = i});
+      buckets.back().count += histogram[i].count;
+      ++buckets.back().classes;
+    }
+    const auto noise = static_cast<u64>(std::ldexp(options_.noise, 32));
+    tables_ =
+        make_key_tables(histogram, buckets, *options_.group_by_length, noise, batches_sorted_together());
+    keys_ = {lengths_, tables_.buckets.data(), static_cast<u32>(tables_.buckets.size()),
+             tables_.table.empty() ? nullptr : tables_.table.data(), noise};
   }
 
   [[nodiscard]] u64 batches_sorted_together() const {
@@ -80,37 +111,50 @@ class OrderPlanner {
   template <class Key>
   void sort(std::span<u32> pieces, const Key& key_of) {
     sort_keys_.resize(pieces.size());
-    run_vectorised([&] { std::ranges::transform(pieces, sort_keys_.begin(), key_of); });
+    std::ranges::transform(pieces, sort_keys_.begin(), key_of);
     sort_on_host(*rules_.host, sort_keys_, pieces, 32);
+  }
+
+  void sort_by_keys(u32 begin, u32 end, KeyRule rule, bool backwards) {
+    sort_keys_.resize(end - begin);
+    run_vectorised([rule, begin, end, keys = sort_keys_.data(), key = key_for(Use::noise, rules_.key),
+                    flip = backwards ? kNone : 0] {
+      const BucketKeys first = rule.buckets[0];
+      // The usual case gets a loop of its own, without the rule's tests.
+      if (rule.table != nullptr && rule.lengths.sequences == 1 && rule.bucket_count == 1) {
+        for (u64 i = begin; i < end; ++i)
+          keys[i - begin] =
+              rule.key(static_cast<u32>(i), rule.lengths.lengths[i], first, draw(key, i)) ^ flip;
+      } else {
+        for (u32 i = begin; i < end; ++i) keys[i - begin] = rule.key(i, draw(key, i)) ^ flip;
+      }
+    });
+    sort_spread_keys(*rules_.host, sort_keys_, begin, lap_.data());
   }
 
   // Neighbouring laps and windows run in opposite directions, so that a batch that spans two needs little
   // padding.
-  void sort_by_keys(std::span<u32> pieces, const KeyRule& rule, Use use, bool backwards) {
-    sort(pieces, [rule, key = key_for(use, rules_.key), flip = backwards ? kNone : 0](u32 piece) {
-      return rule.key(piece, draw(key, piece)) ^ flip;
-    });
-  }
-
-  void sort_lap() {
+  void sort_lap(u32 begin, u32 end, std::span<const u32> dropped) {
+    lap_.resize(end - begin);
     if (setup_.input_order) {
+      std::iota(lap_.begin(), lap_.end(), begin);
       if (waiting_.size() > 1) sort(lap_, [&](u32 piece) { return bucket_of(piece); });
-    } else if (!options_.sort_window) {
-      sort_by_keys(lap_, keys_, Use::noise, options_.shuffle && laps_ % 2 == 1);
     } else {
-      KeyRule random = keys_;
-      random.table = nullptr;
-      sort_by_keys(lap_, random, Use::noise, false);
-      const auto window = static_cast<std::size_t>(*options_.sort_window);
-      for (std::size_t first = 0; first < lap_.size();) {
-        const std::size_t size = std::min(window - ((sorted_ + first) % window), lap_.size() - first);
-        sort_by_keys(std::span(lap_).subspan(first, size), keys_, Use::window,
-                     (sorted_ + first) / window % 2 == 1);
-        first += size;
-      }
+      KeyRule first = keys_;
+      if (options_.sort_window) first.table = nullptr;  // The windows themselves are random.
+      sort_by_keys(begin, end, first, options_.shuffle && laps_++ % 2 == 1);
     }
-    sorted_ += lap_.size();
-    ++laps_;
+    if (!dropped.empty())
+      std::erase_if(lap_, [&](u32 piece) { return std::ranges::binary_search(dropped, piece); });
+    const auto window = static_cast<std::size_t>(options_.sort_window.value_or(0));
+    for (std::span<u32> rest = lap_; window > 0 && !rest.empty();) {
+      const std::size_t size = std::min(window - (sorted_ % window), rest.size());
+      const u32 flip = sorted_ / window % 2 == 1 ? kNone : 0;
+      sort(rest.first(size),
+           [&](u32 piece) { return keys_.key(piece, draw(key_for(Use::window, rules_.key), piece)) ^ flip; });
+      rest = rest.subspan(size);
+      sorted_ += size;
+    }
   }
 
   void cut_lap(bool ends_batches) {
@@ -165,6 +209,7 @@ class OrderPlanner {
   const PlanOptions& options_;
   ListPlan plan_;
   LengthTable lengths_;
+  std::vector<u32> longest_;  // Of each bucket.
   KeyTables tables_;
   KeyRule keys_;
   std::vector<u32> lap_;

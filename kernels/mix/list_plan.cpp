@@ -1,7 +1,10 @@
 #include "mix/list_plan.hpp"
 
 #include <algorithm>
-#include <numeric>
+#include <utility>
+
+#include "common/huge_pages.hpp"
+#include "common/vectorised.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -43,7 +46,7 @@ std::vector<u32> find_batch_ends(const ListPlan& list) {
 
 void add_flat_segments(const ListPlan& list, u32 sequences, EpochPlan& plan, Runtime& home) {
   std::vector<u32> starts;
-  starts.reserve((list.order.size() + 1) * sequences);
+  reserve_huge(starts, (list.order.size() + 1) * sequences);
   for (std::size_t i = 0; i < sequences; ++i) {
     const u32* lengths = list.pieces.lengths.data() + (i * list.pieces.size());
     starts.push_back(0);
@@ -56,20 +59,26 @@ void add_flat_segments(const ListPlan& list, u32 sequences, EpochPlan& plan, Run
 void add_row_segments(const ListPlan& list, u32 width, EpochPlan& plan, Runtime& home) {
   std::vector<u32> pieces;
   std::vector<u32> starts;
+  for (auto* each : {&pieces, &starts}) {
+    reserve_huge(*each, list.order.size() + list.rows() + 1);
+    each->resize(each->capacity());
+  }
   std::vector<u32> row_segments{0};
-  for (auto* each : {&pieces, &starts}) each->reserve(list.order.size() + list.rows() + 1);
+  const u32* lengths = list.pieces.lengths.data();
+  std::size_t segment = 0;
   for (u32 row = 0; row < list.rows(); ++row) {
     u32 cell = 0;
-    for (u32 slot = list.row_slots[row]; slot < list.row_slots[row + 1]; ++slot) {
-      pieces.push_back(list.order[slot]);
-      starts.push_back((row * width) + cell);
-      cell += list.pieces.lengths[list.order[slot]];
+    for (const u32 piece :
+         std::span(list.order).subspan(list.row_slots[row], list.row_slots[row + 1] - list.row_slots[row])) {
+      pieces[segment] = piece;
+      starts[segment++] = (row * width) + std::exchange(cell, cell + lengths[piece]);
     }
-    if (cell < width) pieces.push_back(kNone);
-    if (cell < width) starts.push_back((row * width) + cell);
-    row_segments.push_back(static_cast<u32>(pieces.size()));
+    pieces[segment] = kNone;
+    starts[segment] = (row * width) + cell;
+    segment += cell < width ? 1 : 0;
+    row_segments.push_back(static_cast<u32>(segment));
   }
-  starts.push_back(list.rows() * width);
+  starts[segment] = list.rows() * width;
   plan.arrangement.segment_pieces = move_to(home, std::move(pieces), plan.storage).data();
   plan.arrangement.segment_starts = move_to(home, std::move(starts), plan.storage).data();
   plan.row_segments = move_to(home, std::move(row_segments), plan.storage).data();
@@ -77,13 +86,6 @@ void add_row_segments(const ListPlan& list, u32 width, EpochPlan& plan, Runtime&
 }
 
 }  // namespace
-
-void sort_on_host(Runtime& host, std::span<u32> keys, std::span<u32> values, int bits) {
-  if (keys.size() < 2) return;
-  Array<u32> key_array{{nullptr, keys.data(), keys.size_bytes()}};
-  Array<u32> value_array{{nullptr, values.data(), values.size_bytes()}};
-  cpu_backend().sort_pairs(host, key_array, value_array, bits);  // The CPU's sorts in place.
-}
 
 // The cuts are handed out as `JoinTiles` does.
 void set_batch_count(ListPlan& plan, const Budget& budget, u32 batches) {
@@ -110,7 +112,7 @@ PlannedEpoch finish_plan(const Planner& loader, ListPlan list, u64 key, Runtime&
   const auto planner = std::make_shared<Planner>(loader);
   PlanSetup& setup = planner->setup;
   EpochPlan plan{.key = key, .arrangement = empty_arrangement(setup)};
-  plan.laps = {list.pieces.lap_ends, find_batch_ends(list)};
+  run_vectorised([&] { plan.laps = {list.pieces.lap_ends, find_batch_ends(list)}; });
   const bool ordered = list.row_slots.empty();
   if (!ordered) add_row_segments(list, setup.buckets.front().widths[0], plan, home);
   if (ordered && plan.arrangement.shares_rows) add_flat_segments(list, setup.sequences, plan, home);

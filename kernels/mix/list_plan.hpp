@@ -43,9 +43,6 @@ inline ListPlan plan_list(const ListRules& rules, PieceList pieces) {
 // surplus.
 void set_batch_count(ListPlan& plan, const Budget& budget, u32 batches);
 
-// A stable sort of `values`, which overwrites `keys` too.
-void sort_on_host(Runtime& host, std::span<u32> keys, std::span<u32> values, int bits);
-
 // An epoch with the set-up that it was planned by.
 struct PlannedEpoch {
   std::shared_ptr<const Planner> planner{};

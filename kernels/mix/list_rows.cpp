@@ -1,10 +1,11 @@
 // A list in the packed or concatenated layout: each lap's pieces fill rows, which are shuffled within the
 // lap.
 #include <algorithm>
-#include <numeric>
+#include <array>
 
 #include "common/huge_pages.hpp"
 #include "common/images.hpp"
+#include "common/vectorised.hpp"
 #include "mix/list_plan.hpp"
 
 namespace snugbatch::detail {
@@ -62,12 +63,18 @@ class RowPlanner {
       for_each_image(Permutation(count, draw(key_for(use, rules_.key), place)), 0, count, visit);
   }
 
+  [[nodiscard]] std::vector<u32> shuffled(u32 begin, u32 end) const {
+    std::vector<u32> pieces(end - begin);
+    u32* next = pieces.data();
+    run_vectorised(
+        [&] { in_random_order(end - begin, Use::deal, begin, [&](u32 i) { *next++ = begin + i; }); });
+    return pieces;
+  }
+
   void pack_lap(u32 begin, u32 end) {
-    std::vector<u32> pieces;
-    std::vector<u32> sizes;
-    in_random_order(end - begin, Use::deal, begin, [&](u32 i) { pieces.push_back(begin + i); });
-    sizes.reserve(pieces.size());
-    for (const u32 piece : pieces) sizes.push_back(plan_.pieces.lengths[piece]);
+    std::vector<u32> pieces = shuffled(begin, end);
+    std::vector<u32> sizes(pieces.size());
+    std::ranges::transform(pieces, sizes.begin(), [&](u32 piece) { return plan_.pieces.lengths[piece]; });
     sort_on_host(*rules_.host, sizes, pieces, highest_bit(capacity_) + 1);
     Histogram histogram;
     for (u32 i = 0; i < sizes.size(); ++i) {
@@ -99,7 +106,15 @@ class RowPlanner {
       join({only.example, only.skip, head});
       return;
     }
-    in_random_order(end - begin, Use::deal, begin, [&](u32 i) { join(range(begin + i)); });
+    // Read in blocks, so that the cache misses overlap.
+    constexpr std::size_t kAtOnce = 256;
+    const std::vector<u32> order = shuffled(begin, end);
+    std::array<Piece, kAtOnce> block;
+    for (std::size_t first = 0; first < order.size(); first += kAtOnce) {
+      const std::span some = std::span(order).subspan(first, std::min(kAtOnce, order.size() - first));
+      std::ranges::transform(some, block.begin(), range);
+      for (const Piece piece : std::span(block).first(some.size())) join(piece);
+    }
   }
 
   void join(Piece rest) {

@@ -28,6 +28,22 @@ class Members {
     return unit_ == WeighBy::labels ? labels_[rest.example] : 1;
   }
 
+  // Turns indices in a source into its examples, and writes their stored lengths and their amounts.
+  void look_up(u32 source, std::span<u32> examples, u32* lengths, u32* amounts) const {
+    const u32 start = starts_[source];
+    for (u32& each : examples) each += start;
+    for (std::size_t i = 0; !chosen_.empty() && i < examples.size(); ++i) examples[i] = chosen_[examples[i]];
+    const TokenRanges ranges = lengths_.sequences().front().ranges;
+    std::ranges::transform(examples, lengths,
+                           [ranges](u32 example) { return static_cast<u32>(ranges.length(example)); });
+    if (unit_ == WeighBy::tokens && lengths_.keeps_every_token()) {
+      std::copy_n(lengths, examples.size(), amounts);
+      return;
+    }
+    for (std::size_t i = 0; i < examples.size(); ++i)
+      amounts[i] = static_cast<u32>(amount({examples[i], 0, lengths[i]}));
+  }
+
  private:
   HostLengths lengths_;
   WeighBy unit_;

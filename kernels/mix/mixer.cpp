@@ -56,7 +56,8 @@ class Mixer::Drawer {
   [[nodiscard]] Attempt attempt(i64 size, i64 most_cells = kNoLimit) const {
     Draw draw = draw_sources(mixer_.rules(), shares_, walk_.cursors, size, most_cells);
     PieceList pieces = list_in_laps(draw, mixer_.lengths(), setup_.options, key_);
-    draw.sources = {};
+    draw.sources.clear();
+    draw.memory.reset();
     const BatchBound most = mixer_.planner_.largest_batch();
     return {plan_list({&mixer_.planner_, &host_, key_, most}, std::move(pieces)), std::move(draw.end),
             draw.cells};

@@ -1,6 +1,10 @@
 #include "mix/piece_list.hpp"
 
+#include <functional>
+#include <numeric>
+
 #include "common/huge_pages.hpp"
+#include "common/vectorised.hpp"
 
 namespace snugbatch::detail {
 
@@ -14,6 +18,31 @@ PieceLister::PieceLister(const HostLengths& lengths, const PlanOptions& options,
   reserve_huge(list_.examples, expected);
   reserve_huge(list_.lengths, expected * lengths.sequences().size());
   if (cuts_) reserve_huge(list_.skips, expected);
+}
+
+void PieceLister::add(std::span<const u32> examples, std::span<const u32> skips,
+                      std::span<const u32> lengths) {
+  u32 longest = 0;
+  i64 tokens = 0;
+  u32 skipped = 0;
+  run_vectorised([&] {
+    longest = std::accumulate(lengths.begin(), lengths.end(), 0U, greater<u32>);
+    tokens = std::accumulate(lengths.begin(), lengths.end(), i64{0});
+    skipped = std::accumulate(skips.begin(), skips.end(), 0U, std::bit_or<>());
+  });
+  // Whole examples that fit are copied together. The last stays open, since the next range may go on from it.
+  std::size_t whole = 0;
+  if (longest <= lengths_->limit() && skipped == 0 && lengths_->sequences().size() == 1 &&
+      !examples.empty()) {
+    add_parts();
+    whole = examples.size() - 1;
+    list_.examples.insert(list_.examples.end(), examples.begin(), examples.end() - 1);
+    list_.lengths.insert(list_.lengths.end(), lengths.begin(), lengths.end() - 1);
+    if (cuts_) list_.skips.resize(list_.size());
+    list_.totals.examples += static_cast<i64>(whole);
+    list_.totals.tokens += tokens - lengths.back();
+  }
+  for (std::size_t i = whole; i < examples.size(); ++i) add({examples[i], cuts_ ? skips[i] : 0, lengths[i]});
 }
 
 void PieceLister::add_parts() {

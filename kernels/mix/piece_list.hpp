@@ -36,6 +36,9 @@ class PieceLister {
     open_ = range;
   }
 
+  // The same for many. `skips` is empty unless examples are cut.
+  void add(std::span<const u32> examples, std::span<const u32> skips, std::span<const u32> lengths);
+
   void end_lap();
   PieceList finish() &&;
 

@@ -17,67 +17,89 @@ constexpr i64 kUnit = i64{1} << kFractionBits;
 // A longer range is listed in stretches of this many rows, so that it can be spread over several laps.
 constexpr u64 kRowsInEntry = 16;
 
-// Reads a source's examples in the order of its passes, a few dozen at once so that their cache misses
-// overlap.
-class Reader {
- public:
-  Reader(const WalkRules& rules, u32 source) : rules_(&rules), source_(source) {}
+constexpr u32 kAtOnce = 256;
 
-  Piece at(i64 drawn) {
-    if (drawn < first_ || drawn >= first_ + count_) run_vectorised([&] { fill(drawn); });
-    return examples_[static_cast<std::size_t>(drawn - first_)];
+// Consecutive examples of one pass of a source. They are read together, so that their cache misses overlap.
+struct Block {
+  i64 first = 0;  // As a cursor's `drawn`.
+  u32 count = 0;
+  bool begins_pass = false;
+  std::array<u32, kAtOnce> examples{};
+  std::array<u32, kAtOnce> lengths{};
+  std::array<u32, kAtOnce> amounts{};
+  i64 amount = 0;
+  i64 cells = 0;
+  u32 longest = 0;
+
+  [[nodiscard]] bool holds(i64 drawn) const { return drawn >= first && drawn < first + count; }
+
+  void read(const WalkRules& rules, u32 source, i64 drawn) {
+    const Members& members = *rules.members;
+    const u32 size = members.count(source);
+    const auto index = static_cast<u32>(drawn % size);
+    first = drawn;
+    count = lesser(size - index, kAtOnce);
+    begins_pass = index == 0;
+    run_vectorised([&] {
+      u32* next = examples.data();
+      if (rules.options->shuffle) {
+        const u64 key = draw(key_for(Use::walk, draw(0, rules.options->seed)), source);
+        for_each_image(Permutation(size, draw(key, static_cast<u64>(drawn / size))), index, count,
+                       [&](u32 image) { *next++ = image; });
+      } else {
+        std::iota(next, next + count, index);
+      }
+      members.look_up(source, std::span(examples).first(count), lengths.data(), amounts.data());
+      const std::span own(lengths.data(), count);
+      amount = std::accumulate(amounts.begin(), amounts.begin() + count, i64{0});
+      cells = std::accumulate(own.begin(), own.end(), i64{0},
+                              [](i64 sum, u32 length) { return sum + greater(length, 1U); });
+      longest = std::accumulate(own.begin(), own.end(), 0U, greater<u32>);
+    });
+  }
+};
+
+struct Arena {
+  explicit Arena(std::size_t bytes) : block(new std::byte[bytes]), resource(block.get(), bytes) {
+    ask_for_huge_pages(block.get(), bytes);
   }
 
-  // Whether the example that `at` just gave begins a pass.
-  [[nodiscard]] bool begins_pass(i64 drawn) const { return drawn == first_ && index_ == 0; }
-
- private:
-  void fill(i64 drawn) {
-    const Members& members = *rules_->members;
-    const u32 size = members.count(source_);
-    first_ = drawn;
-    index_ = static_cast<u32>(drawn % size);
-    count_ = lesser(size - index_, kAtOnce);
-    Piece* next = examples_.data();
-    const auto add = [&](u32 index) { (next++)->example = members.example(source_, index); };
-    if (rules_->options->shuffle) {
-      const u64 key = draw(key_for(Use::walk, draw(0, rules_->options->seed)), source_);
-      for_each_image(Permutation(size, draw(key, static_cast<u64>(drawn / size))), index_, count_, add);
-    } else {
-      for (u32 i = 0; i < count_; ++i) add(index_ + i);
-    }
-    for (Piece& piece : std::span(examples_).first(count_)) piece = members.lengths().whole(piece.example);
-  }
-
-  static constexpr u32 kAtOnce = 64;
-
-  const WalkRules* rules_;
-  u32 source_;
-  i64 first_ = 0;
-  u32 index_ = 0;  // Of the first, in its pass.
-  u32 count_ = 0;
-  std::array<Piece, kAtOnce> examples_{};
+  std::unique_ptr<std::byte[]> block;
+  std::pmr::monotonic_buffer_resource resource;
 };
 
 class Drawing {
  public:
-  Drawing(const WalkRules& rules, std::vector<Cursor> cursors, i64 most_cells)
-      : members_(rules.members),
+  // `expected` has about how many entries each source will give.
+  Drawing(const WalkRules& rules, std::vector<Cursor> cursors, std::span<const std::size_t> expected,
+          i64 most_cells)
+      : rules_(&rules),
+        members_(rules.members),
         most_cells_(most_cells),
-        draw_{std::vector<SourceDraw>(cursors.size()), std::move(cursors)} {
+        blocks_(cursors.size()),
+        draw_{.end = std::move(cursors)} {
     const PlanOptions& options = *rules.options;
-    for (u32 source = 0; source < members_->sources(); ++source) readers_.emplace_back(rules, source);
-    if (!cuts_examples(options)) return;
-    width_ = static_cast<u32>(only_max_length(options));
-    grain_ = cuts_afresh(options) ? 1 : width_;
-    by_tokens_ = options.weigh_by == WeighBy::tokens;
+    if (cuts_examples(options)) {
+      width_ = static_cast<u32>(only_max_length(options));
+      grain_ = cuts_afresh(options) ? 1 : width_;
+      by_tokens_ = options.weigh_by == WeighBy::tokens;
+    }
+    const auto arena =
+        std::make_shared<Arena>(4 * sizeof(u32) * std::reduce(expected.begin(), expected.end()));
+    draw_.memory = {arena, &arena->resource};
+    draw_.sources.reserve(expected.size());
+    for (const std::size_t count : expected) {
+      SourceDraw& own = draw_.sources.emplace_back(draw_.memory.get());
+      for (auto* each : {&own.examples, &own.lengths, &own.amounts}) each->reserve(count);
+      if (width_ > 0) own.skips.reserve(count);
+    }
   }
 
   // Takes as much as the source is owed, and no more.
-  void take_owed(u32 source, std::size_t expected) {
+  void take_owed(u32 source) {
     const Cursor& cursor = draw_.end[source];
-    reserve_huge(draw_.sources[source].entries, expected);
     while (!full_) {
+      if (take_block(source)) continue;
       const Piece rest = next(source);
       const i64 amount = members_->amount(rest);
       // Examples that count for nothing go with the pass that they belong to.
@@ -101,21 +123,55 @@ class Drawing {
     const Piece rest = next(source);
     const i64 amount = next_amount(source);
     if (!full_) take(source, rest, by_tokens_ ? static_cast<u32>(amount) : rest.length, amount);
-    take_owed(source, 0);
+    take_owed(source);
   }
 
   [[nodiscard]] i64 owed(u32 source) const { return draw_.end[source].owed; }
   Draw finish() && { return std::move(draw_); }
 
  private:
-  Piece next(u32 source) {
-    const Cursor& cursor = draw_.end[source];
-    const Piece whole = readers_[source].at(cursor.drawn);
-    return {whole.example, static_cast<u32>(cursor.skip), whole.length - static_cast<u32>(cursor.skip)};
+  const Block& block_of(u32 source) {
+    const i64 drawn = draw_.end[source].drawn;
+    if (!blocks_[source].holds(drawn)) blocks_[source].read(*rules_, source, drawn);
+    return blocks_[source];
   }
 
-  [[nodiscard]] bool begins_pass(u32 source) const {
-    return readers_[source].begins_pass(draw_.end[source].drawn) && draw_.end[source].skip == 0;
+  Piece next(u32 source) {
+    const Cursor& cursor = draw_.end[source];
+    const Block& block = block_of(source);
+    const auto index = static_cast<std::size_t>(cursor.drawn - block.first);
+    return {block.examples[index], static_cast<u32>(cursor.skip),
+            block.lengths[index] - static_cast<u32>(cursor.skip)};
+  }
+
+  bool begins_block(u32 source) {
+    return block_of(source).first == draw_.end[source].drawn && draw_.end[source].skip == 0;
+  }
+  bool begins_pass(u32 source) { return begins_block(source) && blocks_[source].begins_pass; }
+
+  void note_pass(u32 source) {
+    SourceDraw& own = draw_.sources[source];
+    if (begins_pass(source) && own.size() > 0) own.pass_starts.emplace_back(own.size(), own.amount);
+  }
+
+  // The usual case: all of a block is owed, and is taken as it is.
+  bool take_block(u32 source) {
+    Cursor& cursor = draw_.end[source];
+    const Block& block = block_of(source);
+    if (!begins_block(source) || (block.amount + 1) * kUnit > cursor.owed ||
+        block.cells > most_cells_ - draw_.cells || (width_ > 0 && block.longest >= 2 * kRowsInEntry * width_))
+      return false;
+    note_pass(source);
+    SourceDraw& own = draw_.sources[source];
+    own.examples.insert(own.examples.end(), block.examples.begin(), block.examples.begin() + block.count);
+    own.lengths.insert(own.lengths.end(), block.lengths.begin(), block.lengths.begin() + block.count);
+    own.amounts.insert(own.amounts.end(), block.amounts.begin(), block.amounts.begin() + block.count);
+    if (width_ > 0) own.skips.resize(own.size());
+    own.amount += block.amount;
+    draw_.cells += block.cells;
+    cursor.owed -= block.amount * kUnit;
+    cursor.drawn += block.count;
+    return true;
   }
 
   void take(u32 source, Piece rest, u32 tokens, i64 amount) {
@@ -127,10 +183,9 @@ class Drawing {
         amount = by_tokens_ ? most : 0;
       }
     }
+    note_pass(source);
     SourceDraw& own = draw_.sources[source];
-    if (begins_pass(source) && !own.entries.empty())
-      own.pass_starts.push_back(static_cast<u32>(own.entries.size()));
-    list(own.entries, {rest.example, rest.skip, tokens}, amount);
+    list(own, {rest.example, rest.skip, tokens}, amount);
     own.amount += amount;
     draw_.cells += greater(tokens, 1U);
     Cursor& cursor = draw_.end[source];
@@ -139,24 +194,29 @@ class Drawing {
     cursor.skip = tokens == rest.length ? 0 : cursor.skip + tokens;
   }
 
-  void list(std::vector<Entry>& entries, Piece range, i64 amount) const {
-    for (const u64 most = kRowsInEntry * width_; most > 0 && range.length >= 2 * most;) {
-      const auto length = static_cast<u32>(most);
-      const i64 part = amount * length / range.length;
-      entries.push_back({{range.example, range.skip, length}, static_cast<u32>(part)});
+  void list(SourceDraw& own, Piece range, i64 amount) const {
+    const u64 most = kRowsInEntry * width_;
+    do {
+      const bool last = most == 0 || range.length < 2 * most;
+      const u32 length = last ? range.length : static_cast<u32>(most);
+      const i64 part = last ? amount : amount * length / range.length;
+      own.examples.push_back(range.example);
+      if (width_ > 0) own.skips.push_back(range.skip);
+      own.lengths.push_back(length);
+      own.amounts.push_back(static_cast<u32>(part));
       range = {range.example, range.skip + length, range.length - length};
       amount -= part;
-    }
-    entries.push_back({range, static_cast<u32>(amount)});
+    } while (range.length > 0);
   }
 
+  const WalkRules* rules_;
   const Members* members_;
   i64 most_cells_;
   u32 width_ = 0;           // These three are set if examples can be cut.
   u32 grain_ = 1;           // They are cut at multiples of this.
   bool by_tokens_ = false;  // A part of an example then counts for its tokens.
   bool full_ = false;
-  std::vector<Reader> readers_;
+  std::vector<Block> blocks_;
   Draw draw_;
 };
 
@@ -165,7 +225,7 @@ class Drawing {
 Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vector<Cursor> cursors, i64 size,
                   i64 most_cells) {
   std::vector<u32> active;
-  std::vector<std::size_t> expected;
+  std::vector<std::size_t> expected(shares.size());
   u128 examples = 0;
   for (u32 source = 0; source < shares.size(); ++source) {
     if (shares[source] == 0) continue;
@@ -176,10 +236,10 @@ Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vect
                      static_cast<u64>(rules.totals[source]);
     check_piece_count(examples += own);
     active.push_back(source);
-    expected.push_back(static_cast<std::size_t>(own + (own / 16) + 4));
+    expected[source] = static_cast<std::size_t>(own + (own / 16) + 4);
   }
-  Drawing drawing(rules, std::move(cursors), most_cells);
-  for (std::size_t i = 0; i < active.size(); ++i) drawing.take_owed(active[i], expected[i]);
+  Drawing drawing(rules, std::move(cursors), expected, most_cells);
+  for (const u32 source : active) drawing.take_owed(source);
 
   // Each source is now short of its next example. Those nearest to it make up the total, as in an election by
   // largest remainders.
@@ -202,7 +262,9 @@ Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vect
 }
 
 u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
-  return Reader(rules, source).at(cursor.drawn).length;
+  Block block;
+  block.read(rules, source, cursor.drawn);
+  return block.lengths.front();
 }
 
 }  // namespace snugbatch::detail

@@ -4,6 +4,7 @@
 // so a draw costs what it takes, however large the source is.
 #pragma once
 
+#include <memory_resource>
 #include <span>
 #include <vector>
 
@@ -22,18 +23,24 @@ struct Cursor {
   friend bool operator==(const Cursor&, const Cursor&) = default;
 };
 
-struct Entry {
-  Piece range;
-  u32 amount;
-};
-
+// An *entry* is a range of an example, with its exact length before truncation.
 struct SourceDraw {
-  std::vector<Entry> entries{};
-  std::vector<u32> pass_starts{};  // The entries that begin a pass, other than the first entry.
+  explicit SourceDraw(std::pmr::memory_resource* memory)
+      : examples(memory), skips(memory), lengths(memory), amounts(memory) {}
+
+  [[nodiscard]] u32 size() const { return static_cast<u32>(examples.size()); }
+
+  std::pmr::vector<u32> examples;
+  std::pmr::vector<u32> skips;  // Empty unless examples are cut.
+  std::pmr::vector<u32> lengths;
+  std::pmr::vector<u32> amounts;
+  std::vector<std::pair<u32, i64>>
+      pass_starts;  // The entry and the amount so far, at each but the first entry's.
   i64 amount = 0;
 };
 
 struct Draw {
+  std::shared_ptr<std::pmr::memory_resource> memory{};  // One block, since many small ones get no huge pages.
   std::vector<SourceDraw> sources{};
   std::vector<Cursor> end{};
   i64 cells = 0;  // The tokens of the first sequence, with an empty example as 1.

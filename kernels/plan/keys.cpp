@@ -73,20 +73,4 @@ KeyTables make_key_tables(const Histogram& histogram, const std::vector<Bucket>&
   return tables;
 }
 
-KeyTables make_open_key_tables(const std::vector<Bucket>& buckets, bool grouped, u64 noise, u64 batches) {
-  const u32 keys = (kDroppedKey - 1) / static_cast<u32>(buckets.size());
-  KeyTables tables;
-  u32 least_size = 0;
-  for (const Bucket& bucket : buckets) {
-    const BucketKeys& own = tables.buckets.emplace_back(BucketKeys{
-        least_size, bucket.number * keys, keys, static_cast<u32>(tables.table.size()), band_bits(batches)});
-    const u32 longest = std::ranges::max(bucket.longest);
-    const u32 intervals = round_up(Interval::of(range_end(longest, noise)).index + 1, kWidestBand);
-    for (u32 i = 0; grouped && i <= intervals; ++i)
-      tables.table.push_back(own.first_key + (i * (keys / intervals)));
-    least_size = longest + 1;
-  }
-  return tables;
-}
-
 }  // namespace snugbatch::detail

@@ -128,7 +128,4 @@ struct KeyTables {
 KeyTables make_key_tables(const Histogram& histogram, const std::vector<Bucket>& buckets, bool grouped,
                           u64 noise, u64 batches);
 
-// Without a histogram: every size up to a bucket's longest has keys, though they are not spread evenly.
-KeyTables make_open_key_tables(const std::vector<Bucket>& buckets, bool grouped, u64 noise, u64 batches);
-
 }  // namespace snugbatch::detail

@@ -121,6 +121,7 @@ def test_every_page_with_python_has_a_test():
     [
         "tutorial.md",
         "micro-batches.md",
+        "mixing.md",
         "tasks/corpus.md",
         "tasks/pre-training.md",
         "tasks/resume.md",

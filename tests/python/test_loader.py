@@ -230,7 +230,7 @@ def test_a_state_goes_through_json_and_a_loader_through_pickle(options):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"version": 2, "progress": None}, "version 2"),
+        ({"version": 3, "progress": None}, "version 3"),
         ({"plan_version": 99}, "plan_version is 99"),
         ({"epoch": "1"}, "'epoch' is damaged"),
         ({"epoch": 2**63}, "'epoch' is damaged"),

@@ -25,11 +25,6 @@ def test_rows_that_are_packed_already_are_refused(tmp_path, packed):
     assert plain.evaluate()["eval_loss"] == pytest.approx(expected, 1e-4)
 
 
-def test_concatenated_rows_are_refused(tmp_path):
-    options = {"layout": "concatenated", "max_length": 8}
-    assert_refused(runs.trainer(tmp_path, *runs.task("llama", "CausalLM"), options), 'use layout="packed"')
-
-
 @pytest.mark.parametrize("case", ["dataset", "corpus", "collator", "own objective"])
 def test_prompts_are_not_learned_by_default(tmp_path, case):
     model, data = tiny_models.model("gpt2", "CausalLM"), {"input_ids": [[5, 6, 7]], "prompt_length": [2]}

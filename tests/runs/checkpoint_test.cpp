@@ -74,7 +74,7 @@ LoaderState read_written_by_hand(const std::string& key, const c10::IValue& valu
 TEST(Archive, ReadsTheDocumentedFormAndRefusesAnyOther) {
   EXPECT_EQ(read_written_by_hand("epoch", 5),
             (LoaderState{.epoch = 5, .progress = {{4, 2, 3}}, .fingerprint = {{"seed", "0"}}}));
-  EXPECT_TRUE(refuses([] { read_written_by_hand("version", 2); }, {"version", "2"}));
+  EXPECT_TRUE(refuses([] { read_written_by_hand("version", 3); }, {"version", "3"}));
   EXPECT_TRUE(refuses([] { read_written_by_hand("epoch", {}); }, {"epoch"}));
   EXPECT_TRUE(refuses([] { read_written_by_hand("epoch", "two"); }, {"type"}));
   EXPECT_TRUE(refuses([] { read_written_by_hand("progress", Ints{4, 2}); }, {"progress"}));

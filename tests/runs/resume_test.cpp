@@ -292,7 +292,7 @@ TEST_P(Resume, ADamagedStateIsRefusedAndChangesNothing) {
     EXPECT_EQ(loader.state_dict(), good);
     EXPECT_TRUE(same(one_pass(loader), without_first(cpu_batches(recipe, 1), 3))) << word;
   };
-  check([](LoaderState& state) { state.version = 2; }, "version");
+  check([](LoaderState& state) { state.version = 3; }, "version");
   check([](LoaderState& state) { state.plan_version = 99; }, "plan_version");
   check([](LoaderState& state) { state.plan_version = 0; },
         "plan_version is 0, but this release plans as version 1");

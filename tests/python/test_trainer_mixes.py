@@ -1,0 +1,119 @@
+"""The Trainer on mixes, on concatenated rows, and after a resize."""
+
+import copy
+from collections import Counter
+
+import pytest
+import tiny_models
+import torch
+import trainer_runs as runs
+import transformers
+
+import snugbatch
+
+WEIGHTS = {"a": 3, "b": 1}
+ROWS = {"layout": "concatenated", "max_length": 8}
+
+
+def mixed_task():
+    model, data = runs.task("llama", "CausalLM", count=24)
+    rows = data["input_ids"]
+    corpus = snugbatch.concat({"a": snugbatch.Corpus(rows[:8]), "b": snugbatch.Corpus(rows[8:])})
+    return model, {"input_ids": rows, "labels": rows}, corpus
+
+
+def own_collator(rows):
+    ids = torch.nn.utils.rnn.pad_sequence([torch.as_tensor(row["input_ids"]) for row in rows], True, -100)
+    return {"input_ids": ids.clamp(min=0), "attention_mask": ids >= 0, "labels": ids}
+
+
+@pytest.mark.parametrize("collator", [None, own_collator])
+def test_a_mix_trains_like_the_oracle(tmp_path, collator):
+    model, data, corpus = mixed_task()
+    reference = copy.deepcopy(model)
+    options = {"weights": WEIGHTS, "weigh_by": "examples", "epoch_size": 12}
+    trainer = runs.trainer(
+        tmp_path, model, corpus, options, settings={"max_steps": 6}, data_collator=collator
+    )
+    trainer.train()
+    assert Counter(each < 8 for step in trainer.steps for each in step) == {True: 27, False: 9}
+    assert trainer.losses() == pytest.approx(
+        tiny_models.descend(reference, data, trainer.steps, runs.RATE), rel=1e-3
+    )
+    assert trainer.evaluate()["eval_loss"] == pytest.approx(
+        tiny_models.mean_loss(model, data, range(24)).item(), 1e-4
+    )
+
+
+class Anneal(transformers.TrainerCallback):
+    def on_epoch_begin(self, args, state, control, train_dataloader, **parts):
+        if train_dataloader.epoch >= 1:
+            train_dataloader.set_weights({"a": 1, "b": 0})
+
+
+def test_a_callback_changes_the_weights_and_a_resume_follows(tmp_path):
+    def train(**resume):
+        model, _, corpus = mixed_task()
+        # The later epochs have far fewer batches, since "a" has the long examples.
+        corpus = snugbatch.concat(
+            {"a": snugbatch.Corpus([[5] * 12] * 8), "b": snugbatch.Corpus([[6, 7]] * 16)}
+        )
+        settings = {"max_steps": 12, "save_strategy": "steps", "save_steps": 3}
+        options = {"weights": {"a": 0, "b": 1}, "epoch_size": 48}
+        trainer = runs.trainer(tmp_path, model, corpus, options, settings=settings, callbacks=[Anneal()])
+        trainer.train(**resume)
+        return trainer.steps
+
+    steps = train()
+    assert [{each < 8 for each in step} for step in steps] == [{False}] * 4 + [{True}] * 8
+    for step in (3, 6):
+        assert train(resume_from_checkpoint=str(tmp_path / f"checkpoint-{step}")) == steps[step:]
+
+
+def test_concatenated_rows_have_the_loss_of_every_prediction(tmp_path):
+    model, data, corpus = mixed_task()
+    reference = copy.deepcopy(model)
+    options = ROWS | {"weights": WEIGHTS, "epoch_size": 48}
+    trainer = runs.trainer(tmp_path, model, corpus, options, settings={"max_steps": 1})
+    losses = []
+    for batch in trainer.get_train_dataloader():
+        for example, start, length in zip(batch.example_ids, batch.starts, batch.lengths, strict=True):
+            ids = torch.tensor(data["input_ids"][example][start : start + length + 1])
+            logits = reference(ids[None, :length]).logits[0, : len(ids) - 1]
+            losses += torch.nn.functional.cross_entropy(logits, ids[1:], reduction="none").tolist()
+    trainer.train()
+    assert trainer.losses() == pytest.approx([sum(losses) / len(losses)], rel=1e-4)
+    assert trainer.evaluate()["eval_loss"] > 0
+
+
+@pytest.mark.parametrize("culprit", ["label smoothing", "compute_loss_func", "LlamaForCausalLM"])
+def test_concatenated_rows_are_refused_if_the_loss_ignores_shift_labels(tmp_path, culprit):
+    model, _, corpus = mixed_task()
+    if culprit == "LlamaForCausalLM":
+        usual = model.loss_function
+        model.loss_function = lambda *given, shift_labels=None, **named: usual(*given, **named)
+    settings = {"label_smoothing_factor": 0.1 * (culprit == "label smoothing")}
+    named = {"compute_loss_func": print} if culprit == "compute_loss_func" else {}
+    with pytest.raises(ValueError, match=f"but {culprit} reads labels"):
+        runs.trainer(tmp_path, model, corpus, ROWS, settings=settings, **named).train()
+
+
+def test_a_resume_with_another_batch_size_needs_a_word(tmp_path):
+    def make(batch_size, **named):
+        settings = {
+            "num_train_epochs": 1,
+            "per_device_train_batch_size": batch_size,
+            "save_strategy": "steps",
+            "save_steps": 1,
+        }
+        return runs.trainer(tmp_path, *runs.task("llama", "CausalLM", count=24), settings=settings, **named)
+
+    first = make(3)
+    first.train()
+    checkpoint = str(tmp_path / "checkpoint-1")
+    with pytest.raises(ValueError, match=r"batch_size was 3 and is 2.* resize_on_resume=True"):
+        make(2).train(checkpoint)
+    second = make(2, resize_on_resume=True)
+    second.train(checkpoint)
+    assert sorted(first.steps[0] + [each for step in second.steps for each in step]) == list(range(24))
+    assert second.state.global_step == second.state.max_steps == 6
