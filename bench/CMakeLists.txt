@@ -26,7 +26,7 @@ endif()
 # Built only when asked for by name.
 if(SNUGBATCH_WITH_CUDA)
   add_executable(snugbatch_counts EXCLUDE_FROM_ALL counts/main.cpp counts/micro.cpp data.cpp gpu.cu)
-  target_include_directories(snugbatch_counts PRIVATE .)
+  target_include_directories(snugbatch_counts PRIVATE . ${SNUGBATCH_CORE_INCLUDES})
   target_link_libraries(snugbatch_counts PRIVATE snugbatch_core snugbatch_cudart)
   snugbatch_warnings(snugbatch_counts)
   add_subdirectory(sweep)

@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "common/heap_runtime.hpp"
 #include "plain_runtime.hpp"
 
 namespace snugbatch::bench {
@@ -38,7 +39,7 @@ class KeepingRuntime final : public detail::Runtime {
 };
 
 inline std::shared_ptr<detail::Runtime> keeping_runtime(detail::Device device) {
-  if (!device.cuda) return std::make_shared<PlainRuntime>(false);
+  if (!device.cuda) return std::make_shared<detail::HeapRuntime>(/*threads=*/1);
   return std::make_shared<KeepingRuntime>();
 }
 
