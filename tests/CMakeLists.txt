@@ -1,5 +1,6 @@
 add_executable(snugbatch_tests
   support/backend.cpp
+  support/context.cpp
   support/files.cpp
   support/host_batch.cpp
   support/invariants.cpp
@@ -12,6 +13,7 @@ add_executable(snugbatch_tests
   support/table.cpp
   support/tensors.cpp
   support/varied_recipe.cpp
+  collate/block_mask_test.cpp
   collate/golden_test.cpp
   collate/label_test.cpp
   collate/layout_test.cpp
@@ -47,6 +49,7 @@ add_executable(snugbatch_tests
   runs/fault_test.cpp
   runs/heap_fault_test.cpp
   runs/jobs.cpp
+  runs/long_context_test.cpp
   runs/mix_test.cpp
   runs/place_test.cpp
   runs/rank_test.cpp

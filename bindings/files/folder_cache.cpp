@@ -52,7 +52,11 @@ class FolderCache final : public ScanCache {
       const std::string checked = "a check of " + file.identity + " against " + std::string(chars_of(*hash));
       if (!find(checked)) {
         if (hash_of(file.bytes) != chars_of(*hash)) return std::nullopt;
-        store(checked, {});
+        try {
+          store(checked, {});
+        } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a read-only cache is checked
+                                              // each time.
+        }
       }
       return bare_values(file, DType::uint8).memory;
     } catch (const std::invalid_argument&) {

@@ -38,6 +38,7 @@ nb::dict all_segments(const Source& source) {
     own["examples"] = segments.examples;
     own["count"] = segments.count;
     own["pad_left"] = segments.pad_left;
+    own["context_size"] = spec(source).context_size;
     own["longest"] = source.batch.run->matrix(source.batch.index, i).longest_segment;
     if (sequence.tokens_output != sequence.lengths_output)
       own["sizes"] = source.maker->tensor(source.batch, sequence.tokens_output);
@@ -67,6 +68,22 @@ nb::object segment_mask(nb::handle bounds, std::int64_t rows, std::int64_t width
                                      runtime);
   });
   return TensorMaker(place).wrap(mask, type, std::array<std::int64_t, 4>{rows, 1, width, width});
+}
+
+// `edges` are the int32 bounds of shared rows, or the int64 lengths of padded ones.
+nb::list block_mask(nb::handle edges, std::int64_t rows, std::int64_t width, bool pad_left,
+                    const nb::dict& keywords, nb::handle place) {
+  const detail::RawArray raw = raw_array(edges);
+  const BlockMaskOptions options = block_mask_options(keywords);
+  detail::SegmentBounds segments{raw.memory.data, raw.shape.front(), rows, width, nullptr, pad_left};
+  if (raw.dtype == detail::DType::int64)
+    segments.lengths = static_cast<const std::int64_t*>(std::exchange(segments.bounds, nullptr));
+  const detail::BlockMaskData data = work_at(
+      place, [&](detail::Runtime& runtime) { return detail::make_block_mask(segments, options, runtime); });
+  const TensorMaker maker(place);
+  nb::list tensors;
+  for (const auto& [memory, shape] : data) tensors.append(maker.wrap(memory, detail::DType::int32, shape));
+  return tensors;
 }
 
 }  // namespace
@@ -124,6 +141,7 @@ void bind_batch(nb::module_& module) {
       .def_prop_ro("ends_step", [](const Source& s) { return s.batch.counts().ends_step; });
   module.def("pad_examples", pad_examples);
   module.def("segment_mask", segment_mask);
+  module.def("block_mask", block_mask);
 }
 
 }  // namespace snugbatch::python

@@ -214,10 +214,10 @@ void bind_batcher(nb::module_& module) {
       .def("set_epoch", [](Batcher& batcher, int64_t epoch) { batcher.call<&Core::set_epoch>(epoch); })
       .def(
           "set_weights",
-          [](Batcher& batcher, nb::handle weights) {
-            batcher.call<&Core::set_weights>(read_weights(weights));
+          [](Batcher& batcher, nb::handle weights, std::optional<int64_t> epoch) {
+            batcher.call<&Core::set_weights>(read_weights(weights), epoch);
           },
-          nb::arg().none())
+          nb::arg().none(), nb::arg().none())
       .def("report", report)
       .def("state", &Batcher::state)
       .def("load", &Batcher::load)

@@ -163,12 +163,16 @@ PlanOptions plan_options(const nb::dict& keywords) {
   given.read_if_set("bucket_batch_sizes", plan.bucket_batch_sizes);
   given.read("pad_to_bucket", plan.pad_to_bucket);
   given.read("fixed_shapes", plan.fixed_shapes);
+  given.read("short_segments", plan.short_segments);
   given.read("pad_to_multiple_of", plan.pad_to_multiple_of);
   given.choose("layout", plan.layout, {"padded", "flat", "packed", "concatenated"});
   given.read("max_examples_per_row", plan.max_examples_per_row);
   given.read("rank", plan.rank);
   given.read("world_size", plan.world_size);
   given.read("accumulation", plan.accumulation);
+  given.read("attention_break_even", plan.attention_break_even);
+  given.read_if_set("context_rank", plan.context_rank);
+  given.read("context_size", plan.context_size);
   given.read("same_every_epoch", plan.same_every_epoch);
   return plan;
 }
@@ -193,8 +197,17 @@ CollateOptions collate_options(const nb::dict& keywords) {
 detail::MicroOptions micro_options(const nb::dict& keywords) {
   const Keywords given(keywords);
   detail::MicroOptions options{.plan = plan_options(keywords), .has_seed = given.is_set("seed")};
-  given.read("attention_break_even", options.attention_break_even);
+  options.attention_break_even = std::exchange(options.plan.attention_break_even, std::nullopt);
   given.read("min_batches", options.min_batches);
+  return options;
+}
+
+BlockMaskOptions block_mask_options(const nb::dict& keywords) {
+  const Keywords given(keywords);
+  BlockMaskOptions options;
+  given.read("causal", options.causal);
+  given.read("block_size", options.block_size);
+  given.read("sliding_window", options.sliding_window);
   return options;
 }
 

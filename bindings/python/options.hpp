@@ -7,6 +7,7 @@
 
 namespace snugbatch::python {
 
+BlockMaskOptions block_mask_options(const nanobind::dict& keywords);
 Weights read_weights(nanobind::handle given);
 PlanOptions plan_options(const nanobind::dict& keywords);
 CollateOptions collate_options(const nanobind::dict& keywords);

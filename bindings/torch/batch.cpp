@@ -6,6 +6,7 @@
 #include <stdexcept>
 #include <string>
 
+#include "snugbatch/detail/way_back.hpp"
 #include "torch/access.hpp"
 #include "torch/runtime.hpp"
 
@@ -91,6 +92,7 @@ bool Batch::ends_step() const { return filled(run_).batches[index_].ends_step; }
 at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype, std::string_view sequence) {
   const detail::BatchOfRun source = detail::Access::source(batch);
   const Run& run = filled(source.run);
+  run.spec->require_whole_examples("segment_mask");
   if (!run.spec->shares_rows) {
     throw std::invalid_argument(
         "snugbatch: segment_mask is for flat and packed batches; a padded one has its attention_mask");
@@ -106,6 +108,26 @@ at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype, s
   runtime.share_with_stream(run.slabs[run.regions[output].slab]);
   return detail::wrap(detail::make_segment_mask(segments, causal, type, runtime), type,
                       {segments.rows, 1, segments.width, segments.width});
+}
+
+BlockMask block_mask(const Batch& batch, const BlockMaskOptions& options, std::string_view sequence) {
+  const detail::BatchOfRun source = detail::Access::source(batch);
+  const Run& run = filled(source.run);
+  run.spec->require_whole_examples("block_mask");
+  const std::size_t index = run.spec->sequence_named(sequence);
+  const detail::SequenceSpec& spec = run.spec->sequences[index];
+  const detail::BatchSegments segments = segments_of(source, index);
+  detail::TorchRuntime runtime(detail::usable_device(batch.begin()->second.device()));
+  runtime.share_with_stream(
+      run.slabs[run.regions[run.spec->shares_rows ? spec.bounds_output : spec.lengths_output].slab]);
+  const detail::BlockMaskData data =
+      detail::make_block_mask({segments.bounds, run.matrix(source.index, index).bounds, segments.rows,
+                               segments.width, segments.lengths, segments.pad_left},
+                              options, runtime);
+  const auto tensor = [&](std::size_t i) {
+    return detail::wrap(data[i].first, detail::DType::int32, data[i].second);
+  };
+  return {tensor(0), tensor(1), tensor(2), tensor(3), tensor(4), tensor(5), tensor(6), tensor(7), tensor(8)};
 }
 
 }  // namespace snugbatch

@@ -85,7 +85,9 @@ std::int64_t Loader::epoch() const { return state_->batcher.epoch(); }
 
 void Loader::set_epoch(std::int64_t epoch) { state_->batcher.set_epoch(epoch); }
 
-void Loader::set_weights(const Weights& weights) { state_->batcher.set_weights(weights); }
+void Loader::set_weights(const Weights& weights, std::optional<std::int64_t> epoch) {
+  state_->batcher.set_weights(weights, epoch);
+}
 
 Report Loader::report() { return state_->batcher.report(); }
 

@@ -201,6 +201,7 @@ bool check_separation(const std::function<at::Tensor()>& model, const Batch& bat
                       std::string_view sequence) {
   static_cast<void>(batch.lengths(sequence));  // Refuses an empty batch, and a name that is not a sequence.
   const detail::BatchSpec& spec = *detail::Access::source(batch).run->spec;
+  spec.require_whole_examples("check_separation");
   if (!spec.shares_rows) return true;
   const detail::SequenceSpec& own = spec.sequences[spec.sequence_named(sequence)];
 

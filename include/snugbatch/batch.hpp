@@ -8,6 +8,8 @@
 #include <string_view>
 #include <utility>
 
+#include "snugbatch/options.hpp"
+
 namespace snugbatch {
 
 namespace detail {
@@ -76,5 +78,25 @@ class Batch {
 /// the dtype's lowest value elsewhere. With `at::kBool` it is true where a query may see a key.
 [[nodiscard]] at::Tensor segment_mask(const Batch& batch, bool causal, at::ScalarType dtype = at::kFloat,
                                       std::string_view sequence = {});
+
+/// What FlexAttention's `BlockMask` consists of, under its names. All are int32. The counts have the shape
+/// [rows, 1, blocks], and the indices [rows, 1, blocks, blocks].
+struct BlockMask {
+  at::Tensor kv_num_blocks;
+  at::Tensor kv_indices;
+  at::Tensor full_kv_num_blocks;
+  at::Tensor full_kv_indices;
+  at::Tensor q_num_blocks;
+  at::Tensor q_indices;
+  at::Tensor full_q_num_blocks;
+  at::Tensor full_q_indices;
+  /// [rows, width]. Within a block that is not full, only cells of equal segments attend.
+  at::Tensor segments;
+};
+
+/// For a batch of any layout. Padding is a segment of its own. One launch, and no wait.
+/// @throws std::invalid_argument for a size that is not positive, and under context parallelism.
+[[nodiscard]] BlockMask block_mask(const Batch& batch, const BlockMaskOptions& options,
+                                   std::string_view sequence = {});
 
 }  // namespace snugbatch

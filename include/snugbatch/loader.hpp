@@ -92,9 +92,11 @@ class Loader {
   /// The next pass starts this epoch: where a loaded state points if it is of that epoch, else at its start.
   void set_epoch(std::int64_t epoch);
 
-  /// Changes a mix's weights from the next epoch that has not begun. Call it on every rank.
-  /// @throws std::invalid_argument as the constructor does, and if the loader has no mix.
-  void set_weights(const Weights& weights);
+  /// Changes a mix's weights from `epoch` on, by default from the next that has not begun. It replaces the
+  /// changes that were to come from there on. Call it on every rank.
+  /// @throws std::invalid_argument as the constructor does, without a mix, and if `epoch` began with other
+  /// weights.
+  void set_weights(const Weights& weights, std::optional<std::int64_t> epoch = {});
 
   /// Describes the epoch in progress or just ended; before any pass or after `set_epoch`, the coming one.
   [[nodiscard]] Report report();

@@ -74,6 +74,7 @@ struct PlanOptions {
   std::vector<std::int64_t> bucket_batch_sizes{};  ///< Most rows in a batch, for each bucket.
   bool pad_to_bucket = false;                      ///< Pad to the bucket's width, not the batch's longest.
   bool fixed_shapes = false;                       ///< Also add filler rows: one shape for each bucket.
+  bool short_segments = false;  ///< A fixed flat shape then has few, short segments.
   std::int64_t pad_to_multiple_of = 1;
 
   Layout layout = Layout::padded;
@@ -82,6 +83,10 @@ struct PlanOptions {
   std::int64_t rank = 0;  ///< This process's share of each step.
   std::int64_t world_size = 1;
   std::int64_t accumulation = 1;  ///< Batches in one optimizer step, on each rank.
+  /// Ranks get batches of like cost, where an example of length L costs L + L²/q. About 6 × the hidden size.
+  std::optional<std::int64_t> attention_break_even{};
+  std::int64_t context_rank = 0;  ///< This process's share of each example.
+  std::int64_t context_size = 1;  ///< The processes that share each example. They have one `rank`.
 
   bool same_every_epoch = false;  ///< Every epoch has the batches and the masks of epoch 0. For validation.
 };
@@ -120,6 +125,13 @@ struct CollateOptions {
   bool seq_idx = false;                ///< Each cell's segment number, unless the layout is padded.
   Objective objective{};
   bool attend_fillers = false;  ///< A padded row with no token attends to one pad token, and has length 1.
+};
+
+/// Which cells of its own segment a cell attends to.
+struct BlockMaskOptions {
+  bool causal = true;
+  std::int64_t block_size = 128;
+  std::optional<std::int64_t> sliding_window{};  ///< Only cells that are less than this far away.
 };
 
 }  // namespace snugbatch

@@ -4,6 +4,7 @@
 
 #include <functional>
 
+#include "collate/block_mask.hpp"
 #include "collate/chosen_rows.hpp"
 #include "collate/segment_mask.hpp"
 #include "layouts/planner.hpp"
@@ -36,11 +37,12 @@ struct Backend {
   Step<RunBuilder, const Collator&, Values, const Array<u32>&, std::optional<i64>> arrange_chosen_rows;
   Step<void, const Collator&, const CollateTask&> collate;
   Step<Buffer, const SegmentBounds&, bool, DType> write_segment_mask;
+  Step<BlockMaskData, const SegmentBounds&, const BlockMaskOptions&> write_block_mask;
 
   Step<std::vector<u32>, const Collator&, const PlanOptions&> count_example_labels;
-  Step<Planner, const Collator&, PlanOptions, const std::vector<i64>&> make_planner;
+  Step<Planner, const Collator&, PlanOptions, const KnownSizes&> make_planner;
   Step<EpochPlan, const Planner&, i64, bool, std::vector<Buffer>> draw_plan;
-  Step<Table, const Planner&, const EpochPlan&, const Array<u32>&> measure_plan;
+  Step<Table, const Planner&, EpochPlan&, const Array<u32>&> measure_plan;
   Step<i64, const Collator&, const Pieces&> count_plan_positions;
   Step<Table, const Planner&, const EpochPlan&, const std::vector<u32>&> measure_parts;
   Step<Buffer, const EpochPlan&, const std::vector<u32>&, const std::vector<u32>&> list_example_ids;

@@ -34,6 +34,7 @@ Backend backend_of() {
           .arrange_chosen_rows = on_runtime(arrange_chosen_rows<Exec>),
           .collate = on_runtime(collate<Exec>),
           .write_segment_mask = on_runtime(write_segment_mask<Exec>),
+          .write_block_mask = on_runtime(write_block_mask<Exec>),
           .count_example_labels = on_runtime(count_example_labels<Exec>),
           .make_planner = on_runtime(make_planner<Exec>),
           .draw_plan = on_runtime(draw_plan<Exec>),

@@ -41,4 +41,9 @@ Buffer make_segment_mask(const SegmentBounds& segments, bool causal, DType dtype
   return backend_for(runtime).write_segment_mask(runtime, segments, causal, dtype);
 }
 
+BlockMaskData make_block_mask(const SegmentBounds& segments, const BlockMaskOptions& options,
+                              Runtime& runtime) {
+  return backend_for(runtime).write_block_mask(runtime, segments, options);
+}
+
 }  // namespace snugbatch::detail

@@ -19,6 +19,9 @@ inline constexpr u32 kMaxMatrices = 32;  // In one launch.
 // A matrix starts at a multiple of this many entries, so that even one-byte outputs fill whole sectors.
 inline constexpr u32 kMatrixAlignment = 32;
 
+// The cells of each segment after those that the arrangement lists. The last may have fewer.
+SNUG_HD u32 tail_step(const Matrix& matrix) { return matrix.tail_step > 0 ? matrix.tail_step : matrix.width; }
+
 struct Arrangement {
   PieceTable pieces{};
   PieceTable origins{};  // In an excerpt each piece is an example. These are the corpus's own pieces.
@@ -32,6 +35,10 @@ struct Arrangement {
   const u32* segment_pieces = nullptr;  // kNone for a tail.
   const u32* segment_starts = nullptr;  // In cells, modulo 2^32. Sequence after sequence.
   i64 segment_stride = 0;
+
+  // With context parallelism: running sums of the segments' gaps, modulo 2^32. Sequence after sequence.
+  const u32* gaps_before = nullptr;
+  i64 gap_stride = 0;
 
   u32 matrix_count = 0;
   Matrix matrices[kMaxMatrices] = {};
@@ -51,12 +58,18 @@ struct Arrangement {
   // Takes any index: segments past the last one are empty, and start at the matrix's end.
   [[nodiscard]] SNUG_HD u32 segment_start(const Matrix& matrix, u32 index) const {
     if (index < matrix.segments) return starts_of(matrix)[index] - starts_of(matrix)[0];
-    const u64 start = matrix.covered + (u64{index - matrix.segments} * matrix.width);
+    const u64 start = matrix.covered + (u64{index - matrix.segments} * tail_step(matrix));
     return static_cast<u32>(lesser<u64>(start, matrix.cells));
   }
 
+  [[nodiscard]] SNUG_HD u32 start_without_gaps(const Matrix& matrix, u32 index) const {
+    if (matrix.segments == 0) return segment_start(matrix, index);
+    const u32* gaps = gaps_before + (matrix.sequence * gap_stride) + matrix.first_segment;
+    return segment_start(matrix, index) - (gaps[lesser(index, matrix.segments)] - gaps[0]);
+  }
+
   [[nodiscard]] SNUG_HD u32 segment_holding(const Matrix& matrix, u32 cell) const {
-    if (cell >= matrix.covered) return matrix.segments + ((cell - matrix.covered) / matrix.width);
+    if (cell >= matrix.covered) return matrix.segments + ((cell - matrix.covered) / tail_step(matrix));
     return last_starting_by(starts_of(matrix), matrix.segments, cell, /*origin=*/starts_of(matrix)[0]);
   }
 

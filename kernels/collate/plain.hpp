@@ -20,9 +20,10 @@ struct WriteEntry {
     const Matrix& matrix = task.arrangement.matrices[i / most_entries];
     const i64 index = i % most_entries;
     const OutputRange range = task.outputs.ranges[matrix.sequence];
-    if (index < matrix.cells) {
-      const u32 segment = task.arrangement.segment_holding(matrix, static_cast<u32>(index));
-      const Cell cell = task.cell(matrix, segment, static_cast<u32>(index));
+    if (const i64 place = index * task.outputs.context_size; place < matrix.cells) {
+      const u32 segment = task.arrangement.segment_holding(matrix, static_cast<u32>(place));
+      const Cell cell =
+          task.cell(matrix, segment, task.cell_of_rank(matrix, segment, static_cast<u32>(index)));
       for (u32 k = range.first; k < range.first_list; ++k) {
         const Output& output = task.outputs.each[k];
         store_value(output.data, output.dtype, matrix.cells_at + index,
@@ -32,8 +33,11 @@ struct WriteEntry {
     for (u32 k = range.first_list; k < range.end; ++k) {
       const Output& output = task.outputs.each[k];
       if (index >= CollateTask::list_size(matrix, output)) continue;
+      const i64 value = output.content == Content::bounds_without_gaps
+                            ? task.arrangement.start_without_gaps(matrix, static_cast<u32>(index))
+                            : task.list_value(matrix, output, index);
       store_value(output.data, output.dtype, CollateTask::list_offset(matrix, output) + index,
-                  task.relabel(k, task.list_value(matrix, output, index)));
+                  task.relabel(k, value));
     }
   }
 };
@@ -43,7 +47,7 @@ void collate_plainly(Exec& exec, const CollateTask& task, const Objective& objec
   i64 most = 0;
   for (const Matrix& matrix : task.arrangement.all_matrices()) {
     const OutputRange range = task.outputs.ranges[matrix.sequence];
-    most = std::max<i64>(most, matrix.cells);
+    most = std::max<i64>(most, matrix.cells / task.outputs.context_size);
     for (u32 k = range.first_list; k < range.end; ++k)
       most = std::max(most, CollateTask::list_size(matrix, task.outputs.each[k]));
   }

@@ -21,6 +21,11 @@ RunBuilder::RunBuilder(std::shared_ptr<const BatchSpec> spec, const Arrangement&
   run_.spec = std::move(spec);
 }
 
+u32 RunBuilder::own_entries(const Matrix& matrix, Extent extent) const {
+  const u32 ranks = run_.spec->context_size;
+  return extent == Extent::cells && ranks > 1 ? matrix.cells / ranks : matrix.entries(extent);
+}
+
 i64 RunBuilder::bytes(const Sizes& sizes) const {
   i64 sum = 0;
   for (const OutputSpec& output : run_.spec->outputs) {
@@ -37,7 +42,7 @@ bool RunBuilder::add(std::span<const Matrix> matrices, const BatchCounts& counts
   for (const Matrix& given : matrices) {
     Matrix& matrix = arrangement_.matrices[count++] = given;
     auto& [cells, examples, bounds] = sizes[matrix.sequence];
-    matrix.cells_at = claim(cells, matrix.cells);
+    matrix.cells_at = claim(cells, own_entries(matrix, Extent::cells));
     matrix.examples_at = claim(examples, matrix.example_rows);
     matrix.bounds_at = claim(bounds, matrix.bounds);
   }
@@ -62,8 +67,8 @@ void RunBuilder::allocate_slabs(const Allocate& allocate) {
     if (slab == slabs) dtypes[slabs++] = output.dtype;
     const Matrix& last = run_.matrix(run_.batches.size() - 1, output.sequence);
     const i64 first = round_up<i64>(sizes[slab], kMatrixAlignment);
-    sizes[slab] =
-        first + ((i64{last.first_entry(output.extent)} + last.entries(output.extent)) * output.entry_size);
+    sizes[slab] = first + ((i64{last.first_entry(output.extent)} + own_entries(last, output.extent)) *
+                           output.entry_size);
     run_.regions.push_back({slab, first});
   }
   const std::string purpose =

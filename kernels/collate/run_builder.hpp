@@ -33,6 +33,7 @@ class RunBuilder {
   // Entries by extent, for each sequence.
   using Sizes = std::array<std::array<u32, 3>, kMaxSequences>;
 
+  [[nodiscard]] u32 own_entries(const Matrix& matrix, Extent extent) const;
   [[nodiscard]] i64 bytes(const Sizes& sizes) const;
   void allocate_slabs(const Allocate& allocate);
 

@@ -27,6 +27,23 @@ struct CollateTask {
     return result;
   }
 
+  // Context parallelism cuts each segment into two chunks for each rank, and deals them in zigzag, so that
+  // causal attention costs every rank the same. This finds the cell that is a rank's `own`-th. With two
+  // ranks:
+  //
+  //     cells   0 1 2 3 4 5 6 7
+  //     rank    0 0 1 1 1 1 0 0
+  [[nodiscard]] SNUG_HD u32 cell_of_rank(const Matrix& matrix, u32 segment, u32 own) const {
+    const u32 ranks = outputs.context_size;
+    if (ranks == 1) return own;
+    const u32 start = arrangement.segment_start(matrix, segment);
+    const u32 end = arrangement.segment_start(matrix, segment + 1);
+    const u32 chunk = (end - start) / (2 * ranks);
+    const u32 within = own - (start / ranks);
+    return within < chunk ? start + (outputs.context_rank * chunk) + within
+                          : end - ((outputs.context_rank + 2) * chunk) + within;
+  }
+
   [[nodiscard]] SNUG_HD i32 padding_before(const Matrix& matrix, const Span& span) const {
     return outputs.ranges[matrix.sequence].pad_left ? static_cast<i32>(matrix.width) - span.length : 0;
   }

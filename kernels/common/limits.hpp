@@ -12,6 +12,7 @@ inline constexpr i64 kMaxQuadraticLength = i64{1} << 20;
 inline constexpr i64 kMaxEpochSize = i64{1} << 44;  // Of a mix, which counts in fractions of a token.
 inline constexpr i64 kMaxBuckets = 256;
 inline constexpr i64 kMaxWorldSize = i64{1} << 20;
+inline constexpr i64 kMaxContextSize = 1024;
 inline constexpr u32 kMaxSequences = 8;
 inline constexpr u32 kMaxLossMasks = 4;  // For each sequence.
 // A batch's tensors are kernel arguments, so that a step copies nothing.

@@ -1,6 +1,7 @@
 #include "snugbatch/detail/cached_offsets.hpp"
 
 #include <cstring>
+#include <system_error>
 
 #include "common/errors.hpp"
 
@@ -31,9 +32,13 @@ CheckedOffsets recall_or_make_offsets(const ScanCache* cache, const std::string&
   CheckedOffsets made = make();
   if (cache == nullptr || identity.empty() || made.buffer.bytes / sizeof(i64) < kFewestCachedOffsets)
     return made;
-  cache->store_to_map(key_of(identity, values),
-                      {static_cast<const std::byte*>(made.buffer.data), made.buffer.bytes});
-  cache->store("the checksum of " + key_of(identity, values), std::as_bytes(std::span(&made.checksum, 1)));
+  try {
+    cache->store_to_map(key_of(identity, values),
+                        {static_cast<const std::byte*>(made.buffer.data), made.buffer.bytes});
+    cache->store("the checksum of " + key_of(identity, values), std::as_bytes(std::span(&made.checksum, 1)));
+  } catch (const std::system_error&) {
+    return made;  // A cache that release 0.1 filled has no offsets, and may be read-only by now.
+  }
   return made;
 }
 

@@ -94,7 +94,7 @@ class SegmentQueue {
   };
 
   [[nodiscard]] u32 first_segment_from(const Matrix& matrix, u32 cell) const {
-    const auto indices = std::views::iota(0U, matrix.segments + (matrix.cells / matrix.width) + 1);
+    const auto indices = std::views::iota(0U, matrix.segments + (matrix.cells / tail_step(matrix)) + 2);
     return *std::ranges::partition_point(
         indices, [&](u32 index) { return arrangement_.segment_start(matrix, index) < cell; });
   }
@@ -128,7 +128,7 @@ class SegmentQueue {
         const u32 next = first + count + 1;
         segment.start = static_cast<i32>(start);
         if (next > matrix.segments) {
-          start = std::min(start + matrix.width, matrix.cells);
+          start = std::min(start + tail_step(matrix), matrix.cells);
         } else {
           start = next < matrix.segments ? starts[next] - base : matrix.covered;
         }

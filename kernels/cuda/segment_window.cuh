@@ -69,7 +69,7 @@ class SegmentWindow {
  private:
   // The warp searches 32 ways at once: three or four round trips to memory, where halving would take fifteen.
   [[nodiscard]] __device__ u32 segment_holding(u32 cell) const {
-    if (cell >= matrix_.covered) return matrix_.segments + ((cell - matrix_.covered) / matrix_.width);
+    if (cell >= matrix_.covered) return matrix_.segments + ((cell - matrix_.covered) / tail_step(matrix_));
     if (matrix_.segments <= kWarpSize) return 0;
     const u32* starts = task_.arrangement.starts_of(matrix_);
     u32 first = 0;

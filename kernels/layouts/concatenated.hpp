@@ -19,6 +19,7 @@ struct Stream {
   const u32* lengths;
   u32 count;
   u32 fraction;  // Of the first example, where the stream starts.
+  u32 multiple;  // Of that start.
   u32* chosen;   // Each entry's place in the input, and later its example.
   i64* starts;   // Of each entry, and then the stream's end.
 
@@ -26,7 +27,7 @@ struct Stream {
   // overlap.
   SNUG_HD void operator()(i64 i) const {
     const u32 length = lengths[chosen[i]];
-    const u32 cut = i == 0 ? scale(fraction, length) : 0;
+    const u32 cut = i == 0 ? scale(fraction, length) / multiple * multiple : 0;
     chosen[i] = examples[chosen[i]];
     starts[i] = length - cut;
     if (i > 0) return;
@@ -164,7 +165,8 @@ class ConcatenatedLayout : public FullRowLayout {
   template <class Exec>
   void prepare(Exec& exec, PlanSetup& setup, const Histogram& histogram, const Sequences& /*sequences*/) {
     set_width(setup, static_cast<u32>(only_max_length(setup.options)), kName);
-    const i64 rows = std::max<i64>(divide_up<i64>(setup.totals.tokens, width_), 1);
+    const i64 cells = total_size(histogram);
+    const i64 rows = std::max<i64>(divide_up<i64>(cells, width_), 1);
     // Each row may cut an example, and so may the stream's start. A tail and the end take an entry each.
     const i64 pieces = setup.pieces.count + rows + 2;
     if (pieces > kMaxExamples) {
@@ -172,7 +174,7 @@ class ConcatenatedLayout : public FullRowLayout {
              kMaxExamples, "; raise max_length, or use fewer examples");
     }
     pieces_ = static_cast<u32>(pieces);
-    has_tail_ = rows * width_ > setup.totals.tokens;
+    has_tail_ = rows * width_ > cells;
     set_rows(exec, setup, static_cast<u32>(rows));
     const u64 in_batch = setup.buckets.front().rows;
     const u64 filled = std::min<u64>(in_batch, rows_);
@@ -191,9 +193,13 @@ class ConcatenatedLayout : public FullRowLayout {
     const Array<u32> chosen = allocate<u32>(exec, whole.count);
     exec.for_each(whole.count,
                   WritePlace{shuffle, Permutation(whole.count, key_for(Use::deal, key)), chosen.data()});
-    const Stream stream{whole.examples.data(), whole.lengths.data(),
-                        whole.count,           shuffle ? high_half(key_for(Use::start, key)) : 0,
-                        chosen.data(),         starts.data()};
+    const Stream stream{whole.examples.data(),
+                        whole.lengths.data(),
+                        whole.count,
+                        shuffle ? high_half(key_for(Use::start, key)) : 0,
+                        piece_multiple(setup.options),
+                        chosen.data(),
+                        starts.data()};
     exec.for_each(whole.count, stream);
     exec.scan(starts);
 
@@ -225,6 +231,7 @@ class ConcatenatedLayout : public FullRowLayout {
                               storage.keep(allocate<u32>(exec, pieces_)),
                               storage.keep(allocate<u32>(exec, pieces_))};
     exec.for_each_in_ranges(cut.segments, rows_ + 1, pieces_, write);
+    plan.segments = pieces_;
     plan.row_slots = cut.slots;
     plan.row_segments = cut.segments;
     plan.arrangement.pieces = plan.pieces.table();

@@ -41,7 +41,8 @@ class FlatLayout : public OrderedLayout {
     if (setup.options.fixed_shapes) fixed_width_ = budget.cells - (budget.cells % budget.width_multiple);
     budget = budget.for_sums(setup.sequences);
     require_each_piece_fits(exec, setup);
-    const BatchSizes sizes = size_batches(setup, histogram);
+    BatchSizes sizes = size_batches(setup, histogram);
+    if (setup.options.short_segments) shorten_segments(setup, histogram, sizes);
     for (const Bucket& bucket : setup.buckets) {
       if (budget.cells > 0)
         most_examples_ = std::max(most_examples_, most_examples(bucket, histogram, budget));
@@ -59,12 +60,16 @@ class FlatLayout : public OrderedLayout {
     plan.arrangement.segment_pieces = plan.arrangement.order;
     plan.arrangement.segment_starts = plan.storage.keep(by_slot.lengths);
     plan.arrangement.segment_stride = stride;
+    plan.segments = setup.rows;
   }
 
   SNUG_HD void shape(Matrix& matrix, const Budget& budget, const Bucket& /*bucket*/, u32 /*rows*/) const {
     matrix.covered = matrix.tokens;
     matrix.cells = matrix.width = fixed_width_ > 0 ? fixed_width_ : budget.width(matrix.tokens);
     shape_lists(matrix, fixed_width_ > 0 ? most_examples_ : 0, most_examples_ + 2);
+    if (tail_step_ == 0) return;
+    matrix.tail_step = matrix.longest_segment = tail_step_;
+    matrix.bounds = most_examples_ + divide_up(fixed_width_, tail_step_) + 1;
   }
 
   // The table has no sum of squared lengths, so every token is charged as if it were in the longest example.
@@ -108,6 +113,21 @@ class FlatLayout : public OrderedLayout {
     return sizes;
   }
 
+  // FlashAttention launches thread blocks for every segment, as if each were as long as the longest. So the
+  // tail is cut at a whole number of its tiles, and a random batch gets room for twice its usual examples.
+  void shorten_segments(PlanSetup& setup, const Histogram& histogram, BatchSizes& sizes) {
+    constexpr u32 kTile = 128;
+    const Budget& budget = setup.budget;
+    tail_step_ = std::min(budget.width(round_up(std::max(histogram.back().size, 1U), kTile)), fixed_width_);
+    const PlanOptions& options = setup.options;
+    if (options.batch_size || *options.group_by_length || has_buckets(options)) return;
+    const i64 mean = setup.known.mean > 0 ? setup.known.mean : total_size(histogram) / setup.pieces.count;
+    const auto most =
+        static_cast<u32>(std::min<i64>((2 * i64{budget.cells} / std::max<i64>(mean, 1)) + 8, kMaxCells));
+    setup.buckets.front().rows = most;
+    for (Tile& tile : sizes.tiles) tile.most_rows = most;
+  }
+
   // Fills a batch with the bucket's shortest pieces.
   static u32 most_examples(const Bucket& bucket, const Histogram& histogram, const Budget& budget) {
     u32 examples = 0;
@@ -122,6 +142,7 @@ class FlatLayout : public OrderedLayout {
   }
 
   u32 fixed_width_ = 0;
+  u32 tail_step_ = 0;      // With `short_segments`.
   u32 most_examples_ = 0;  // In a batch, if there is a budget.
 };
 

@@ -14,6 +14,7 @@
 // The class is passed to kernels by value.
 #pragma once
 
+#include <numeric>
 #include <variant>
 
 #include "layouts/concatenated.hpp"
@@ -46,6 +47,9 @@ inline PlanOptions resolve_options(PlanOptions options) {
   const bool pads = !shares_rows(options.layout);
   options.group_by_length = options.group_by_length.value_or(pads);
   check_options(options);
+  options.pad_to_multiple_of = std::lcm<i64>(options.pad_to_multiple_of, context_multiple(options));
+  require_within("the least common multiple of pad_to_multiple_of and twice context_size",
+                 options.pad_to_multiple_of, 1, kMaxCells);
   check_layout(options, /*sequences=*/1);
   options.pad_to_bucket |= pads && options.fixed_shapes;
   return options;

@@ -58,6 +58,7 @@ class PackedLayout : public FullRowLayout {
                            kept(segments_),
                            kept(i64{segments_} + 1)};
     deal_segments(exec, rows_, deal);
+    plan.segments = segments_;
     plan.arrangement.order = deal.order;
     plan.arrangement.segment_pieces = deal.segment_pieces;
     plan.arrangement.segment_starts = deal.segment_starts;

@@ -7,6 +7,7 @@
 #include "layouts/layout.hpp"
 #include "pieces/positions.hpp"
 #include "plan/fingerprint.hpp"
+#include "plan/measure_segments.hpp"
 #include "plan/sort_by_cost.hpp"
 #include "plan/sort_by_size.hpp"
 
@@ -77,19 +78,19 @@ inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   fields.tokens = claim(setup.sequences);
   if (setup.pieces.labels.size() > 0) fields.labels = claim(1);
   if (setup.pieces.skips.size() > 0 || cuts_afresh(setup.options)) fields.examples = claim(1);
+  if (setup.options.attention_break_even && shares_rows(setup.options.layout)) fields.attention = claim(1);
+  if (piece_multiple(setup.options) > 1) fields.gaps = claim(1);
   fields.count = next;
   fields.by_cost = claim(1);
   fields.low_costs = claim(1);
-  if (setup.budget.quadratic > 0) fields.high_costs = claim(1);
+  if (setup.budget.quadratic > 0 || setup.options.attention_break_even) fields.high_costs = claim(1);
   fields.count_when_sorted = next;
   return fields;
 }
 
-// `options` are from `resolve_options`. Refuses any example that cannot fit. `widths` are as for
-// `make_buckets`.
+// `options` are from `resolve_options`. Refuses any example that cannot fit.
 template <class Exec>
-Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options,
-                     const std::vector<i64>& widths) {
+Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options, const KnownSizes& known) {
   const auto stage = exec.stage("snugbatch set-up");
   exec.guard_reads(collator.sources.guarded);
   const Sequences& sequences = collator.sources.sequences;
@@ -102,6 +103,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options,
   PlanSetup& setup = planner.setup;
   Pieces& pieces = setup.pieces;
   setup.options = std::move(options);
+  setup.known = known;
   setup.overlong_choices = overlong_choices(collator.schema);
   pieces = select_pieces(exec, collator.schema, sequences, setup.options, setup.totals);
   if (pieces.count > 0 && !collator.contents->labels.empty()) {
@@ -115,7 +117,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options,
   const auto prepare = [&](auto& layout) {
     setup.input_order = cuts_afresh(setup.options) ||
                         (layout.kOrdered && !*setup.options.group_by_length && !setup.options.shuffle);
-    const Histogram histogram = sort_into_buckets(exec, setup, sequences, widths);
+    const Histogram histogram = sort_into_buckets(exec, setup, sequences);
     setup.fields = lay_out_fields(setup, layout.kOrdered);
     layout.prepare(exec, setup, histogram, sequences);
   };
@@ -141,6 +143,8 @@ EpochPlan draw_epoch(Exec& exec, const Planner& planner, u64 key, u64 order_key,
   table.entries = allocate<u32>(exec, (table.stride * fields) + (setup.tiles.empty() ? 0 : 1));
   const auto arrange = [&](const auto& layout) {
     layout.arrange(exec, setup, order_key, plan, table);
+    sum_up_gaps(exec, setup, planner.sources.sequences, plan);
+    measure_segments(exec, setup, plan, table);
     if (by_cost) sort_by_cost(exec, setup, layout, table);
   };
   std::visit(arrange, planner.layout);
@@ -178,17 +182,19 @@ EpochPlan draw_plan(Exec& exec, const Planner& planner, i64 epoch, bool by_cost,
 // the table's first field. It also counts the labels of the pieces, into the array that the plan has for
 // them.
 template <class Exec>
-Table measure_plan(Exec& exec, const Planner& planner, const EpochPlan& plan, const Array<u32>& first_rows) {
+Table measure_plan(Exec& exec, const Planner& planner, EpochPlan& plan, const Array<u32>& first_rows) {
   const auto stage = exec.stage("snugbatch plan");
   const PlanSetup& setup = planner.setup;
   Table table{.stride = first_rows.size()};
   table.entries = allocate<u32>(exec, table.stride * setup.fields.count);
   exec.for_each(table.stride,
                 ConvertValue{{first_rows.data(), DType::uint32}, table.entries.data(), DType::uint32});
+  sum_up_gaps(exec, setup, planner.sources.sequences, plan);
   exec.guard_reads(planner.sources.guarded);
   count_labels(exec, planner.sources, planner.label_rules, plan.pieces.table(), plan.pieces.labels,
                setup.totals.tokens);
   std::visit([&](const auto& layout) { layout.measure_lengths(exec, setup, plan, table); }, planner.layout);
+  measure_segments(exec, setup, plan, table);
   measure_counts(exec, setup, planner.objective, plan, table);
   return {{exec.fetch(table.entries.buffer)}, table.stride};
 }
@@ -208,6 +214,7 @@ Table measure_parts(Exec& exec, const Planner& planner, const EpochPlan& plan, c
   table.entries = allocate<u32>(exec, table.stride * setup.fields.count);
   exec.copy(table.field(setup.fields.first_row), rows.data(), rows.size() * sizeof(u32));
   std::visit([&](const auto& layout) { layout.measure_lengths(exec, setup, plan, table); }, planner.layout);
+  measure_segments(exec, setup, plan, table);
   measure_counts(exec, setup, planner.objective, plan, table);
   table.entries = {exec.fetch(table.entries.buffer)};
   return table;

@@ -41,7 +41,7 @@ void check_state(const LoaderState& state) {
 void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeOptions resume) {
   if (resume.resize) return require_same(without_sizes(saved), without_sizes(own));
   const bool only_sizes = without_sizes(saved) == without_sizes(own);
-  require_same(saved, own, only_sizes ? ". If that is meant, load the state with resize set to true" : "");
+  require_same(saved, own, only_sizes ? ". If that is meant, load the state with the option resize" : "");
 }
 
 // Where the state's epoch goes on, for a loader with this fingerprint. The last stretch is still among the
@@ -266,14 +266,25 @@ void Batcher::set_epoch(i64 epoch) {
   s.position = s.pass_start = s.resumed_at;
 }
 
-void Batcher::set_weights(const Weights& weights) {
+void Batcher::set_weights(const Weights& weights, std::optional<i64> epoch) {
   State& s = *state_;
   if (s.mixer == nullptr) refuse("set_weights needs a loader that was made with weights or epoch_size");
   const bool begun = s.position > 0 || s.in_pass || !s.start.earlier.empty() || !s.start.resizes.empty();
   std::vector<double> ordered = order_weights(weights, *s.collator.corpus);
   s.mixer->count_batches(ordered, *s.runtime_for({}));
-  WeightHistory history = with_change(s.history, s.start.number + (begun ? 1 : 0), std::move(ordered));
-  s.start.weights = weights_at(history, s.start.number);
+  const i64 earliest = s.start.number + (begun ? 1 : 0);
+  if (epoch) check_epoch(*epoch);
+  if (epoch && *epoch < earliest) {
+    // A resumed program sets its schedule again.
+    if (s.mixer->shares(weights_at(s.history, *epoch)) == s.mixer->shares(ordered)) return;
+    refuse("set_weights is for epoch ", *epoch,
+           ", which began with other weights; the earliest that can change is ", earliest);
+  }
+  WeightHistory history = with_change(s.history, epoch.value_or(earliest), std::move(ordered));
+  std::vector<double> own = weights_at(history, s.start.number);
+  // The report is then of the coming epoch, as after `set_epoch`.
+  if (own != s.start.weights) s.just_ended = false;
+  s.start.weights = std::move(own);
   s.history = std::move(history);
 }
 
@@ -339,6 +350,7 @@ std::string Batcher::describe_rank() const {
   Fingerprint entries = s.fingerprint;
   entries.insert(
       {{"rank", std::to_string(s.options().rank)},
+       {"context_rank", std::to_string(s.options().context_rank)},
        {"world_size", std::to_string(s.options().world_size)},
        {"accumulation", std::to_string(s.options().accumulation)},
        {"epoch", std::to_string(s.start.number)},

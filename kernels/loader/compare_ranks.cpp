@@ -27,6 +27,7 @@ std::string list_differences(const std::vector<Fingerprint>& all) {
   Fingerprint names;
   for (const Fingerprint& each : all) names.insert(each.begin(), each.end());
   names.erase("rank");
+  names.erase("context_rank");
   std::string differences;
   for (const auto& [name, ignored] : names) {
     const std::string first = value_in(all.front(), name);
@@ -56,6 +57,20 @@ void check_coverage(const std::vector<Fingerprint>& all) {
   }
 }
 
+void check_context_coverage(const std::vector<Fingerprint>& all) {
+  if (!all.front().contains("context_size")) return;
+  std::map<std::pair<std::string, std::string>, std::size_t> holders;
+  for (const Fingerprint& each : all) ++holders[{each.at("rank"), value_in(each, "context_rank")}];
+  const std::size_t context_size = std::stoul(all.front().at("context_size"));
+  for (const auto& [ranks, count] : holders) {
+    if (count * context_size * std::stoul(all.front().at("world_size")) == all.size()) continue;
+    refuse("context_size is ", context_size, ", but ", count, " of the ", all.size(), " processes have rank ",
+           ranks.first, " and context_rank ", ranks.second,
+           ", so some tokens would be missed or repeated; the processes that share a rank need every "
+           "context_rank equally often");
+  }
+}
+
 }  // namespace
 
 std::string write_description(const Fingerprint& entries) {
@@ -75,6 +90,7 @@ void compare_ranks(const std::vector<std::string>& descriptions) {
            "share");
   }
   check_coverage(all);
+  check_context_coverage(all);
 }
 
 }  // namespace snugbatch::detail

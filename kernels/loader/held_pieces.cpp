@@ -16,9 +16,9 @@ auto source_finder(const std::vector<NamedSource>& sources) {
 }
 
 // The examples that a whole epoch dropped for their length.
-std::vector<u32> list_overlong(const Planner& planner, const PlanOptions& options,
-                               const HostLengths& lengths) {
-  std::vector<u32> overlong;
+std::vector<OverlongExample> list_overlong(const Planner& planner, const PlanOptions& options,
+                                           const HostLengths& lengths) {
+  std::vector<OverlongExample> overlong;
   if (options.overlong != Overlong::drop) return overlong;
   for (i64 i = 0; i < planner.setup.totals.examples; ++i) {
     const auto example =
@@ -26,7 +26,7 @@ std::vector<u32> list_overlong(const Planner& planner, const PlanOptions& option
     bool dropped = false;
     for (u32 s = 0; s < planner.setup.sequences; ++s)
       dropped |= std::cmp_greater(lengths.stored(example, s), planner.sources.sequences.each[s].limit);
-    if (dropped) overlong.push_back(example);
+    if (dropped) overlong.push_back({example, 0, static_cast<u32>(i - std::ssize(overlong))});
   }
   return overlong;
 }
@@ -75,7 +75,8 @@ i64 HeldPieces::count_unlabelled() const {
   return count;
 }
 
-std::vector<SourceReport> HeldPieces::by_source(const std::vector<NamedSource>& sources) const {
+std::vector<SourceReport> HeldPieces::by_source(const std::vector<NamedSource>& sources,
+                                                const std::optional<HostLengths>& lengths) const {
   std::vector<SourceReport> reports(sources.size());
   if (sources.empty()) return reports;
   const Planner& planner = *epoch_->planned().planner;
@@ -91,7 +92,8 @@ std::vector<SourceReport> HeldPieces::by_source(const std::vector<NamedSource>& 
     for (const u32 piece : pieces_of(batch)) {
       SourceReport& own = reports[source_of(table()[piece].example)];
       own.examples += table()[piece].skip == 0 ? 1 : 0;
-      for (u32 i = 0; i < planner.setup.sequences; ++i) own.tokens += pieces_.lengths_of(i)[piece];
+      for (u32 i = 0; i < planner.setup.sequences; ++i)
+        own.tokens += lengths ? lengths->real_length(table()[piece], i) : pieces_.lengths_of(i)[piece];
       own.labels +=
           std::visit([&](const auto& objective) { return labels_of(objective, piece); }, planner.objective);
     }
@@ -106,14 +108,24 @@ PieceList list_unseen(const Epoch& epoch, const PlanOptions& before, const HostL
   const std::vector<u8> unseen = held.pieces_outside(epoch.used());
   const PieceTable pieces = held.table();
   PieceLister lister(lengths, options, static_cast<std::size_t>(std::ranges::count(unseen, 1)));
+  const std::vector<OverlongExample> overlong =
+      planned.listed ? planned.overlong : list_overlong(*planned.planner, before, lengths);
+  auto dropped = overlong.begin();
+  std::vector<u32> lap_ends = planned.plan.laps.piece_ends;
+  lap_ends.push_back(planned.plan.pieces.count);  // A last lap may have had only overlong examples.
   std::vector<Piece> lap;
-  u32 next = 0;
-  for (const u32 end :
-       planned.listed ? planned.plan.laps.piece_ends : std::vector{planned.plan.pieces.count}) {
+  for (u32 number = 0, next = 0; number < lap_ends.size(); ++number) {
+    const auto add_overlong = [&] {
+      for (; dropped != overlong.end() && dropped->lap <= number && dropped->pieces_before <= next; ++dropped)
+        lap.push_back(lengths.whole(dropped->example));
+    };
     lister.end_lap();
-    for (lap.clear(); next < end; ++next) {
-      if (unseen[next] != 0)
-        lap.push_back(pieces.skips != nullptr ? pieces[next] : lengths.whole(pieces[next].example));
+    lap.clear();
+    for (add_overlong(); next < lap_ends[number]; ++next, add_overlong()) {
+      if (unseen[next] == 0) continue;
+      const Piece piece = pieces[next];  // It may be a whole example, or have a gap.
+      lap.push_back(
+          {piece.example, piece.skip, lesser(piece.length, lengths.stored(piece.example) - piece.skip)});
     }
     // Neighbouring parts of an example are then joined, for the sake of a longer row.
     if (cuts_examples(options) && (options.shuffle || options.layout == Layout::packed))
@@ -121,9 +133,6 @@ PieceList list_unseen(const Epoch& epoch, const PlanOptions& before, const HostL
                         [](Piece piece) { return std::tuple(piece.example, piece.skip, piece.length); });
     for (const Piece piece : lap) lister.add(piece);
   }
-  for (const u32 example :
-       planned.listed ? planned.overlong : list_overlong(*planned.planner, before, lengths))
-    lister.add(lengths.whole(example));
   return std::move(lister).finish();
 }
 

@@ -18,7 +18,9 @@ class HeldPieces {
   [[nodiscard]] i64 count_unlabelled() const;
 
   // The examples, tokens and labels in the epoch's batches.
-  [[nodiscard]] std::vector<SourceReport> by_source(const std::vector<NamedSource>& sources) const;
+  // `lengths` is needed only if pieces have gaps.
+  [[nodiscard]] std::vector<SourceReport> by_source(const std::vector<NamedSource>& sources,
+                                                    const std::optional<HostLengths>& lengths) const;
 
  private:
   [[nodiscard]] std::span<const u32> pieces_of(const BatchRef& batch) const;

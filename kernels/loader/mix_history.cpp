@@ -1,46 +1,52 @@
 #include "loader/mix_history.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace snugbatch::detail {
 namespace {
 
 constexpr i64 kMostEpochsWalked = 10'000;
 
+// Those that are in force at `epoch` or later, latest first.
+WeightHistory changes_from(const WeightHistory& history, i64 epoch) {
+  WeightHistory changes;
+  for (const auto& [from, weights] : history | std::views::reverse) {
+    if (changes.empty() || greater(from, epoch) < changes.back().epoch)
+      changes.push_back({greater(from, epoch), weights});
+  }
+  return changes;
+}
+
 }  // namespace
 
 std::vector<double> weights_at(const WeightHistory& history, i64 epoch) {
-  if (history.empty()) return {};
-  return std::prev(std::ranges::upper_bound(history, epoch, {}, &LoaderState::WeightChange::epoch))->weights;
+  const auto found = std::ranges::find_if(history | std::views::reverse,
+                                          [&](const auto& each) { return each.epoch <= epoch; });
+  return found == history.rend() ? std::vector<double>{} : found->weights;
 }
 
 WeightHistory with_change(WeightHistory history, i64 epoch, std::vector<double> weights) {
-  while (history.size() > 1 && history.back().epoch >= epoch) history.pop_back();
-  if (history.back().weights != weights) history.push_back({epoch, std::move(weights)});
+  if (history.back().epoch > epoch || history.back().weights != weights)
+    history.push_back({epoch, std::move(weights)});
   return history;
 }
 
 void check_history(const WeightHistory& history, const Mixer& mixer) {
-  if (history.empty() || history.front().epoch != 0 ||
-      !std::ranges::is_sorted(history, {}, &LoaderState::WeightChange::epoch))
-    refuse("the state's weights are damaged: their epochs must rise from 0");
+  if (history.empty() || history.front().epoch != 0)
+    refuse("the state's weights are damaged: they must start at epoch 0");
   const std::vector<u64> own = mixer.shares(mixer.first_weights());
-  // Without weights, a loader's are the sources' sizes, which a resize may change.
-  bool had_own = mixer.planner().setup.options.weights.empty();
+  bool had_own = false;
   for (const auto& [epoch, weights] : history) had_own |= mixer.shares(weights) == own;
   if (!had_own) {
     refuse(
-        "this state is from a mix that never had this loader's weights. Make the loader with the weights of "
-        "the "
-        "saved run, load the state, and then call set_weights");
+        "this state is from a mix that never had this loader's weights. Give the weights of the saved run, "
+        "and change them with set_weights once the state is loaded");
   }
 }
 
 void count_batches_from(const WeightHistory& history, i64 epoch, Mixer& mixer, Runtime& host) {
-  mixer.count_batches(weights_at(history, epoch), host);
-  for (const auto& [from, weights] : history) {
-    if (from > epoch) mixer.count_batches(weights, host);
-  }
+  for (const auto& [from, weights] : changes_from(history, epoch)) mixer.count_batches(weights, host);
 }
 
 Walk walk_on(Walk walk, i64 from, i64 to, const WeightHistory& history, Mixer& mixer, Runtime& host) {
@@ -60,10 +66,9 @@ Fingerprint describe_mix(const WeightHistory& history, i64 epoch, const Walk& wa
     for (const auto number : numbers) hash = draw(hash, static_cast<u64>(number));
     return hash;
   };
-  std::string weights = text(checksum(mixer.shares(weights_at(history, epoch))));
-  for (const auto& [from, later] : history) {
-    if (from > epoch) weights += text(", and from epoch ", from, " ", checksum(mixer.shares(later)));
-  }
+  std::string weights;
+  for (const auto& [from, own] : changes_from(history, epoch))
+    weights += text(weights.empty() ? "" : " and ", checksum(mixer.shares(own)), " from epoch ", from);
   return {{"the checksum of the weights", weights},
           {"the checksum of what each source has given", text(checksum(flatten_walk(walk)))}};
 }

@@ -6,7 +6,8 @@
 
 namespace snugbatch::detail {
 
-// The first entry has the options' weights, and epochs never fall.
+// In the order in which they were set, from the options' own on. Each entry overrides all earlier ones from
+// its epoch on. None is removed, so a loader that was made with any of them can load the state.
 using WeightHistory = std::vector<LoaderState::WeightChange>;
 
 // Empty without a history.

@@ -99,7 +99,9 @@ Report Planning::report(const StartedEpoch& started, i64 epoch) const {
     report.cut_positions =
         backend_for(*home).count_plan_positions(*home, collator_, started.epoch.plan().pieces);
   }
-  const std::vector<SourceReport> given = held.by_source(sources);
+  std::optional<HostLengths> lengths;
+  if (piece_multiple(options_) > 1) lengths.emplace(collator_, options_, *home);
+  const std::vector<SourceReport> given = held.by_source(sources, lengths);
   const std::vector<i64> chosen = count_by_source(sources, options_.indices);
   for (u32 i = 0; i < sources.size(); ++i) {
     SourceReport& own = report.sources[sources[i].name] = given[i];

@@ -12,7 +12,7 @@ namespace snugbatch::detail {
 // All that an epoch's batches depend on, beside the corpus and the options.
 struct EpochStart {
   i64 number = 0;
-  std::vector<double> weights{};  // These two are empty unless it is a mix.
+  std::vector<double> weights{};  // These two are for a mix.
   Walk walk{};
   std::vector<LoaderState::Resize> resizes{};
   std::vector<LoaderState::Stretch> earlier{};

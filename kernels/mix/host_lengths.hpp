@@ -41,6 +41,11 @@ class HostLengths {
   }
   [[nodiscard]] Piece whole(u32 example) const { return {example, 0, stored(example)}; }
 
+  // Of a piece whose length may include its gap.
+  [[nodiscard]] u32 real_length(Piece piece, u32 sequence) const {
+    return static_cast<u32>(sequences_.each[sequence].span(piece).length);
+  }
+
   // Whether an example's tokens are all those of its one sequence.
   [[nodiscard]] bool keeps_every_token() const {
     return sequences_.count == 1 && (cuts_ || limit() == kMaxStoredLength);

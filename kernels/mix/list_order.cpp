@@ -1,5 +1,6 @@
 // A list in the padded or flat layout: each lap is sorted by the loader's keys, and cut greedily.
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <map>
 #include <numeric>
@@ -10,6 +11,14 @@
 
 namespace snugbatch::detail {
 namespace {
+
+// A bucket's sorted pieces that are in no batch yet. The first `rows` fit one, with these channels of a
+// `GreedyRule`.
+struct Waiting {
+  std::vector<u32> pieces;
+  u32 rows = 0;
+  std::array<u32, kMaxSequences> values{};
+};
 
 class OrderPlanner {
  public:
@@ -162,24 +171,27 @@ class OrderPlanner {
       const u32 bucket = bucket_of(*first);
       const auto end =
           std::partition_point(first, lap_.end(), [&](u32 piece) { return bucket_of(piece) == bucket; });
-      waiting_[bucket].insert(waiting_[bucket].end(), first, end);
+      waiting_[bucket].pieces.insert(waiting_[bucket].pieces.end(), first, end);
       first = end;
     }
     for (const Bucket& bucket : setup_.buckets) cut_waiting(bucket, ends_batches);
   }
 
   void cut_waiting(const Bucket& bucket, bool all) {
-    std::vector<u32>& pieces = waiting_[bucket.number];
+    Waiting& waiting = waiting_[bucket.number];
+    std::vector<u32>& pieces = waiting.pieces;
     const bool has_fillers = options_.fixed_shapes && !setup_.budget.summed;
     const u32 most_rows = static_cast<u32>(std::min<i64>(bucket.rows, rules_.most.pieces));
     const u32 start = plan_.rows();
     std::span<const u32> rest = pieces;
     while (!rest.empty()) {
-      const u32 rows = rows_that_fit(rest.first(std::min<std::size_t>(rest.size(), most_rows)));
+      const u32 rows = rows_that_fit(waiting, rest.first(std::min<std::size_t>(rest.size(), most_rows)));
       if (rows == rest.size() && rows < most_rows && !all) break;
       const u32 taken = has_fillers ? rows : setup_.budget.preferred_rows(rows);
       plan_.first_rows.push_back(plan_.rows() + taken);
       rest = rest.subspan(taken);
+      waiting.rows = 0;
+      waiting.values = {};
     }
     const auto end = pieces.end() - std::ssize(rest);
     plan_.order.insert(plan_.order.end(), pieces.begin(), end);
@@ -188,11 +200,11 @@ class OrderPlanner {
       plan_.buckets.emplace_back(bucket).start = start;
   }
 
-  [[nodiscard]] u32 rows_that_fit(std::span<const u32> pieces) const {
+  [[nodiscard]] u32 rows_that_fit(Waiting& waiting, std::span<const u32> pieces) const {
     if (setup_.tiles.empty()) return static_cast<u32>(pieces.size());
     const GreedyRule rule{setup_.budget, lengths_};
-    std::array<u32, kMaxSequences> values{};
-    u32 rows = 0;
+    std::array<u32, kMaxSequences> values = waiting.values;
+    u32 rows = waiting.rows;
     for (; rows < pieces.size(); ++rows) {
       u64 cost = 0;
       for (u32 channel = 0; channel < rule.channels(); ++channel) {
@@ -201,7 +213,8 @@ class OrderPlanner {
       }
       if (rows > 0 && !rule.fits(rows + 1, cost)) break;
     }
-    return rows;
+    waiting.values = values;
+    return waiting.rows = rows;
   }
 
   const ListRules& rules_;
@@ -214,7 +227,7 @@ class OrderPlanner {
   KeyRule keys_;
   std::vector<u32> lap_;
   std::vector<u32> sort_keys_;
-  std::vector<std::vector<u32>> waiting_;  // For each bucket, sorted pieces that are in no batch yet.
+  std::vector<Waiting> waiting_;
   std::size_t sorted_ = 0;
   u32 laps_ = 0;
 };

@@ -54,6 +54,7 @@ void add_flat_segments(const ListPlan& list, u32 sequences, EpochPlan& plan, Run
   }
   plan.arrangement.segment_starts = move_to(home, std::move(starts), plan.storage).data();
   plan.arrangement.segment_stride = std::ssize(list.order) + 1;
+  plan.segments = static_cast<u32>(list.order.size());
 }
 
 void add_row_segments(const ListPlan& list, u32 width, EpochPlan& plan, Runtime& home) {
@@ -79,6 +80,7 @@ void add_row_segments(const ListPlan& list, u32 width, EpochPlan& plan, Runtime&
     row_segments.push_back(static_cast<u32>(segment));
   }
   starts[segment] = list.rows() * width;
+  plan.segments = static_cast<u32>(segment);
   plan.arrangement.segment_pieces = move_to(home, std::move(pieces), plan.storage).data();
   plan.arrangement.segment_starts = move_to(home, std::move(starts), plan.storage).data();
   plan.row_segments = move_to(home, std::move(row_segments), plan.storage).data();

@@ -48,7 +48,7 @@ struct PlannedEpoch {
   std::shared_ptr<const Planner> planner{};
   EpochPlan plan{};
   bool listed = false;
-  std::vector<u32> overlong{};  // If listed.
+  std::vector<OverlongExample> overlong{};  // If listed.
 };
 
 // Sends the plan to the corpus's device, and waits once for its table. `key` is the epoch's.

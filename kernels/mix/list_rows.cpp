@@ -100,7 +100,9 @@ class RowPlanner {
   void join_lap(const PieceList& whole, u32 begin, u32 end) {
     const auto range = [&](u32 i) { return Piece{whole.examples[i], whole.skips[i], whole.lengths[i]}; };
     const Piece only = range(begin);
-    const u32 head = scale(high_half(draw(key_for(Use::start, rules_.key), begin)), only.length);
+    const u32 multiple = piece_multiple(options_);
+    const u32 head =
+        scale(high_half(draw(key_for(Use::start, rules_.key), begin)), only.length) / multiple * multiple;
     if (shuffle_ && whole.size() == 1 && only.length > capacity_ && head > 0) {
       join({only.example, only.skip + head, only.length - head});
       join({only.example, only.skip, head});

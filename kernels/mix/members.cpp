@@ -33,10 +33,14 @@ void add_sizes(const HostLengths& lengths, u32 example, bool split, std::map<u32
 std::vector<i64> choose_widths(const std::map<u32, i64>& counts, const PlanOptions& options) {
   if (!options.num_buckets || counts.empty()) return {};
   i64 total = 0;
-  for (const auto& [size, count] : counts) total += count;
+  std::map<u32, i64> with_gaps;
+  for (const auto& [size, count] : counts) {
+    total += count;
+    with_gaps[with_gap(size, piece_multiple(options))] += count;
+  }
   Histogram histogram;
   u32 start = 0;
-  for (const auto& [size, count] : counts) {
+  for (const auto& [size, count] : with_gaps) {
     histogram.push_back({size, start, static_cast<u32>(divide_up(count, divide_up(total, kMaxExamples)))});
     start += histogram.back().count;
   }
@@ -45,30 +49,36 @@ std::vector<i64> choose_widths(const std::map<u32, i64>& counts, const PlanOptio
 
 Census scan(const Members& members, const PlanOptions& options) {
   const HostLengths& lengths = members.lengths();
-  Census census;
+  const bool split = options.overlong == Overlong::split;
+  Census census{.sizes = {.mean = kNone}};
   std::unordered_set<u64> seen;
   std::map<u32, i64> counts;
   for (u32 source = 0; source < members.sources(); ++source) {
     i64& total = census.totals.emplace_back();
+    i64 tokens = 0;
+    i64 pieces = 0;
     for (u32 i = 0; i < members.count(source); ++i) {
       const Piece whole = lengths.whole(members.example(source, i));
       if (lengths.is_dropped(whole)) continue;
       total += members.amount(whole);
+      tokens += lengths.kept_tokens(whole);
+      pieces += split && whole.length > lengths.limit() ? divide_up(whole.length, lengths.limit()) : 1;
       const bool fresh = seen.insert(signature(lengths, whole.example, options)).second;
       if (fresh) census.specimens.push_back(whole.example);
-      if (fresh || options.num_buckets)
-        add_sizes(lengths, whole.example, options.overlong == Overlong::split, counts);
+      if (fresh || options.num_buckets) add_sizes(lengths, whole.example, split, counts);
     }
+    if (pieces > 0)
+      census.sizes.mean = static_cast<u32>(std::clamp<i64>(tokens / pieces, 1, census.sizes.mean));
   }
   if (!counts.empty()) census.shortest = counts.begin()->first;
-  census.widths = choose_widths(counts, options);
+  census.sizes.widths = choose_widths(counts, options);
   return census;
 }
 
-// The shortest size, the number of widths, and then the totals, the widths and the specimens.
+// The shortest and the mean size, the number of widths, and then the totals, the widths and the specimens.
 std::vector<i64> flatten(const Census& census) {
-  std::vector<i64> numbers{census.shortest, std::ssize(census.widths)};
-  for (const auto* part : {&census.totals, &census.widths, &census.specimens})
+  std::vector<i64> numbers{census.shortest, census.sizes.mean, std::ssize(census.sizes.widths)};
+  for (const auto* part : {&census.totals, &census.sizes.widths, &census.specimens})
     numbers.insert(numbers.end(), part->begin(), part->end());
   return numbers;
 }
@@ -76,11 +86,11 @@ std::vector<i64> flatten(const Census& census) {
 Census parse(std::span<const std::byte> bytes, u32 sources) {
   std::vector<i64> numbers(bytes.size() / sizeof(i64));
   std::memcpy(numbers.data(), bytes.data(), bytes.size());
-  const auto widths = numbers.begin() + 2 + sources;
-  const auto specimens = widths + numbers[1];
-  return {{numbers.begin() + 2, widths},
+  const auto widths = numbers.begin() + 3 + sources;
+  const auto specimens = widths + numbers[2];
+  return {{numbers.begin() + 3, widths},
           {specimens, numbers.end()},
-          {widths, specimens},
+          {{widths, specimens}, static_cast<u32>(numbers[1])},
           static_cast<u32>(numbers[0])};
 }
 

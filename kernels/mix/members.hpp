@@ -20,12 +20,15 @@ class Members {
     return chosen_.empty() ? starts_[source] + index : chosen_[starts_[source] + index];
   }
 
-  // In the unit of `weigh_by`, for a range that runs to its example's end. An example's labels, or the
-  // example itself, count when its end is drawn.
-  [[nodiscard]] i64 amount(Piece rest) const {
-    if (lengths_.is_dropped(rest)) return 0;
-    if (unit_ == WeighBy::tokens) return lengths_.kept_tokens(rest);
-    return unit_ == WeighBy::labels ? labels_[rest.example] : 1;
+  // In the unit of `weigh_by`. An example's labels count as spread evenly over its tokens, and the example
+  // itself counts with its end.
+  [[nodiscard]] i64 amount(Piece range) const {
+    if (lengths_.is_dropped(range)) return 0;
+    if (unit_ == WeighBy::tokens) return lengths_.kept_tokens(range);
+    const i64 whole = unit_ == WeighBy::labels ? labels_[range.example] : 1;
+    const i64 stored = lengths_.stored(range.example);
+    if (range.length == stored) return whole;
+    return (whole * (i64{range.skip} + range.length) / stored) - (whole * range.skip / stored);
   }
 
   // Turns indices in a source into its examples, and writes their stored lengths and their amounts.
@@ -56,8 +59,8 @@ class Members {
 struct Census {
   std::vector<i64> totals{};     // Each source's amount.
   std::vector<i64> specimens{};  // An example for each size, or combination of sizes, that pieces have.
-  std::vector<i64> widths{};     // For `num_buckets`.
-  u32 shortest = kNone;          // Of the pieces' sizes.
+  KnownSizes sizes{};
+  u32 shortest = kNone;  // Of the pieces' sizes.
 };
 
 Census take_census(const Members& members, const Collator& collator, const PlanOptions& options);

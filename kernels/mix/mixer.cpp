@@ -118,12 +118,11 @@ Mixer::Mixer(const Collator& collator, const PlanOptions& options, Runtime& home
     : collator_(&collator),
       members_(collator, options, home),
       census_(take_census(members_, collator, options)) {
-  first_weights_ = options.weights.empty() ? std::vector<double>(census_.totals.begin(), census_.totals.end())
-                                           : order_weights(options.weights, *collator.corpus);
+  if (!options.weights.empty()) first_weights_ = order_weights(options.weights, *collator.corpus);
   PlanOptions of_specimens = options;
   of_specimens.indices = census_.specimens;
-  planner_ = backend_for(home).make_planner(home, collator, std::move(of_specimens), census_.widths);
-  std::ignore = shares(first_weights_);
+  planner_ = backend_for(home).make_planner(home, collator, std::move(of_specimens), census_.sizes);
+  check_weights(first_weights_);
   for (Bucket& bucket : planner_.setup.buckets) {
     bucket.count = kMaxExamples;
     bucket.largest_sizes = u64{bucket.rows} * std::ranges::max(bucket.longest);
@@ -136,9 +135,18 @@ Mixer::Mixer(const Collator& collator, const PlanOptions& options, Runtime& home
 }
 
 std::vector<u64> Mixer::shares(std::span<const double> weights) const {
-  if (weights.size() != members_.sources())
-    refuse("the state has ", weights.size(), " weights, but the corpus has ", members_.sources(), " sources");
-  return make_shares(weights, census_.totals, *collator_->corpus, planner_.setup.options.weigh_by);
+  const CorpusData& corpus = *collator_->corpus;
+  if (weights.empty())
+    return make_shares(std::vector<double>(census_.totals.begin(), census_.totals.end()), corpus);
+  if (weights.size() != corpus.sources.size())
+    refuse("the state has ", weights.size(), " weights, but the corpus has ", corpus.sources.size(),
+           " sources");
+  return make_shares(weights, corpus);
+}
+
+void Mixer::check_weights(std::span<const double> weights) const {
+  if (!weights.empty()) std::ignore = shares(weights);
+  require_something_to_draw(weights, census_.totals, *collator_->corpus, planner_.setup.options.weigh_by);
 }
 
 void Mixer::check(const Walk& walk) const {
@@ -154,6 +162,8 @@ void Mixer::check(const Walk& walk) const {
     const bool may_skip = members_.count(source) > 0 && cuts_examples(planner_.setup.options);
     require_within("a count of tokens in the state's walk", cursor.skip, 0,
                    may_skip ? greater(length_at(rules(), source, cursor), 1U) - 1 : 0);
+    if (cursor.skip % piece_multiple(planner_.setup.options) != 0)
+      refuse("the state's walk is damaged: it stands within a chunk");
   }
 }
 
@@ -165,8 +175,9 @@ double Mixer::passes(const Walk& walk, u32 source) const {
 }
 
 void Mixer::count_batches(const std::vector<double>& weights, Runtime& host) {
-  const std::vector<u64> own = shares(weights);
+  check_weights(weights);  // First, since a NaN would pass for any key of the map.
   if (batches_.contains(weights)) return;
+  const std::vector<u64> own = shares(weights);
   const PlanSetup& setup = planner_.setup;
   std::vector<u32> counts;
   u64 most = 0;

@@ -25,7 +25,7 @@ class Mixer {
   [[nodiscard]] const Planner& planner() const { return planner_; }
   [[nodiscard]] const HostLengths& lengths() const { return members_.lengths(); }
 
-  // The options' weights, or else each source's own size.
+  // Here and below, no weights at all stand for each source's own share of the corpus.
   [[nodiscard]] const std::vector<double>& first_weights() const { return first_weights_; }
   [[nodiscard]] std::vector<u64> shares(std::span<const double> weights) const;
 
@@ -47,6 +47,7 @@ class Mixer {
  private:
   class Drawer;
 
+  void check_weights(std::span<const double> weights) const;
   [[nodiscard]] WalkRules rules() const { return {&members_, census_.totals, &planner_.setup.options}; }
 
   const Collator* collator_;

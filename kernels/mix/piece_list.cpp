@@ -14,7 +14,7 @@ void check_piece_count(u128 pieces) {
 }
 
 PieceLister::PieceLister(const HostLengths& lengths, const PlanOptions& options, std::size_t expected)
-    : lengths_(&lengths), cuts_(cuts_examples(options)) {
+    : lengths_(&lengths), cuts_(cuts_examples(options)), multiple_(piece_multiple(options)) {
   reserve_huge(list_.examples, expected);
   reserve_huge(list_.lengths, expected * lengths.sequences().size());
   if (cuts_) reserve_huge(list_.skips, expected);
@@ -68,7 +68,8 @@ void PieceLister::end_lap() {
 }
 
 void PieceLister::add_sequence(u32 sequence) {
-  for (const u32 example : list_.overlong) list_.totals.tokens += lengths_->stored(example, sequence);
+  for (const OverlongExample& each : list_.overlong)
+    list_.totals.tokens += lengths_->stored(each.example, sequence);
   for (const u32 example : list_.examples) {
     const u32 stored = lengths_->stored(example, sequence);
     list_.lengths.push_back(lesser(stored, lengths_->limit(sequence)));
@@ -84,10 +85,13 @@ PieceList PieceLister::finish() && {
   for (const Sequence& sequence : lengths_->sequences()) {
     if (!sequence.ranges.padded()) continue;
     i64& padding = list_.totals.removed_padding;
-    for (const u32 example : list_.overlong) padding += sequence.ranges.padding(example);
+    for (const OverlongExample& each : list_.overlong) padding += sequence.ranges.padding(each.example);
     for (u32 i = 0; i < list_.size(); ++i)
       padding += !cuts_ || list_.skips[i] == 0 ? sequence.ranges.padding(list_.examples[i]) : 0;
   }
+  if (multiple_ > 1)
+    std::ranges::transform(list_.lengths, list_.lengths.begin(),
+                           [&](u32 length) { return with_gap(length, multiple_); });
   return std::move(list_);
 }
 

@@ -8,13 +8,20 @@
 
 namespace snugbatch::detail {
 
+// An example that was dropped for its length, and where it would have come.
+struct OverlongExample {
+  u32 example = 0;
+  u32 lap = 0;
+  u32 pieces_before = 0;
+};
+
 struct PieceList {
   std::vector<u32> examples{};
   std::vector<u32> skips{};     // Empty unless examples are cut.
-  std::vector<u32> lengths{};   // After truncation, sequence after sequence.
+  std::vector<u32> lengths{};   // After truncation and with their gaps, sequence after sequence.
   std::vector<u32> lap_ends{};  // Rising strictly.
-  std::vector<u32> overlong{};  // The examples that were dropped for their length.
-  Totals totals{};              // Without the counts that would have to read values.
+  std::vector<OverlongExample> overlong{};
+  Totals totals{};  // Without the counts that would have to read values.
 
   [[nodiscard]] u32 size() const { return static_cast<u32>(examples.size()); }
 };
@@ -46,7 +53,8 @@ class PieceLister {
   void add_whole(Piece range) {
     ++list_.totals.examples;
     list_.totals.tokens += range.length;
-    if (lengths_->is_dropped(range)) return list_.overlong.push_back(range.example);
+    if (lengths_->is_dropped(range))
+      return list_.overlong.push_back({range.example, static_cast<u32>(list_.lap_ends.size()), list_.size()});
     const u32 length = lesser(range.length, lengths_->limit());
     list_.totals.truncated_tokens += range.length - length;
     list_.examples.push_back(range.example);
@@ -58,6 +66,7 @@ class PieceLister {
 
   const HostLengths* lengths_;
   bool cuts_;
+  u32 multiple_;
   std::optional<Piece> open_;
   PieceList list_;
 };

@@ -81,8 +81,8 @@ class Drawing {
     const PlanOptions& options = *rules.options;
     if (cuts_examples(options)) {
       width_ = static_cast<u32>(only_max_length(options));
-      grain_ = cuts_afresh(options) ? 1 : width_;
-      by_tokens_ = options.weigh_by == WeighBy::tokens;
+      grain_ = cuts_afresh(options) ? piece_multiple(options) : width_;
+      in_parts_ = options.weigh_by != WeighBy::examples;
     }
     const auto arena =
         std::make_shared<Arena>(4 * sizeof(u32) * std::reduce(expected.begin(), expected.end()));
@@ -105,24 +105,23 @@ class Drawing {
       // Examples that count for nothing go with the pass that they belong to.
       if (amount == 0 && cursor.owed < kUnit / 2 && begins_pass(source)) return;
       if (amount > 0 && amount * kUnit > cursor.owed) {
-        const i64 tokens = by_tokens_ ? cursor.owed / kUnit / grain_ * grain_ : 0;
-        if (tokens > 0) take(source, rest, static_cast<u32>(tokens), tokens);
+        const i64 tokens = in_parts_ ? cursor.owed / kUnit * rest.length / amount / grain_ * grain_ : 0;
+        if (tokens > 0) take(source, rest, static_cast<u32>(tokens));
         return;
       }
-      take(source, rest, rest.length, amount);
+      take(source, rest, rest.length);
     }
   }
 
   // The least that the source can give beyond what it is owed.
   i64 next_amount(u32 source) {
-    const i64 amount = members_->amount(next(source));
-    return by_tokens_ ? lesser<i64>(amount, grain_) : amount;
+    const Piece rest = next(source);
+    return members_->amount({rest.example, rest.skip, least_part(rest)});
   }
 
   void take_next(u32 source) {
     const Piece rest = next(source);
-    const i64 amount = next_amount(source);
-    if (!full_) take(source, rest, by_tokens_ ? static_cast<u32>(amount) : rest.length, amount);
+    if (!full_) take(source, rest, least_part(rest));
     take_owed(source);
   }
 
@@ -130,6 +129,14 @@ class Drawing {
   Draw finish() && { return std::move(draw_); }
 
  private:
+  // The fewest tokens that count for something, if any do.
+  [[nodiscard]] u32 least_part(Piece rest) const {
+    const i64 amount = members_->amount(rest);
+    if (!in_parts_ || amount == 0) return rest.length;
+    return static_cast<u32>(
+        lesser<i64>(round_up<i64>(divide_up<i64>(rest.length, amount), grain_), rest.length));
+  }
+
   const Block& block_of(u32 source) {
     const i64 drawn = draw_.end[source].drawn;
     if (!blocks_[source].holds(drawn)) blocks_[source].read(*rules_, source, drawn);
@@ -174,15 +181,13 @@ class Drawing {
     return true;
   }
 
-  void take(u32 source, Piece rest, u32 tokens, i64 amount) {
+  void take(u32 source, Piece rest, u32 tokens) {
     if (const i64 room = most_cells_ - draw_.cells; greater(tokens, 1U) > room) {
       full_ = true;
       if (draw_.cells > 0) return;
-      if (const i64 most = width_ > 0 ? greater<i64>(room / grain_, 1) * grain_ : tokens; most < tokens) {
-        tokens = static_cast<u32>(most);
-        amount = by_tokens_ ? most : 0;
-      }
+      if (width_ > 0) tokens = static_cast<u32>(lesser<i64>(greater<i64>(room / grain_, 1) * grain_, tokens));
     }
+    const i64 amount = members_->amount({rest.example, rest.skip, tokens});
     note_pass(source);
     SourceDraw& own = draw_.sources[source];
     list(own, {rest.example, rest.skip, tokens}, amount);
@@ -212,9 +217,9 @@ class Drawing {
   const WalkRules* rules_;
   const Members* members_;
   i64 most_cells_;
-  u32 width_ = 0;           // These three are set if examples can be cut.
-  u32 grain_ = 1;           // They are cut at multiples of this.
-  bool by_tokens_ = false;  // A part of an example then counts for its tokens.
+  u32 width_ = 0;          // These three are set if examples can be cut.
+  u32 grain_ = 1;          // They are cut at multiples of this.
+  bool in_parts_ = false;  // Whether a part of an example counts for its share.
   bool full_ = false;
   std::vector<Block> blocks_;
   Draw draw_;

@@ -30,25 +30,25 @@ std::vector<double> order_weights(const Weights& weights, const CorpusData& corp
   return ordered;
 }
 
-std::vector<u64> make_shares(std::span<const double> weights, std::span<const i64> totals,
-                             const CorpusData& corpus, WeighBy unit) {
-  const std::string_view counted = name_of(unit);
-  if (corpus.sources.empty() && totals.front() == 0)
-    refuse("epoch_size is set, but there are no ", counted, " to draw");
+void require_something_to_draw(std::span<const double> weights, std::span<const i64> totals,
+                               const CorpusData& corpus, WeighBy unit) {
+  if (weights.empty() && std::ranges::max(totals) == 0)
+    refuse("epoch_size is set, but there are no ", name_of(unit), " to draw");
   for (std::size_t i = 0; i < weights.size(); ++i) {
-    const auto source = [&] {
-      return corpus.sources.empty() ? "the corpus" : "source '" + corpus.sources[i].name + "'";
-    };
+    if (weights[i] == 0 || totals[i] > 0) continue;
+    refuse("source '", corpus.sources[i].name, "' has the weight ", weights[i], " but no ", name_of(unit),
+           corpus.sources[i].size > 0 ? " that the loader would use" : "", "; give it the weight 0");
+  }
+}
+
+std::vector<u64> make_shares(std::span<const double> weights, const CorpusData& corpus) {
+  for (std::size_t i = 0; i < weights.size(); ++i) {
     if (!std::isfinite(weights[i]) || weights[i] < 0)
-      refuse("the weight of ", source(), " is ", weights[i], " but must be a finite number from 0 up");
-    if (weights[i] > 0 && totals[i] == 0) {
-      refuse(source(), " has the weight ", weights[i], " but no ", counted,
-             corpus.sources[i].size > 0 ? " that the loader would use" : "", "; give it the weight 0");
-    }
+      refuse("the weight of source '", corpus.sources[i].name, "' is ", weights[i],
+             " but must be a finite number from 0 up");
   }
   const double greatest = std::ranges::max(weights);
-  if (greatest == 0)
-    refuse("every source has the weight 0, or is empty; one must have ", counted, " to draw");
+  if (greatest == 0) refuse("every source has the weight 0, so there is nothing to draw");
   // Only divisions and sums, which every processor rounds alike.
   double sum = 0;
   for (const double weight : weights) sum += weight / greatest;

@@ -94,7 +94,7 @@ Causal::Causal(const CausalLM& options, OutputList& outputs) {
 
     const ColumnId labels = stored != nullptr ? rule.labels : outputs.ids(i);
     outputs.derive_named(i, name, labels, fill, 0);
-    if (options.shift || outputs.rows_pad_left() || rule.carries)
+    if (options.shift || outputs.rows_pad_left() || rule.carries || outputs.has_context_ranks())
       outputs.derive(i, "shift_labels", labels, fill, 1);
   }
   outputs.warn_of_suggested_roles();

@@ -45,6 +45,12 @@ std::size_t BatchSpec::sequence_named(std::string_view name) const {
   return static_cast<std::size_t>(found - sequences.begin());
 }
 
+void BatchSpec::require_whole_examples(std::string_view function) const {
+  if (context_size > 1)
+    refuse(function, " needs whole examples, but with context_size ", context_size,
+           " this rank has a part of each");
+}
+
 std::size_t BatchSpec::sequence_for(std::string_view function, std::string_view name) const {
   if (name.empty() && sequences.size() > 1)
     refuse(function,
@@ -66,6 +72,9 @@ OutputList::OutputList(const Schema& of_corpus, const CollateOptions& chosen, co
   contents_.spec.outputs.reserve(kUsualOutputs);
   contents_.spec.named_outputs.reserve(kUsualOutputs);
   contents_.spec.shares_rows = shares_rows;
+  contents_.spec.context_size = contents_.outputs.context_size = static_cast<u32>(plan.context_size);
+  contents_.outputs.context_rank = static_cast<u32>(plan.context_rank);
+  contents_.needs_plain_collator = has_context_ranks();
   contents_.outputs.position_offset = options.position_offset;
   // The padding of a shared row is a segment, and so attends to itself already.
   contents_.outputs.attend_fillers = options.attend_fillers && !shares_rows;
@@ -214,7 +223,7 @@ void OutputList::add_cell_outputs(u32 index) {
   if (!sequence.is_target) {
     if (!shares_rows)
       add(index, sequence.prefix + "attention_mask", mask_output(dtype_of(options.mask_dtype)));
-    if (options.position_ids.value_or(shares_rows || rows_pad_left()))
+    if (options.position_ids.value_or(shares_rows || rows_pad_left() || has_context_ranks()))
       add(index, sequence.prefix + "position_ids", {Content::positions});
     if (options.seq_idx) add(index, sequence.prefix + "seq_idx", {Content::segment_index, DType::int32});
   }
@@ -234,8 +243,12 @@ void OutputList::add_cell_outputs(u32 index) {
 void OutputList::add_lists(u32 index) {
   SequenceSpec& sequence = contents_.spec.sequences.back();
   if (shares_rows) {
-    sequence.bounds_output = add(index, sequence.prefix + "cu_seq_lens_q", {Content::bounds, DType::int32});
-    add(index, sequence.prefix + "cu_seq_lens_k", {Content::bounds, DType::int32});
+    const Content bounds = has_context_ranks() ? Content::bounds_without_gaps : Content::bounds;
+    sequence.bounds_output = add(index, sequence.prefix + "cu_seq_lens_q", {bounds, DType::int32});
+    add(index, sequence.prefix + "cu_seq_lens_k", {bounds, DType::int32});
+    for (const char* name : {"cu_seq_lens_q_padded", "cu_seq_lens_k_padded"}) {
+      if (has_context_ranks()) add(index, sequence.prefix + name, {Content::bounds, DType::int32});
+    }
   }
   sequence.lengths_output =
       add(index, "", {.content = Content::lengths, .fill = contents_.outputs.attend_fillers ? 1 : 0});
@@ -270,6 +283,11 @@ void OutputList::add_column(u32 sequence, const ColumnData& column) {
     refuse("'", name,
            "' has the role position, but the concatenated layout cuts examples anywhere; leave it out with "
            "select, or use the packed layout");
+  }
+  if (is_position && has_context_ranks()) {
+    refuse("'", name,
+           "' has the role position, but context_size spreads each example over several ranks; leave it out "
+           "with select");
   }
   Content content = column.ragged ? Content::tokens : Content::example_values;
   if (is_position) content = column.ragged ? Content::token_indices : Content::example_indices;

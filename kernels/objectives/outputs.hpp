@@ -21,7 +21,7 @@ enum class Content : u8 {
   segment_index,
   derived,        // By the objective.
   token_indices,  // Stored indices into the sequence. Only the plain collator writes these.
-  // These are *lists*. They have an entry for each example, except that the last two have one for each
+  // These are *lists*. They have an entry for each example, except that the last three have one for each
   // segment.
   example_values,
   example_indices,
@@ -30,7 +30,8 @@ enum class Content : u8 {
   lengths,
   example_tokens,  // As `lengths`, but 0 for an empty row even if it is attended to.
   bounds,
-  segment_tokens,  // 0 for a tail.
+  bounds_without_gaps,  // Only the plain collator writes these.
+  segment_tokens,       // 0 for a tail.
 };
 
 SNUG_HD bool lists_segments(Content content) { return content >= Content::bounds; }
@@ -62,6 +63,8 @@ struct OutputRange {
 struct Outputs {
   i64 position_offset = 0;
   bool attend_fillers = false;
+  u32 context_rank = 0;
+  u32 context_size = 1;
   u64 relabelled =
       0;  // A bit for each output that shows a stored -100 as its fill. Needs the plain collator.
   OutputRange ranges[kMaxSequences];
@@ -89,6 +92,10 @@ class OutputList {
   const CollateOptions& options;
   const Layout layout;
   const bool shares_rows;  // Whether examples lie end to end, as in every layout but the padded one.
+
+  // Whether this process has only some cells of each example, so that a model cannot count positions or shift
+  // labels.
+  [[nodiscard]] bool has_context_ranks() const { return contents_.spec.context_size > 1; }
 
   ColumnId ids(u32 sequence) { return read({schema.sequences[sequence].ids, sequence}); }
 

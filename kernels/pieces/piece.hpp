@@ -69,6 +69,11 @@ struct Sequence {
   }
 };
 
+// See `piece_multiple`.
+SNUG_HD u32 with_gap(i64 length, u32 multiple) {
+  return multiple == 1 ? static_cast<u32>(length) : round_up(static_cast<u32>(length), multiple);
+}
+
 struct Sequences {
   u32 count = 0;
   Sequence each[kMaxSequences];

@@ -14,7 +14,7 @@ struct Pieces {
   u32 count = 0;
   Array<u32> examples{};
   Array<u32> skips{};    // Absent if every piece is a whole example.
-  Array<u32> lengths{};  // After truncation, sequence after sequence.
+  Array<u32> lengths{};  // After truncation and with their gaps, sequence after sequence.
   Array<u32> labels{};   // How many each piece has. Absent unless tokens have labels.
 
   [[nodiscard]] PieceTable table() const {
@@ -39,6 +39,17 @@ inline bool cuts_afresh(const PlanOptions& options) { return options.layout == L
 // Whether an example may come in several pieces.
 inline bool cuts_examples(const PlanOptions& options) {
   return cuts_afresh(options) || options.overlong == Overlong::split;
+}
+
+// Context parallelism cuts each segment into this many equal chunks.
+inline u32 context_multiple(const PlanOptions& options) {
+  return options.context_size > 1 ? 2 * static_cast<u32>(options.context_size) : 1;
+}
+
+// A plan counts each piece's length as rounded up to this. The cells that this adds are the piece's *gap*. A
+// padded row is rounded up as a whole.
+inline u32 piece_multiple(const PlanOptions& options) {
+  return options.layout == Layout::padded ? 1 : context_multiple(options);
 }
 
 // For advice, which must not be refused in its turn.

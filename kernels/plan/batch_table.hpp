@@ -16,6 +16,7 @@ class BatchTable {
         fields_(setup.fields),
         sequences_(setup.sequences),
         budget_(setup.budget),
+        break_even_(static_cast<u32>(setup.options.attention_break_even.value_or(0))),
         buckets_(buckets),
         bucket_count_(static_cast<u32>(setup.buckets.size())) {}
 
@@ -27,7 +28,7 @@ class BatchTable {
   }
 
   [[nodiscard]] i64 tokens(u32 batch) const {
-    i64 sum = 0;
+    i64 sum = fields_.gaps == kNone ? 0 : -i64{entry(fields_.gaps, batch)};
     for (u32 i = 0; i < sequences_; ++i) sum += entry(fields_.tokens + i, batch);
     return sum;
   }
@@ -55,11 +56,12 @@ class BatchTable {
 
   template <class Layout>
   [[nodiscard]] SNUG_HD u64 cost(const Layout& layout, u32 batch) const {
-    u64 sum = 0;
+    const u64 quadratic = break_even_ > 0 ? break_even_ : budget_.quadratic;
+    u64 sum = fields_.attention == kNone ? 0 : entry(fields_.attention, batch) * quadratic;
     for (u32 i = 0; i < sequences_; ++i) {
       const Matrix own = matrix(layout, batch, i);
-      sum += u64{own.cells} *
-             (budget_.quadratic == 0 ? 1 : u64{budget_.quadratic} + Layout::keys_per_query(own));
+      const u32 keys = fields_.attention == kNone ? Layout::keys_per_query(own) : 0;
+      sum += u64{own.cells} * (quadratic == 0 ? 1 : quadratic + keys);
     }
     return sum;
   }
@@ -88,6 +90,7 @@ class BatchTable {
   Fields fields_;
   u32 sequences_;
   Budget budget_;
+  u32 break_even_;
   const Bucket* buckets_;
   u32 bucket_count_;
 };

@@ -4,6 +4,7 @@
 
 #include "common/errors.hpp"
 #include "common/limits.hpp"
+#include "pieces/select.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -91,6 +92,27 @@ void check_buckets(const PlanOptions& o) {
     require_count("a size in bucket_batch_sizes", rows, kMaxExamples);
 }
 
+void check_balance(const PlanOptions& o) {
+  if (!o.attention_break_even) return;
+  require_count("attention_break_even", o.attention_break_even, kMaxCells);
+  if (!o.shuffle || o.sort_window) {
+    refuse("attention_break_even chooses which batches share a step, but ",
+           o.shuffle ? "sort_window" : "shuffle = false", " has chosen that already; leave one of them out");
+  }
+}
+
+void check_context(const PlanOptions& o) {
+  require_count("context_size", o.context_size, kMaxContextSize);
+  if (o.context_rank < 0 || o.context_rank >= o.context_size)
+    refuse("context_rank is ", o.context_rank, " but must be from 0 to ", o.context_size - 1,
+           ", since context_size is ", o.context_size);
+  const bool fills_rows = o.layout == Layout::packed || cuts_examples(o);
+  if (fills_rows && has_max_length(o) && only_max_length(o) % context_multiple(o) != 0) {
+    refuse("context_size ", o.context_size, " cuts each example into ", context_multiple(o),
+           " equal chunks, but max_length is ", only_max_length(o), ", which is no multiple of that");
+  }
+}
+
 void check_mix(const PlanOptions& o) {
   require_count("epoch_size", o.epoch_size, kMaxEpochSize);
   if (o.weigh_by != WeighBy::tokens && !is_mix(o))
@@ -105,6 +127,10 @@ void check_options(const PlanOptions& options) {
   check_order(options);
   check_lengths(options);
   check_buckets(options);
+  check_balance(options);
+  check_context(options);
+  if (options.short_segments && (!options.fixed_shapes || options.layout != Layout::flat))
+    refuse("short_segments is for the flat layout with fixed_shapes; packed rows have max_examples_per_row");
 }
 
 void check_indices(const std::vector<i64>& indices, i64 examples) {

@@ -1,6 +1,7 @@
 // Saved states hold these words, so they must never change.
 #include "plan/fingerprint.hpp"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 
@@ -39,6 +40,19 @@ std::string describe(const ColumnData* column) {
                        column->offsets_checksum.plain, column->offsets_checksum.weighted});
 }
 
+std::string describe_label_rules(const Contents& contents) {
+  const auto name = [&](ColumnId id) { return id == kNoColumn ? "none" : contents.columns[id].column->name; };
+  std::string words;
+  for (const LabelRule& rule : contents.labels) {
+    words +=
+        text(", of ", contents.spec.sequences[rule.sequence].name, " from position ", int{rule.first},
+             " (prompt ", name(rule.prompt), ", stored ", name(rule.labels), ", ignoring ", rule.ignored);
+    for (const ColumnId mask : std::span(rule.masks).first(rule.mask_count)) words += ", mask " + name(mask);
+    words += ")";
+  }
+  return words;
+}
+
 // Options at their defaults are left out, so that a later release can add one and still accept saved states.
 class FingerprintWriter {
  public:
@@ -74,8 +88,12 @@ class FingerprintWriter {
       for (const char letter : name) numbers.push_back(static_cast<u8>(letter));
       numbers.push_back(-1 - size);
     }
+    constexpr std::size_t kNamed = 5;
+    std::string names = list_names(std::span(corpus.sources).first(std::min(corpus.sources.size(), kNamed)));
+    std::ranges::replace_if(names, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
     add("sources", true,
-        digits(corpus.sources.size()) + " with names and sizes of checksum " + hash_of(numbers));
+        text(corpus.sources.size(), " (", names, corpus.sources.size() > kNamed ? ", ..." : "",
+             ") with checksum ", hash_of(numbers)));
     add("weigh_by", true, std::string(name_of(o.weigh_by)));
   }
 
@@ -113,7 +131,14 @@ Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
   writer.add_number("max_examples_per_row", o.max_examples_per_row);
   writer.add("same_every_epoch", o.same_every_epoch);
   if (is_mix(o)) writer.add_sources(*collator.corpus, o);
+  if (const Contents& contents = *collator.contents; o.weigh_by == WeighBy::labels)
+    writer.add(
+        "labels to weigh", true,
+        "those beside the special ids " + hash_of(contents.special_ids) + describe_label_rules(contents));
   writer.add_number("epoch_size", o.epoch_size);
+  writer.add("short_segments", o.short_segments);
+  writer.add_number("attention_break_even", o.attention_break_even);
+  writer.add_number("context_size", o.context_size, 1);
   return writer.entries;
 }
 
@@ -134,7 +159,6 @@ void require_same(const Fingerprint& saved, const Fingerprint& own, std::string_
 
 std::string describe_labels(const Collator& collator) {
   const Contents& contents = *collator.contents;
-  const auto name = [&](ColumnId id) { return id == kNoColumn ? "none" : contents.columns[id].column->name; };
   std::string words =
       text("objective ", collator.objective.index(), " with special ids ", hash_of(contents.special_ids));
   const auto add_draws = [&]<class Objective>(const Objective& objective) {
@@ -142,14 +166,7 @@ std::string describe_labels(const Collator& collator) {
       words += text(", drawing ", objective.drawn_labels(0, 1'000'000), " in a million");
   };
   std::visit(add_draws, collator.objective);
-  for (const LabelRule& rule : contents.labels) {
-    words +=
-        text(", of ", contents.spec.sequences[rule.sequence].name, " from position ", int{rule.first},
-             " (prompt ", name(rule.prompt), ", stored ", name(rule.labels), ", ignoring ", rule.ignored);
-    for (const ColumnId mask : std::span(rule.masks).first(rule.mask_count)) words += ", mask " + name(mask);
-    words += ")";
-  }
-  return words;
+  return words + describe_label_rules(contents);
 }
 
 std::string label_counts_key(const Collator& collator, const PlanOptions& options) {
@@ -165,6 +182,7 @@ std::string census_key(const Collator& collator, const PlanOptions& options) {
   writer.add_number("num_buckets", options.num_buckets);
   writer.add_number("pad_to_multiple_of", options.pad_to_multiple_of, 1);
   if (cuts_afresh(options)) writer.add_number("max_length", only_max_length(options));
+  writer.add_number("the multiple of pieces", piece_multiple(options), 1);
   return writer.as_key("census for " + describe_labels(collator));
 }
 

@@ -20,6 +20,12 @@ using Histogram = std::vector<SizeClass>;  // Rising.
 // padded to the first width that holds it.
 std::vector<i64> optimal_widths(std::span<const SizeClass> histogram, i64 count, u32 multiple);
 
+inline i64 total_size(const Histogram& histogram) {
+  i64 total = 0;
+  for (const SizeClass& sizes : histogram) total += i64{sizes.size} * sizes.count;
+  return total;
+}
+
 // The most pieces that fit `cells` together.
 inline u64 count_shortest(const Histogram& histogram, u64 cells) {
   u64 pieces = 0;

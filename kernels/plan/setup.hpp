@@ -23,7 +23,9 @@ struct Fields {
   u32 longest = 0;  // These two are each followed by the other sequences' fields.
   u32 tokens = 0;
   u32 labels = kNone;
-  u32 examples = kNone;  // The first parts of examples, when splitting.
+  u32 examples = kNone;   // The first parts of examples, when splitting.
+  u32 attention = kNone;  // The sum of L²/q over the segments of shared rows, with `attention_break_even`.
+  u32 gaps = kNone;       // Cells that `tokens` counts, though they are gaps.
   u32 count = 0;
 
   // A table that is sorted by cost also lists the batches in that order, and their costs in two halves.
@@ -43,12 +45,19 @@ struct Table {
   [[nodiscard]] u32* greedy_count() const { return entries.data() + entries.size() - 1; }
 };
 
+// What a mix knows of its whole corpus, of which the set-up sees only specimens.
+struct KnownSizes {
+  std::vector<i64> widths{};  // Those that `num_buckets` chooses.
+  u32 mean = 0;               // In the source whose pieces are shortest.
+};
+
 struct PlanSetup {
   PlanOptions options{};  // From `resolve_options`, and without `indices`.
   u32 sequences = 1;
   Budget budget{};
   Totals totals{};
   std::string_view overlong_choices{};
+  KnownSizes known{};
 
   // Pieces are sorted by size, which keeps each epoch's reads within the cache, since its order stays close
   // to this one. With `input_order` they are sorted only by bucket. Either way a bucket is a range of pieces.
@@ -103,7 +112,8 @@ struct EpochPlan {
   Arrangement arrangement{};       // Without matrices, which come from the table.
   const u32* row_slots = nullptr;  // If a row holds several slots: the first slot and segment of each row.
   const u32* row_segments = nullptr;
-  Table table{};  // On the host.
+  u32 segments = 0;  // That the arrangement lists, if rows are shared.
+  Table table{};     // On the host.
   Storage storage{};
   Laps laps{};  // Empty if the epoch has each of the loader's pieces once.
 };

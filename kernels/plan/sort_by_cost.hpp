@@ -9,17 +9,22 @@
 
 namespace snugbatch::detail {
 
-// Concatenated rows are shuffled already, and the one with padding stays last.
-inline bool shuffles_batches(const PlanOptions& options) { return options.shuffle && !cuts_afresh(options); }
+// Concatenated rows are shuffled already, and the one with padding stays last, unless they are dealt by cost.
+inline bool shuffles_batches(const PlanOptions& options) {
+  return options.shuffle && (!cuts_afresh(options) || options.attention_break_even);
+}
 
-// If not, ranks get the batches in the order in which they were cut. With fixed shapes, that is by shape.
+// If not, ranks get the batches in the order in which they were cut. With fixed shapes, that is by shape, and
+// only attention tells shared rows of one shape apart.
 inline bool deals_by_cost(const PlanOptions& options, i64 world_size) {
-  return world_size > 1 && shuffles_batches(options) && !options.sort_window && !options.fixed_shapes;
+  const bool alike =
+      options.fixed_shapes && (options.layout == Layout::padded || !options.attention_break_even);
+  return world_size > 1 && shuffles_batches(options) && !options.sort_window && !alike;
 }
 
 // The bits of a cost's low half that can be set. Fewer bits are fewer passes of the sort.
 inline int low_cost_bits(const PlanSetup& setup) {
-  if (setup.budget.quadratic > 0) return 32;
+  if (setup.fields.high_costs != kNone) return 32;
   u64 most_cells = 0;
   for (const Bucket& bucket : setup.buckets) {
     u64 width = 0;

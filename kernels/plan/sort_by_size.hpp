@@ -8,12 +8,13 @@ namespace snugbatch::detail {
 struct WriteLengths {
   PieceTable pieces;
   Sequences sequences;
+  u32 multiple;
   i64 count;
   u32* lengths;
   SNUG_HD void operator()(i64 i) const {
     const Piece piece = pieces[static_cast<u32>(i)];
     for (u32 s = 0; s < sequences.count; ++s) {
-      lengths[(s * count) + i] = static_cast<u32>(sequences.each[s].span(piece).length);
+      lengths[(s * count) + i] = with_gap(sequences.each[s].span(piece).length, multiple);
     }
   }
 };
@@ -21,12 +22,13 @@ struct WriteLengths {
 struct WriteSize {
   PieceTable pieces;
   Sequences sequences;
+  u32 multiple;
   u32* sizes;
   SNUG_HD void operator()(i64 i) const {
     const Piece piece = pieces[static_cast<u32>(i)];
     i32 size = 0;
     for (u32 s = 0; s < sequences.count; ++s) size = greater(size, sequences.each[s].span(piece).length);
-    sizes[i] = static_cast<u32>(size);
+    sizes[i] = with_gap(size, multiple);
   }
 };
 
@@ -63,16 +65,19 @@ struct SortedSizes {
 };
 
 template <class Exec>
-SortedSizes list_sizes(Exec& exec, const Pieces& pieces, const Sequences& sequences) {
+SortedSizes list_sizes(Exec& exec, const PlanSetup& setup, const Sequences& sequences) {
+  const Pieces& pieces = setup.pieces;
   SortedSizes listed{allocate<u32>(exec, pieces.count), count_up(exec, pieces.count)};
-  exec.for_each(pieces.count, WriteSize{pieces.table(), sequences, listed.sizes.data()});
+  exec.for_each(pieces.count,
+                WriteSize{pieces.table(), sequences, piece_multiple(setup.options), listed.sizes.data()});
   return listed;
 }
 
 template <class Exec>
-SortedSizes sort_by_size(Exec& exec, const Pieces& pieces, const Sequences& sequences) {
-  SortedSizes sorted = list_sizes(exec, pieces, sequences);
-  const i64 longest = value_range(exec, Values{sorted.sizes.data(), DType::uint32}, pieces.count).greatest;
+SortedSizes sort_by_size(Exec& exec, const PlanSetup& setup, const Sequences& sequences) {
+  SortedSizes sorted = list_sizes(exec, setup, sequences);
+  const i64 longest =
+      value_range(exec, Values{sorted.sizes.data(), DType::uint32}, setup.pieces.count).greatest;
   exec.sort_pairs(sorted.sizes, sorted.order, highest_bit(static_cast<u32>(longest) | 1) + 1);
   return sorted;
 }
@@ -96,53 +101,58 @@ Histogram make_histogram(Exec& exec, const Array<u32>& sorted_sizes) {
 
 // Stable, so that each bucket keeps the input order.
 template <class Exec>
-Array<u32> sort_by_bucket(Exec& exec, const Pieces& pieces, const Sequences& sequences,
-                          const std::vector<Bucket>& buckets, const Histogram& histogram) {
-  SortedSizes listed = list_sizes(exec, pieces, sequences);
+Array<u32> sort_by_bucket(Exec& exec, const PlanSetup& setup, const Sequences& sequences,
+                          const Histogram& histogram) {
+  const std::vector<Bucket>& buckets = setup.buckets;
+  SortedSizes listed = list_sizes(exec, setup, sequences);
   if (buckets.size() == 1) return listed.order;
   std::vector<u32> least_sizes;
   least_sizes.reserve(buckets.size());
   for (const Bucket& bucket : buckets) least_sizes.push_back(histogram[bucket.first_class].size);
   const Array<u32> uploaded = upload(exec, least_sizes);
   const auto count = static_cast<u32>(buckets.size());
-  exec.for_each(pieces.count, SizeToBucket{uploaded.data(), count, listed.sizes.data()});
+  exec.for_each(setup.pieces.count, SizeToBucket{uploaded.data(), count, listed.sizes.data()});
   exec.sort_pairs(listed.sizes, listed.order, highest_bit(count - 1) + 1);
   return listed.order;
 }
 
 // `sorted.sizes` is empty, unless it is in that order and there is one sequence.
 template <class Exec>
-void reorder_pieces(Exec& exec, Pieces& pieces, const SortedSizes& sorted, const Sequences& sequences) {
+void reorder_pieces(Exec& exec, PlanSetup& setup, const SortedSizes& sorted, const Sequences& sequences) {
+  Pieces& pieces = setup.pieces;
   if (sorted.sizes.size() > 0) pieces.lengths = {};
   for (Array<u32>* array : {&pieces.examples, &pieces.skips, &pieces.lengths, &pieces.labels})
     reorder(exec, *array, sorted.order);
   // One sequence's lengths are the sizes, which saves reading offsets at random.
-  if (sorted.sizes.size() > 0) pieces.lengths = sorted.sizes;
-  if (pieces.lengths.size() > 0) return;
-  pieces.lengths = allocate<u32>(exec, i64{pieces.count} * sequences.count);
-  exec.for_each(pieces.count, WriteLengths{pieces.table(), sequences, pieces.count, pieces.lengths.data()});
+  if (sorted.sizes.size() > 0) {
+    pieces.lengths = sorted.sizes;
+    return;
+  }
+  const PieceTable table = pieces.table();
+  if (pieces.lengths.size() == 0) pieces.lengths = allocate<u32>(exec, i64{pieces.count} * sequences.count);
+  exec.for_each(pieces.count, WriteLengths{table, sequences, piece_multiple(setup.options), pieces.count,
+                                           pieces.lengths.data()});
 }
 
 template <class Exec>
-Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& sequences,
-                            const std::vector<i64>& widths) {
+Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& sequences) {
   const PlanOptions& options = setup.options;
   Pieces& pieces = setup.pieces;
-  SortedSizes sorted = sort_by_size(exec, pieces, sequences);
+  SortedSizes sorted = sort_by_size(exec, setup, sequences);
   Histogram histogram = make_histogram(exec, sorted.sizes);
   if (sequences.count > 1 || setup.input_order) sorted.sizes = {};
 
   const i64 widest = options.buckets.empty() ? kMaxCells : options.buckets.back();
   if (histogram.back().size > widest && !cuts_afresh(options)) {
-    reorder_pieces(exec, pieces, sorted, sequences);
+    reorder_pieces(exec, setup, sorted, sequences);
     refuse(describe_too_long(exec, setup, {}, static_cast<u32>(widest) + 1), " but ",
            options.buckets.empty() ? "the limit is " : "the last of buckets is ", widest,
            "; set max_length with overlong = ", setup.overlong_choices);
   }
   setup.last_position = static_cast<i32>(greater(histogram.back().size, 1U) - 1);
-  setup.buckets = make_buckets(histogram, options, widths);
-  if (setup.input_order) sorted.order = sort_by_bucket(exec, pieces, sequences, setup.buckets, histogram);
-  reorder_pieces(exec, pieces, sorted, sequences);
+  setup.buckets = make_buckets(histogram, options, setup.known.widths);
+  if (setup.input_order) sorted.order = sort_by_bucket(exec, setup, sequences, histogram);
+  reorder_pieces(exec, setup, sorted, sequences);
 
   for (Bucket& bucket : setup.buckets) {
     for (u32 i = 0; sequences.count > 1 && i < sequences.count; ++i) {

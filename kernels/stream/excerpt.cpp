@@ -60,6 +60,8 @@ std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
   // Origins and order; offsets; the segments' pieces and starts; the index of ordinary tokens.
   i64 total =
       (size.pieces * 12) + ((size.pieces + 1) * sequences * 8) + (size.segments * 4 * (1 + sequences));
+  if (collator_->contents->spec.context_size > 1)
+    total += ((size.segments + 1) * 4 * sequences) + static_cast<i64>(kAlignment);
   const i64 carried = carries() ? size.pieces : 0;  // Tokens beyond the pieces, whose lengths then go too.
   total += carried > 0 ? (4 * carried) + static_cast<i64>(kAlignment) : 0;
   if (collator_->sources.indexed_column != kNoColumn) total += TokenIndex::words_for(size.tokens) * 8;
@@ -128,8 +130,15 @@ void ExcerptWriter::copy_segments(Arrangement& arrangement, Cursor& cursor) cons
     segments += matrix.sequence == 0 ? matrix.segments : 0;
   auto* pieces = cursor.claim<u32>(segments);
   auto* starts = cursor.claim<u32>(segments * sequences);
+  u32* gaps = arrangement.gaps_before != nullptr ? cursor.claim<u32>((segments + 1) * sequences) : nullptr;
   u32 first = 0;
   for (Matrix& matrix : std::span(arrangement.matrices).first(arrangement.matrix_count)) {
+    if (gaps != nullptr) {
+      u32* own = gaps + (matrix.sequence * (segments + 1)) + first;
+      const u32 before = first == 0 ? 0 : *own;
+      for (u32 i = 0; i <= matrix.segments; ++i)
+        own[i] = before + arrangement.segment_start(matrix, i) - arrangement.start_without_gaps(matrix, i);
+    }
     std::copy_n(arrangement.starts_of(matrix), matrix.segments,
                 starts + (matrix.sequence * segments) + first);
     for (u32 i = 0, slot = matrix.first_slot; i < matrix.segments; ++i)
@@ -140,6 +149,8 @@ void ExcerptWriter::copy_segments(Arrangement& arrangement, Cursor& cursor) cons
   arrangement.segment_pieces = cursor.sent(pieces);
   arrangement.segment_starts = cursor.sent(starts);
   arrangement.segment_stride = static_cast<i64>(segments);
+  if (gaps != nullptr) arrangement.gaps_before = cursor.sent(gaps);
+  arrangement.gap_stride = arrangement.segment_stride + 1;
 }
 
 void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor) {

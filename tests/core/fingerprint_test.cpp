@@ -19,9 +19,10 @@ TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   auto& [indices, weights, weigh_by, epoch_size, batch_size, max_tokens, quadratic_length,
          batch_size_multiple_of, group_by_length, noise, sort_window, shuffle, seed, largest_first, drop_last,
          max_length, overlong, truncation_side, truncation_keep, buckets, num_buckets, bucket_batch_sizes,
-         pad_to_bucket, fixed_shapes, pad_to_multiple_of, layout, max_examples_per_row, rank, world_size,
-         accumulation, same_every_epoch] = options;
-  constexpr int kFields = 31;
+         pad_to_bucket, fixed_shapes, short_segments, pad_to_multiple_of, layout, max_examples_per_row, rank,
+         world_size, accumulation, attention_break_even, context_rank, context_size, same_every_epoch] =
+      options;
+  constexpr int kFields = 35;
 
   int fields = 0;
   // Whether setting one field of `base` changes the fingerprint.
@@ -63,12 +64,17 @@ TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   EXPECT_TRUE(changes(usual, pad_to_multiple_of, 2));
   EXPECT_TRUE(changes({.batch_size = 4, .group_by_length = true}, layout, Layout::flat));
   EXPECT_TRUE(changes(packed, max_examples_per_row, 2));
+  EXPECT_TRUE(
+      changes({.max_tokens = 99, .fixed_shapes = true, .layout = Layout::flat}, short_segments, true));
+  EXPECT_TRUE(changes(usual, attention_break_even, 99));
+  EXPECT_TRUE(changes({.batch_size = 4, .pad_to_multiple_of = 4}, context_size, 2));
   EXPECT_TRUE(changes(usual, same_every_epoch, true));
 
   // A resumed job may change these.
   EXPECT_FALSE(changes({.batch_size = 4, .world_size = 2}, rank, 1));
   EXPECT_FALSE(changes(usual, world_size, 2));
   EXPECT_FALSE(changes(usual, accumulation, 2));
+  EXPECT_FALSE(changes({.batch_size = 4, .context_size = 2}, context_rank, 1));
   EXPECT_EQ(fields, kFields);
 }
 

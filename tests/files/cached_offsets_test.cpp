@@ -65,6 +65,19 @@ TEST_F(CachedOffsets, AreNotUsedForAShardThatWasReplaced) {
   EXPECT_TRUE(same(epoch(true), epoch(false)));
 }
 
+TEST_F(CachedOffsets, NeedNoWritingOnceTheScansAreThere) {
+  const Epoch expected = epoch(true);
+  // No draft can be written, even by root, and every file is a new one, as after a copy.
+  for (const fs::directory_entry& entry :
+       std::vector(fs::directory_iterator(cache()), fs::directory_iterator())) {
+    if (entry.is_directory()) fs::remove(entry);
+    if (entry.is_regular_file() && fs::exists(entry)) fs::copy_file(entry, cache() / "copy");
+    std::ofstream(cache() / "copy", std::ios::app).close();
+    fs::rename(cache() / "copy", entry);
+  }
+  EXPECT_TRUE(same(epoch(true), expected));
+}
+
 TEST_F(CachedOffsets, ThatAreDamagedAreIgnored) {
   const Epoch expected = epoch(true);
   Int damaged = 0;

@@ -133,6 +133,22 @@ def test_lightning_starts_a_new_epoch_after_a_broken_pass(make):
     assert sorted(module.validated[3:]) == sorted(3 * list(range(12)))
 
 
+def test_lightning_follows_a_mix_whose_length_changes_only_if_it_reloads():
+    def make_mix():
+        sources = {"long": snugbatch.Corpus([[1] * 8] * 4), "short": snugbatch.Corpus([[1] * 2] * 8)}
+        loader = snugbatch.Loader(
+            snugbatch.concat(sources), weights={"long": 1, "short": 0}, epoch_size=32, batch_size=2
+        )
+        loader.set_weights({"long": 0, "short": 1}, epoch=1)
+        return loader
+
+    with pytest.raises(ValueError, match=r"8 batches long, but Lightning counts on 2; .*reload_dataloaders"):
+        fit(make_mix(), make_loader())
+    twin = make_mix()
+    trained = fit(make_mix(), make_loader(), reload_dataloaders_every_n_epochs=1).trained
+    assert trained == [batch for _ in range(3) for batch in one_pass(twin)]
+
+
 @pytest.mark.parametrize("limit", [3, 4])
 @pytest.mark.parametrize("when", [{"every_n_train_steps": 1}, {"every_n_epochs": 1}], ids=["step", "epoch"])
 def test_lightning_resumes_from_any_checkpoint(tmp_path, when, limit):

@@ -56,6 +56,16 @@ def test_sources_of_the_wrong_type_are_refused():
         snugbatch.concat({1: Corpus([[1]])})
     with pytest.raises(TypeError, match="item 'web' is list"):
         snugbatch.concat({"web": [[1]]})
+    with pytest.raises(TypeError, match=r"snugbatch\.concat"):
+        Loader(sources(), batch_size=1)
+    with pytest.raises(ValueError, match="'code' has input_ids and 'chat' has input_ids, label"):
+        snugbatch.concat(sources() | {"chat": Corpus({"input_ids": [[1]], "label": [0]})})
+
+
+def test_a_report_that_was_pickled_without_sources_has_none():
+    report = mix().report()
+    del vars(report)["sources"]
+    assert pickle.loads(pickle.dumps(report)).sources == {}
 
 
 @pytest.mark.parametrize("taken", [0, 3, 50])

@@ -1,6 +1,7 @@
 """The Trainer on mixes, on concatenated rows, and after a resize."""
 
 import copy
+import json
 from collections import Counter
 
 import pytest
@@ -68,6 +69,41 @@ def test_a_callback_changes_the_weights_and_a_resume_follows(tmp_path):
     assert [{each < 8 for each in step} for step in steps] == [{False}] * 4 + [{True}] * 8
     for step in (3, 6):
         assert train(resume_from_checkpoint=str(tmp_path / f"checkpoint-{step}")) == steps[step:]
+
+
+def test_a_checkpoint_has_the_weights_that_its_own_step_set(tmp_path):
+    class AtStepEnd(transformers.TrainerCallback):
+        def on_step_end(self, args, state, control, train_dataloader, **parts):
+            train_dataloader.set_weights({"a": 1, "b": 0})
+
+    model, _, corpus = mixed_task()
+    settings = {"max_steps": 1, "save_strategy": "steps", "save_steps": 1}
+    runs.trainer(
+        tmp_path, model, corpus, {"weights": WEIGHTS}, settings=settings, callbacks=[AtStepEnd()]
+    ).train()
+    saved = json.loads((tmp_path / "checkpoint-1/trainer_state.json").read_text())
+    assert saved["stateful_callbacks"]["SnugbatchCallback"]["loader"]["weights"][-1] == [1, [1, 0]]
+
+
+def test_weights_that_change_the_length_need_max_steps(tmp_path):
+    corpus = snugbatch.concat({"a": snugbatch.Corpus([[5] * 12] * 8), "b": snugbatch.Corpus([[6, 7]] * 16)})
+    trainer = runs.trainer(tmp_path, mixed_task()[0], corpus, {"weights": WEIGHTS}, callbacks=[Anneal()])
+    with pytest.raises(ValueError, match="set max_steps"):
+        trainer.train()
+
+
+def test_a_resize_that_leaves_no_full_step_goes_on_with_the_next_epoch(tmp_path):
+    def make(batch_size):
+        settings = {"per_device_train_batch_size": batch_size, "dataloader_drop_last": True}
+        settings |= {"save_strategy": "steps", "save_steps": 3}
+        return runs.trainer(
+            tmp_path, *runs.task("llama", "CausalLM", count=24), settings=settings, resize_on_resume=True
+        )
+
+    make(3).train()
+    second = make(6)
+    second.train(str(tmp_path / "checkpoint-3"))
+    assert sorted(each for step in second.steps for each in step) == list(range(24))
 
 
 def test_concatenated_rows_have_the_loss_of_every_prediction(tmp_path):

@@ -231,6 +231,54 @@ TEST_P(Mixes, SetWeightsAppliesFromTheNextEpochThatHasNotBegun) {
   EXPECT_TRUE(same(read_epoch(loader), second));
 }
 
+TEST(Mix, WeightsCanBeSetAheadAndAgainAfterAResume) {
+  const Sources sources({100, 100});
+  const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .epoch_size = 200, .batch_size = 8};
+  const auto schedule = [](Loader& loader) {
+    loader.set_weights({{"0", 0}, {"1", 1}}, 1);
+    loader.set_weights({{"0", 1}, {"1", 0}}, 3);
+  };
+  Loader loader(sources.corpus, plan);
+  schedule(loader);
+  for (const Int source : {0, 1, 1, 0, 0}) {
+    Loader resumed(sources.corpus, plan);
+    resumed.load_state_dict(loader.state_dict());
+    schedule(resumed);
+    const Epoch epoch = read_epoch(loader);
+    EXPECT_EQ(epoch.report.sources.at(std::to_string(source)).tokens, epoch.report.tokens);
+    EXPECT_TRUE(same(read_epoch(resumed), epoch));
+  }
+  EXPECT_TRUE(refuses([&] { loader.set_weights({{"0", 1}, {"1", 1}}, 4); }, {"epoch 4", "5"}));
+}
+
+TEST(Mix, ALoaderLoadsItsOwnStateAfterItsWeightsWereReplaced) {
+  const Sources sources({30, 30});
+  Loader first(sources.corpus, {.weights = {{"0", 1}, {"1", 1}}, .batch_size = 4});
+  first.set_weights({{"0", 1}, {"1", 2}}, 1);
+  Loader second(sources.corpus, {.weights = {{"0", 1}, {"1", 2}}, .batch_size = 4});
+  second.load_state_dict(first.state_dict());
+  second.set_weights({{"0", 1}, {"1", 3}}, 1);
+  EXPECT_NO_THROW(second.load_state_dict(second.state_dict()));
+}
+
+TEST(Mix, ByLabelsGoesOnWithinALongExampleAndKeepsItsObjective) {
+  const Corpus corpus = in_sources({tokens({60'000, 900}), per_example("prompt", {0, 0})}, {1, 1});
+  const PlanOptions plan{.weights = {{"0", 3}, {"1", 1}},
+                         .weigh_by = WeighBy::labels,
+                         .epoch_size = 4000,
+                         .batch_size = 4,
+                         .max_length = 64,
+                         .layout = Layout::concatenated};
+  Loader loader(corpus, plan, {.objective = CausalLM{}});
+  for (Int epoch = 0; epoch < 20; ++epoch) {
+    const Report report = read_epoch(loader).report;
+    EXPECT_LE(std::abs(report.sources.at("0").labels - 3000), 2);
+    EXPECT_EQ(report.batches, 16);
+  }
+  Loader other(corpus, plan, {.objective = CausalLM{.prompt_length = "prompt"}});
+  EXPECT_TRUE(refuses([&] { other.load_state_dict(loader.state_dict()); }, {"labels to weigh"}));
+}
+
 TEST_P(Mixes, SetEpochArrivesWhereStepsDo) {
   const Sources sources({150, 40});
   for (const Int batch_size : {1, 8}) {

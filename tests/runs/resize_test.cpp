@@ -72,6 +72,39 @@ TEST_P(Resizing, AppliesTheNewLimitToWhatWasDroppedOrTruncated) {
   }
 }
 
+TEST(Resize, GivesEachSourceItsOwnShareUnderTheNewLimit) {
+  const Corpus corpus = in_sources({tokens({4, 4, 4, 4, 32, 32, 32, 32})}, {4, 4});
+  PlanOptions plan{.epoch_size = 144, .batch_size = 2, .max_length = 4, .overlong = Overlong::drop};
+  Loader before(corpus, plan);
+  take(before, 1);
+  plan.max_length = 32;
+  Loader after(corpus, plan);
+  after.load_state_dict(before.state_dict(), kResize);
+  after.set_epoch(1);
+  EXPECT_EQ(after.report().sources.at("1").tokens, 128);
+}
+
+TEST(Resize, BringsADroppedExampleBackInEachOfItsPasses) {
+  const Corpus corpus = in_sources({tokens({2, 2, 2, 9})}, {4});
+  for (const bool shuffle : {false, true}) {
+    PlanOptions plan{.epoch_size = 60,
+                     .batch_size = 1,
+                     .group_by_length = false,
+                     .shuffle = shuffle,
+                     .max_length = 4,
+                     .overlong = Overlong::drop};
+    Loader before(corpus, plan);
+    const Ints seen = examples_in(take(before, 1));
+    plan.max_length = 9;
+    Loader after(corpus, plan);
+    after.load_state_dict(before.state_dict(), kResize);
+    const Ints all = joined({seen, examples_in(to_host(hold_epoch(after)))});
+    ASSERT_EQ(all.size(), 40U);
+    for (auto pass = all.begin(); pass != all.end(); pass += 4)
+      EXPECT_EQ(sorted(Ints(pass, pass + 4)), counting(4));
+  }
+}
+
 TEST_P(Resizing, AStateOfVersion2SurvivesAnArchive) {
   const Corpus corpus = in_sources({tokens(skewed_lengths(60, 9))}, {20, 40}).to(device());
   PlanOptions plan{.weights = {{"0", 0.1}, {"1", 0.2}}, .batch_size = 8};

@@ -1,12 +1,14 @@
-// Whole trainings under the random recipes: mixed or not, in every layout, and killed now and then. Each new
-// job may have other weights, ranks and sizes, and may stream. Every batch is compared with the oracle, and a
-// ledger counts how often each token has come.
+// Whole trainings under the random recipes: mixed or not, in every layout, and killed now and then, with or
+// without context ranks. Each new job may have other weights, ranks and sizes, and may stream. Every batch is
+// compared with the oracle, and a ledger counts how often each token has come.
 #include <algorithm>
 #include <cmath>
 #include <map>
+#include <numeric>
 #include <set>
 
 #include "runs/jobs.hpp"
+#include "support/context.hpp"
 #include "support/oracle.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
@@ -46,6 +48,28 @@ void concatenate(Recipe& recipe) {
   if (!is_accepted(changed) || std::ranges::count(recipe.table, Role::position, &TableColumn::role) > 0)
     return;
   recipe = find_column(recipe.table, "token_numbers") != nullptr ? changed : with_token_numbers(changed);
+}
+
+/// Makes the options suit the size, and leaves the recipe as it was if its examples would not fit.
+void share_context(Recipe& recipe, Int size) {
+  Recipe changed = recipe;
+  PlanOptions& plan = changed.plan;
+  plan.pad_to_multiple_of = std::lcm(plan.pad_to_multiple_of, 2 * size);
+  if (has_full_rows(plan) || cuts(plan))
+    plan.max_length = round_up(*sequences_of(recipe).front().limit, plan.pad_to_multiple_of);
+  plan.context_size = size;
+  const bool has_positions = std::ranges::count(recipe.table, Role::position, &TableColumn::role) > 0;
+  if (has_positions || !is_accepted(changed)) return;
+  try {
+    Loader(make_corpus(changed.table), plan, changed.collate);
+  } catch (const std::invalid_argument& error) {  // The gaps count against these limits.
+    const std::string message = error.what();
+    require(
+        message.find("buckets is") != std::string::npos || message.find("max_tokens") != std::string::npos,
+        message);
+    return;
+  }
+  recipe = std::move(changed);
 }
 
 /// How often each token has come. An example that is not cut counts as one token, and so does an empty one.
@@ -105,6 +129,10 @@ class Training {
   Recipe prepared(Recipe recipe) {
     if (random_.chance(0.25)) concatenate(recipe);
     PlanOptions& plan = recipe.plan;
+    plan.short_segments = plan.layout == Layout::flat && plan.fixed_shapes && random_.chance(0.7);
+    if (plan.shuffle && !plan.sort_window && random_.chance(0.4))
+      plan.attention_break_even = random_.pick<Int>({1, 8, 500});
+    if (random_.chance(0.3)) share_context(recipe, random_.between(2, 3));
     plan.world_size = std::min<Int>(plan.world_size, 4);
     plan.same_every_epoch = false;
     if (plan.indices) {  // A repeated index would make "once" mean several times.
@@ -195,19 +223,24 @@ class Training {
     if (plan.max_tokens) plan.max_tokens = std::max<Int>(*plan.max_tokens * random_.between(1, 8) / 3, 1);
     for (Int& size : plan.bucket_batch_sizes) size = random_.between(1, 9);
     if (cuts(plan) && random_.chance(0.7))
-      plan.max_length = random_.between(1, 2 * *sequences_of(recipe_).front().limit);
+      plan.max_length = with_gap(plan, random_.between(1, 2 * *sequences_of(recipe_).front().limit));
+    if (plan.context_size > 1 && (plan.max_tokens || has_buckets(plan) || plan.layout == Layout::padded)) {
+      plan.max_tokens = recipe_.plan.max_tokens;
+      plan.max_length = recipe_.plan.max_length;
+    }
     if (is_accepted(changed)) recipe_ = std::move(changed);
   }
 
-  [[nodiscard]] Loader make_rank(Int rank, at::Device device, bool streamed) const {
-    const PlanOptions plan = on_rank(recipe_.plan, rank, recipe_.plan.world_size);
+  [[nodiscard]] Loader make_rank(Int process, at::Device device, bool streamed) const {
+    PlanOptions plan = on_rank(recipe_.plan, process / recipe_.plan.context_size, recipe_.plan.world_size);
+    plan.context_rank = process % plan.context_size;
     if (streamed) return {corpus_, plan, recipe_.collate, {.device = device, .stream_bytes = Int{1} << 40}};
     return {corpus_.to(device), plan, recipe_.collate};
   }
 
   void start_job(const std::optional<LoaderState>& state) {
     ranks_.clear();
-    for (Int rank = 0; rank < recipe_.plan.world_size; ++rank)
+    for (Int rank = 0; rank < recipe_.plan.world_size * recipe_.plan.context_size; ++rank)
       ranks_.push_back(make_rank(rank, device_, random_.chance(0.3)));
     for (Loader& loader : ranks_) {
       if (state) loader.load_state_dict(*state, {.resize = true});
@@ -267,7 +300,8 @@ class Training {
     const Int units = plan.layout == Layout::flat ? host.num_examples : std::ssize(placement);
     require(units <= plan.batch_size.value_or(units) && cells <= plan.max_tokens.value_or(cells),
             "over the limits");
-    const Ints lists = {std::ssize(placement), std::ssize(host.example_ids)};
+    Ints lists = {std::ssize(placement), std::ssize(host.example_ids)};
+    if (host.tensors.contains("cu_seq_lens_q")) lists.push_back(host["cu_seq_lens_q"].shape[0]);
     if (plan.fixed_shapes && plan.bucket_batch_sizes.empty())
       require(shapes_.try_emplace(shape, lists).first->second == lists, "one bucket has two shapes");
     return pieces;
@@ -293,10 +327,14 @@ class Training {
   void take_round(Int epoch) {
     Int labels = 0;
     Int labels_in_step = 0;
+    std::vector<HostBatch> shares;
     for (Loader& loader : ranks_) {
       const Batch batch = loader.next();
-      const HostBatch host = to_host(batch);
-      if (&loader == ranks_.data()) require_success(same(host, to_host(twin_->next())), "against its twin");
+      shares.push_back(to_host(batch));
+      if (&loader == ranks_.data())
+        require_success(same(shares.front(), to_host(twin_->next())), "against its twin");
+      if (std::ssize(shares) < recipe_.plan.context_size) continue;
+      const HostBatch host = join_shares(recipe_, std::exchange(shares, {}));
       labels += host.num_labels;
       labels_in_step = host.labels_in_step;
       for (const Piece piece : check_batch(batch, host)) enter(piece, epoch);

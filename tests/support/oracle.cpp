@@ -29,6 +29,8 @@ struct Grid {
   Ints shape;
   std::vector<Cell> cells{};
   Ints bounds = {0};
+  Ints bounds_without_gaps = {0};
+  Int gaps = 0;
   Ints lengths{};
   std::vector<Piece> pieces{};
   Ints first_cells{};  // Of each piece.
@@ -41,8 +43,8 @@ struct Grid {
     return array;
   }
 
-  void pad(Int count) {
-    for (Int rank = 0; rank < count; ++rank)
+  void pad(Int count, Int first_rank = 0) {
+    for (Int rank = first_rank; rank < first_rank + count; ++rank)
       cells.push_back({.rank = rank, .segment = std::ssize(bounds) - 1});
   }
 
@@ -58,24 +60,30 @@ struct Grid {
                        .segment = std::ssize(bounds) - 1});
     }
     lengths.push_back(length);
+    pad(with_gap(plan, length) - length, length);
+    gaps += with_gap(plan, length) - length;
     end_segment();
   }
 
-  void end_segment() { bounds.push_back(std::ssize(cells)); }
+  void end_segment() {
+    bounds.push_back(std::ssize(cells));
+    bounds_without_gaps.push_back(std::ssize(cells) - gaps);
+  }
 };
 
-Grid lay_out(const Recipe& recipe, const Sequence& sequence, const Placement& placement, Int width) {
+Grid lay_out(const Recipe& recipe, const Sequence& sequence, const Placement& placement, Int width,
+             Int longest_tail) {
   Grid grid{.sequence = sequence, .shape = {std::ssize(placement), width}};
   grid.cells.reserve(placement.size() * width);
   const bool left = sequence.pad_left;
   for (const std::vector<Piece>& row : placement) {
     Int room = width;
-    for (const Piece piece : row) room -= sequence.length(recipe.plan, piece);
+    for (const Piece piece : row) room -= with_gap(recipe.plan, sequence.length(recipe.plan, piece));
     require(room >= 0, "a row of ", sequence.name, " overruns its width of ", width, " by ", -room);
     if (left) grid.pad(room);
     for (const Piece piece : row) grid.append(recipe.plan, piece);
-    if (!left && room > 0) {
-      grid.pad(room);
+    for (; !left && room > 0; room -= longest_tail) {
+      grid.pad(std::min(room, longest_tail));
       grid.end_segment();
     }
   }
@@ -125,7 +133,9 @@ class Oracle {
   Oracle(const Recipe& recipe, const Placement& placement, const HostBatch& actual)
       : recipe_(recipe), actual_(actual), labels_(actual.num_examples) {
     for (const Sequence& sequence : sequences_of(recipe)) {
-      grids_.push_back(lay_out(recipe, sequence, placement, actual[sequence.name].shape.at(1)));
+      const Int width = actual[sequence.name].shape.at(1);
+      grids_.push_back(lay_out(recipe, sequence, placement, width,
+                               recipe.plan.short_segments ? short_segment(width) : width));
     }
     for (const std::vector<Piece>& row : placement) {
       for (const Piece piece : row) out_.example_ids.push_back(piece.example);
@@ -164,6 +174,11 @@ class Oracle {
 
  private:
   [[nodiscard]] bool padded() const { return recipe_.plan.layout == Layout::padded; }
+
+  [[nodiscard]] Int short_segment(Int width) const {
+    return std::min(rounded_width(recipe_.plan, round_up(tail_positions(sequences_of(recipe_).front()), 128)),
+                    width);
+  }
 
   [[nodiscard]] const Grid& grid_of(const std::string& column) const {
     return grids_[sequence_of(sequences_of(recipe_), column)];
@@ -225,6 +240,7 @@ class Oracle {
       longest = std::max(longest, grid.bounds[i] - grid.bounds[i - 1]);
     }
     if (padded() || recipe_.plan.fixed_shapes) longest = grid.shape[1];
+    if (recipe_.plan.short_segments) longest = short_segment(longest);
   }
 
   void add_mask_or_segments(const Grid& grid) {
@@ -236,14 +252,15 @@ class Oracle {
           grid.map(dtype, [dtype](const Cell& cell) { return encode(dtype, cell.real() ? 1 : 0); });
       return;
     }
-    Ints bounds = grid.bounds;
-    if (recipe_.plan.fixed_shapes) {
-      bounds.resize(std::max(bounds.size(), actual_[prefix + "cu_seq_lens_q"].values.size()),
-                    grid.bounds.back());
-    }
-    const Array array{.dtype = c10::kInt, .shape = {std::ssize(bounds)}, .values = bounds};
-    out_.tensors[prefix + "cu_seq_lens_q"] = array;
-    out_.tensors[prefix + "cu_seq_lens_k"] = array;
+    const auto add = [&](const std::string& suffix, Ints bounds) {
+      if (const Int last = bounds.back(); recipe_.plan.fixed_shapes)
+        bounds.resize(std::max(bounds.size(), actual_[prefix + "cu_seq_lens_q"].values.size()), last);
+      for (const char* name : {"cu_seq_lens_q", "cu_seq_lens_k"})
+        out_.tensors[(prefix + name).append(suffix)] = {
+            .dtype = c10::kInt, .shape = {std::ssize(bounds)}, .values = bounds};
+    };
+    add("", grid.bounds_without_gaps);
+    if (recipe_.plan.context_size > 1) add("_padded", grid.bounds);
     if (recipe_.collate.seq_idx) {
       out_.tensors[prefix + "seq_idx"] = grid.map(c10::kInt, [](const Cell& cell) { return cell.segment; });
     }
@@ -255,14 +272,15 @@ class Oracle {
     Int longest = 1;
     const std::vector<Sequence> sequences = sequences_of(recipe_);
     for (const Piece piece : pieces_of(recipe_)) {
-      longest = std::max(longest, longest_of(recipe_.plan, sequences, piece));
+      longest = std::max(longest, with_gap(recipe_.plan, longest_of(recipe_.plan, sequences, piece)));
     }
     return longest;
   }
 
   void add_positions(const Grid& grid) {
     const CollateOptions& collate = recipe_.collate;
-    if (!collate.position_ids.value_or(!padded() || grid.sequence.pad_left)) return;
+    if (!collate.position_ids.value_or(!padded() || grid.sequence.pad_left || recipe_.plan.context_size > 1))
+      return;
     const bool has_tail = !padded() && sum(grid.lengths) < std::ssize(grid.cells);
     const Int stop = has_tail ? tail_positions(grid.sequence) - 1 : 0;
     out_.tensors[grid.sequence.prefix + "position_ids"] = grid.map(c10::kLong, [&](const Cell& cell) -> Int {
@@ -343,7 +361,7 @@ class Oracle {
       const bool carries = recipe_.plan.layout == Layout::concatenated;
       if (carries) shifted = causal_labels(causal, next_tokens(grid));
       count_labels(grid, shifted);
-      if (causal.shift || grid.sequence.pad_left || carries) {
+      if (causal.shift || grid.sequence.pad_left || carries || recipe_.plan.context_size > 1) {
         out_.tensors[prefix + "shift_labels"] = std::move(shifted);
       }
     }

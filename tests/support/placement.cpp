@@ -25,7 +25,7 @@ Piece piece_at(const Recipe& recipe, const Sequence& sequence, const HostBatch& 
 
 Placement packed_placement(const Recipe& recipe, const Sequence& sequence, const HostBatch& batch) {
   const Int width = batch[sequence.name].shape.at(1);
-  const Ints& bounds = batch["cu_seq_lens_q"].values;
+  const Ints& bounds = batch[recipe.plan.context_size > 1 ? "cu_seq_lens_q_padded" : "cu_seq_lens_q"].values;
   const Int most = recipe.plan.max_examples_per_row.value_or(std::numeric_limits<Int>::max());
   Placement rows(batch[sequence.name].shape[0]);
   Int slot = 0;
@@ -80,7 +80,7 @@ Placement placement_of(const Recipe& recipe, const HostBatch& batch) {
     const Int indent = sequence.pad_left ? shape[1] - lengths.at(slot) : 0;
     const Int start = flat ? before : (slot * shape[1]) + indent;
     rows[flat ? 0 : slot].push_back(piece_at(recipe, sequence, batch, slot, start));
-    before += lengths.at(slot);
+    before += with_gap(recipe.plan, lengths.at(slot));
   }
   return rows;
 }

@@ -69,6 +69,9 @@ std::string describe(const PlanOptions& plan) {
   option("rank", plan.rank, 0);
   option("world_size", plan.world_size, 1);
   option("accumulation", plan.accumulation, 1);
+  option("short_segments", plan.short_segments, false);
+  option("attention_break_even", plan.attention_break_even, std::nullopt);
+  option("context_size", plan.context_size, 1);
   option("same_every_epoch", plan.same_every_epoch, false);
   return out.str();
 }
@@ -176,6 +179,11 @@ std::vector<Piece> pieces_of(const Recipe& recipe) {
     for (Int part = 0; part < parts; ++part) pieces.push_back({.example = example, .part = part});
   }
   return pieces;
+}
+
+Int with_gap(const PlanOptions& plan, Int length) {
+  return plan.context_size > 1 && plan.layout != Layout::padded ? round_up(length, 2 * plan.context_size)
+                                                                : length;
 }
 
 bool has_full_rows(const PlanOptions& plan) {

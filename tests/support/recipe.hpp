@@ -62,6 +62,9 @@ Ints chosen_examples(const Recipe& recipe);
 /// What an epoch holds before `drop_last`, in input order.
 std::vector<Piece> pieces_of(const Recipe& recipe);
 
+/// The cells of a piece of this length. Context parallelism rounds them up, unless the layout is padded.
+Int with_gap(const PlanOptions& plan, Int length);
+
 /// Whether the layout is packed or concatenated.
 bool has_full_rows(const PlanOptions& plan);
 bool is_grouped(const PlanOptions& plan);

@@ -101,6 +101,15 @@ TEST_P(Steps, ABatchAboveAMegabyteIsExactlyOneLaunch) {
   }
 }
 
+TEST_P(Steps, ABlockMaskIsOneLaunch) {
+  for (const Recipe& recipe : every_kind(skewed_lengths(20, 9), {.batch_size = 4})) {
+    const Batch batch = make_loader(recipe).next();
+    BlockMask mask;
+    EXPECT_EQ(kernels_of(current_stream(device()), [&] { mask = block_mask(batch, {.block_size = 2}); }), 1);
+    EXPECT_EQ(to_array(mask.q_indices), to_array(block_mask(batch, {.block_size = 2}).q_indices));
+  }
+}
+
 /// Holds up a stream until it is opened. It gives way after a while, so that a wait fails instead of hanging.
 class Gate {
  public:

@@ -9,6 +9,7 @@
 
 from . import _core
 from ._batch import Batch, segment_mask
+from ._block_mask import block_mask
 from ._check_ranks import check_ranks
 from ._corpus import Corpus, concat
 from ._files import load, save
@@ -34,6 +35,7 @@ __all__ = [
     "Report",
     "Seq2Seq",
     "SourceReport",
+    "block_mask",
     "check_ranks",
     "check_separation",
     "concat",

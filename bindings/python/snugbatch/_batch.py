@@ -104,6 +104,7 @@ class Batch(dict[str, Any]):
         `example_ids`. It takes any dtype, carries gradients, and never waits. If there are several sequences,
         name the tensor's.
         """
+        require_whole_examples(self, "unpad")
         segments = self._attribute("segments")
         if not sequence and len(segments) > 1:
             raise ValueError(
@@ -172,6 +173,16 @@ class Batch(dict[str, Any]):
 torch.serialization.add_safe_globals([Batch])
 
 
+def require_whole_examples(batch: Mapping[str, Any], function: str) -> None:
+    source = getattr(batch, "_source", {})
+    segments = source.get("segments", {}) if isinstance(source, dict) else source.segments
+    is_shared = any(each.get("context_size", 1) > 1 for each in segments.values())
+    if is_shared or any(name.endswith("cu_seq_lens_q_padded") for name in batch):
+        raise ValueError(
+            f"snugbatch: {function} needs whole examples, but with context_size this rank has a part of each"
+        )
+
+
 def sequence_and_prefix(batch: Mapping[str, Any], sequence: str | None = None) -> tuple[str, str]:
     """A sequence's name, by default the first's, and what the names of its other tensors start with."""
     # A batch starts with its first sequence, but a dict that was made of it may not.
@@ -200,6 +211,7 @@ def segment_mask(
             `torch.bool` it is true where a query may see a key.
         sequence: Its name, such as "chosen_input_ids". The first by default.
     """
+    require_whole_examples(batch, "segment_mask")
     sequence, prefix = sequence_and_prefix(batch, sequence)
     bounds_name = prefix + "cu_seq_lens_q"
     if bounds_name not in batch:

@@ -1,5 +1,6 @@
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -136,8 +137,20 @@ def concat(corpora: Iterable[Corpus] | Mapping[str, Corpus]) -> Corpus:
             raise TypeError(f"snugbatch: a source's name must be a string, not {key!r}")
         if not isinstance(part, Corpus):
             raise TypeError(f"snugbatch: concat takes corpora, but item {key!r} is {type(part).__name__}")
+    for (first, expected), (key, part) in pairwise(parts.items() if named else ()):
+        if set(part.columns) != set(expected.columns):
+            raise ValueError(
+                f"snugbatch: sources need the same columns, but {first!r} has {', '.join(expected.columns)} "
+                f"and {key!r} has {', '.join(part.columns)}; keep the common ones with select or --columns, "
+                "or add the others"
+            )
     joined = _core.concat([part._data for part in parts.values()])
     return Corpus._of(joined.with_sources([(name, len(part)) for name, part in parts.items() if named]))
+
+
+def refuse_unjoined(data: object) -> None:
+    if isinstance(data, Mapping) and any(isinstance(part, Corpus) for part in data.values()):
+        raise TypeError("snugbatch: this is a dict of corpora; make them one with snugbatch.concat")
 
 
 def _arrays(column: Column, place: Place) -> tuple[str, Array, Array | None]:

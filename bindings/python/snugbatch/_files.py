@@ -45,7 +45,7 @@ def load(
     Raises:
         ValueError: Naming the file and the cause, and for a bad value its column and its line or row.
     """
-    path = Path(path)
+    path, cache = Path(path), None if cache is None else Path(cache)
     if end_of_text_id is None and dtype is None:
         refuse_unreadable(path)
         kind = format_of(path)

@@ -1,3 +1,4 @@
+import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ import torch
 from . import _accelerate, _core, _state
 from ._batch import Batch
 from ._columns import Integers
-from ._corpus import Corpus
+from ._corpus import Corpus, refuse_unjoined
 from ._epochs import Epochs, Layout, Overlong, Side, WeighBy, plain
 from ._objectives import Objective
 from ._place import Device, Place, place_for
@@ -52,6 +53,8 @@ class Loader(Epochs):
         bucket_batch_sizes: Most rows in a batch, for each bucket.
         pad_to_bucket: Pad to the bucket's width, not to the batch's longest example.
         fixed_shapes: Also add filler rows, so that each bucket has one shape.
+        short_segments: A fixed flat shape then has few segments, none much longer than an example, as
+            flash attention wants.
         pad_to_multiple_of: Round widths up.
         layout: An example a row; one row with no padding; or rows of `max_length`, packed with whole
             examples or cut from them all end to end.
@@ -59,6 +62,10 @@ class Loader(Epochs):
         rank: This process's rank. By default that of torch.distributed, even if it starts later.
         world_size: Likewise. `world_size=1` gives every process the whole epoch.
         accumulation: Batches in an optimizer step, on each rank.
+        attention_break_even: Ranks get batches of like cost, where an example of length L costs L + L²/q.
+            About six times the model's hidden size.
+        context_rank: This process's share of each example, under context parallelism.
+        context_size: The processes that share each example. They have one `rank`.
         same_every_epoch: Every epoch has the batches and the masks of epoch 0. For validation.
         device: Where batches are made. A corpus on the host is streamed to a CUDA device.
         stream_bytes: Most memory there for tokens on their way.
@@ -106,12 +113,16 @@ class Loader(Epochs):
         bucket_batch_sizes: Integers | None = None,
         pad_to_bucket: bool = False,
         fixed_shapes: bool = False,
+        short_segments: bool = False,
         pad_to_multiple_of: int = 1,
         layout: Layout = "padded",
         max_examples_per_row: int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         accumulation: int = 1,
+        attention_break_even: int | None = None,
+        context_rank: int | None = None,
+        context_size: int = 1,
         same_every_epoch: bool = False,
         device: Device | None = None,
         stream_bytes: int | None = None,
@@ -125,10 +136,17 @@ class Loader(Epochs):
         objective: Objective | None = None,
         attend_fillers: bool = False,
     ) -> None:
+        refuse_unjoined(corpus)
         if not isinstance(corpus, Corpus):
             raise TypeError(
                 f"snugbatch: a loader takes a Corpus, not a {type(corpus).__name__}; wrap it in "
                 "snugbatch.Corpus"
+            )
+        # torch.distributed's ranks would give the processes of one group different batches.
+        if context_size != 1 and (context_rank is None or world_size is None):
+            raise ValueError(
+                "snugbatch: context_size needs context_rank, and the rank and world_size of the "
+                "data-parallel group; with only one group, give world_size=1"
             )
         self._corpus = corpus
         self._start(locals(), len(corpus))
@@ -192,9 +210,12 @@ class Loader(Epochs):
     batch_sampler = None
     """Lightning expects this of whatever has a `sampler`."""
 
-    def set_weights(self, weights: Mapping[str, float]) -> None:
-        """Changes the mix from the next epoch that has not begun. Call it on every rank."""
-        self._batcher.set_weights(plain(weights))
+    def set_weights(self, weights: Mapping[str, float], epoch: int | None = None) -> None:
+        """Changes the mix from `epoch` on, by default from the next that has not begun.
+
+        It replaces the changes that were to come from there on. Call it on every rank.
+        """
+        self._batcher.set_weights(plain(weights), None if epoch is None else operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
         """Names the next batch, in values that JSON can hold. The same on every rank, and it never waits."""

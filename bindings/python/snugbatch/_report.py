@@ -45,6 +45,9 @@ class Report:
     sources: dict[str, SourceReport] = field(default_factory=dict, hash=False)
     """Empty unless the corpus has named sources."""
 
+    def __setstate__(self, pickled: dict[str, object]) -> None:
+        vars(self).update({"sources": {}} | pickled)  # Release 0.1 had none.
+
     def __str__(self) -> str:
         *numbers, sources = astuple(self)
         return _core.describe_report(sources, *numbers)

@@ -1,8 +1,8 @@
-"""A callback that restores a `Loader`'s state when Lightning resumes.
+"""A callback that restores a `Loader`'s state when Lightning resumes, and watches a mix's length.
 
-Lightning does that itself, but not after `estimated_stepping_batches`, which sets the loaders up before the
-checkpoint's states are read. Every Lightning trainer loads this through an entry point. It lies outside
-`snugbatch`, so that a program that does not use snugbatch neither imports it nor gets the callback.
+Lightning restores loaders itself, but not after `estimated_stepping_batches`, which sets the loaders up
+before the checkpoint's states are read. Every Lightning trainer loads this through an entry point. It lies
+outside `snugbatch`, so that a program that does not use snugbatch neither imports it nor gets the callback.
 """
 
 import sys
@@ -39,6 +39,26 @@ class _KeepPlace:
         states, self._states = self._states or [], None
         for loader, state in zip(_loaders(trainer), states, strict=False):
             loader.load_state_dict(state)
+
+    def on_train_batch_start(self, trainer: Any, _: object, batch: object, index: int) -> None:  # noqa: ANN401
+        """Lightning asks a loader for its length once, and would cut a longer epoch short."""
+        loader = trainer.train_dataloader
+        if index > 0 or not isinstance(loader, sys.modules["snugbatch"].Loader):
+            return
+        is_whole = isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1
+        state = loader.state_dict()
+        # The length is already the next epoch's if this batch was the last.
+        if (
+            is_whole
+            and state["progress"]
+            and state.get("weights")
+            and len(loader) != trainer.num_training_batches
+        ):
+            raise ValueError(
+                f"snugbatch: the new weights make an epoch {len(loader)} batches long, but Lightning counts "
+                f"on {trainer.num_training_batches}; give its trainer reload_dataloaders_every_n_epochs=1, "
+                "and set the weights beforehand, with set_weights(weights, epoch)"
+            )
 
 
 def _make(library: str) -> object:

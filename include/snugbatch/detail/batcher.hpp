@@ -43,7 +43,7 @@ class Batcher {
   [[nodiscard]] std::int64_t next_pass_size();  ///< Less than `size` after a `load` or single steps.
   [[nodiscard]] std::int64_t epoch() const;
   void set_epoch(std::int64_t epoch);
-  void set_weights(const Weights& weights);
+  void set_weights(const Weights& weights, std::optional<std::int64_t> epoch);
   [[nodiscard]] Report report();
 
   [[nodiscard]] LoaderState state() const;

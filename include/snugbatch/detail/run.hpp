@@ -37,12 +37,16 @@ struct SequenceSpec {
 
 /// What every batch of a loader consists of.
 struct BatchSpec {
-  bool shares_rows = false;  ///< Whether examples lie end to end, as when flat or packed.
+  bool shares_rows = false;        ///< Whether examples lie end to end, as when flat or packed.
+  std::uint32_t context_size = 1;  ///< A process has this part of each row's cells.
   std::vector<OutputSpec> outputs{};
   std::vector<std::size_t> named_outputs{};  ///< Those in a batch's mapping, in its order.
   std::vector<SequenceSpec> sequences{};
   std::size_t example_ids_output = 0;
   std::optional<std::size_t> starts_output{};  ///< Unset if every piece begins where its example does.
+
+  /// Throws std::invalid_argument under context parallelism.
+  void require_whole_examples(std::string_view function) const;
 
   /// The first sequence for an empty name. Throws std::out_of_range for an unknown one.
   [[nodiscard]] std::size_t sequence_named(std::string_view name) const;
@@ -60,8 +64,9 @@ struct Matrix {
   std::uint32_t examples = 0;      ///< Real ones.
   std::uint32_t example_rows = 0;  ///< With fillers.
   std::uint32_t first_segment = 0;
-  std::uint32_t segments = 0;  ///< Those whose starts the arrangement has. Any later one fills a row.
+  std::uint32_t segments = 0;  ///< Those whose starts the arrangement has. Later ones have `tail_step` cells.
   std::uint32_t covered = 0;   ///< The cells of those segments.
+  std::uint32_t tail_step = 0;  ///< 0 for a whole row.
   std::uint32_t width = 0;
   std::uint32_t cells = 0;
   std::uint32_t bounds = 0;  ///< Entries of cu_seq_lens.
@@ -112,7 +117,8 @@ struct Run {
   [[nodiscard]] Sizes shape(std::size_t batch, std::size_t output) const {
     const OutputSpec& out = spec->outputs[output];
     const Matrix& own = matrix(batch, out.sequence);
-    if (out.extent == Extent::cells) return {own.cells / own.width, own.width};
+    if (out.extent == Extent::cells)
+      return {own.cells / own.width, spec->context_size == 1 ? own.width : own.width / spec->context_size};
     Sizes sizes{own.entries(out.extent)};
     sizes.insert(sizes.end(), out.trailing_shape.begin(), out.trailing_shape.end());
     return sizes;

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from .._batch import Batch, sequence_and_prefix
+from .._batch import Batch, require_whole_examples, sequence_and_prefix
 from .isolation import isolated, unwrapped
 from .remedies import PADDED, base_model, explain
 from .segments import Segments
@@ -43,6 +43,7 @@ def check_separation(
         )
     if not isinstance(batch, Mapping):
         raise TypeError(f"snugbatch: check_separation takes one batch, not a {type(batch).__name__}")
+    require_whole_examples(batch, "check_separation")
     sequence, prefix = sequence_and_prefix(batch)
     if _is_padded(batch, prefix):
         return

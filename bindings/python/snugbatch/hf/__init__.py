@@ -63,6 +63,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         for name in ("rank", "world_size", "accumulation"):
             if name in self._loader_options:
                 raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
+        if self._loader_options.get("context_size", 1) != 1:
+            raise ValueError("snugbatch: the Trainer does not support context_size; use your own loop")
         self._loaders = Loaders(loss_mean)
         self._resize_on_resume = resize_on_resume
         self._resumed: dict[str, Any] | None = None
@@ -170,13 +172,27 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             return self._train_loader.epoch, 0  # The loader has resumed, so no batch is skipped.
         return epoch, batches_to_skip
 
-    def _run_epoch(self, **named: object) -> None:
-        if (self._resumed or _options.is_mix(self._loader_options)) and self._train_loader is not None:
-            self._train_loader.set_epoch(named["epoch"])  # type: ignore[arg-type]
-            batches = self._train_loader.next_pass_size()
+    def _run_epoch(self, **named: Any) -> None:  # noqa: ANN401
+        loader, is_mix = self._train_loader, _options.is_mix(self._loader_options)
+        if loader is not None and (self._resumed or is_mix):
+            loader.set_epoch(named["epoch"])
+            if is_mix:
+                self._check_mix(loader, named["steps_in_epoch"])
+            batches = loader.next_pass_size()
+            if batches == 0 < len(loader):  # What a resume left fills no step. transformers would stop.
+                return
             steps = math.ceil(batches / self.args.gradient_accumulation_steps)
             named |= {"steps_in_epoch": batches, "num_update_steps_per_epoch": steps}
         super()._run_epoch(**named)
+
+    def _check_mix(self, loader: TrainerLoader, first_length: int) -> None:
+        """A callback may have changed the weights."""
+        self._check_ranks(loader)
+        if len(loader) != first_length and self.args.max_steps <= 0:
+            raise ValueError(
+                f"snugbatch: the new weights make an epoch {len(loader)} batches long, but the Trainer has "
+                f"counted its steps for {first_length}; set max_steps"
+            )
 
     def get_batch_samples(
         self, epoch_iterator: Iterator[Batch], num_batches: int, device: torch.device

@@ -1,7 +1,7 @@
 """What a Trainer asks of its loader, whoever makes the batches."""
 
-from collections.abc import Iterator, Sequence
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal
 
 import torch
 from accelerate import Accelerator
@@ -15,12 +15,23 @@ LossMean = Literal["labels", "examples"]
 class TrainerLoader(Loader):
     batches_left = 0
     """In the current pass."""
+    _state_for_checkpoint: dict[str, Any] | None = None
 
     def __iter__(self) -> Iterator[Batch]:
         self.batches_left = self.next_pass_size()
         for batch in self._adapt_all(super().__iter__()):
             self.batches_left -= 1
             yield batch
+
+    def state_for_checkpoint(self) -> dict[str, Any]:
+        """It follows a `set_weights` that a later callback makes before the checkpoint is written."""
+        self._state_for_checkpoint = self.state_dict()
+        return self._state_for_checkpoint
+
+    def set_weights(self, weights: Mapping[str, float], epoch: int | None = None) -> None:
+        super().set_weights(weights, epoch)
+        if self._state_for_checkpoint is not None:
+            self._state_for_checkpoint |= self.state_dict()
 
     def next(self) -> Batch:
         return self._adapt(super().next())

@@ -11,7 +11,7 @@ import transformers
 
 from .. import _core
 from .._columns import is_mask, is_sequence
-from .._corpus import Corpus
+from .._corpus import Corpus, refuse_unjoined
 from .._loader import Loader
 from .._objectives import CausalLM
 from . import _options, _trainers
@@ -129,6 +129,7 @@ def _with_labels_named(trainer: transformers.Trainer, corpus: Corpus) -> Corpus:
 
 
 def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options.Options) -> Corpus:  # noqa: ANN401
+    refuse_unjoined(dataset)
     if isinstance(dataset, Corpus):
         dataset = _with_labels_named(trainer, dataset)
     # Named columns are read only in part, since Corpus might refuse an unused one.

@@ -8,6 +8,7 @@ import transformers
 from accelerate import Accelerator
 
 from .._batch import Batch, segment_mask, sequence_and_prefix
+from .._block_mask import block_mask
 from .._corpus import Corpus
 from .._objectives import CausalLM, Seq2Seq
 from . import _model, _trainers
@@ -52,6 +53,8 @@ class ModelLoader(TrainerLoader):
         self.padded = self._options["layout"] == "padded"
         self._causal = _model.attends_causally(model)
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
+        # A router's loss reads `attention_mask` as a padding mask.
+        self._flex = _model.takes_one_block_mask(model) and not self._router_loss and not self._has_images
         self._unchecked = not self.padded
         self._first_batch: Batch | None = None
         self._virtual_tokens = isinstance(self._objective, CausalLM) and _model.has_virtual_tokens(model)
@@ -137,9 +140,12 @@ class ModelLoader(TrainerLoader):
     def _separate_examples(self, batch: Batch) -> Batch:
         if self._causal:
             batch["use_cache"] = False
-        elif not self._varlen:
+        if self._flex:
+            batch["attention_mask"] = block_mask(batch, self._causal)
+        elif not self._causal and not self._varlen:
             weights = next(each for each in self._model.parameters() if each.is_floating_point())
             batch["attention_mask"] = segment_mask(batch, causal=False, dtype=weights.dtype)
+        if not self._causal and not self._varlen:
             for name in _VARLEN_ARGUMENTS:
                 del batch[name]
         return batch

@@ -63,6 +63,15 @@ def attends_causally(model: object) -> bool:
     )
 
 
+def takes_one_block_mask(model: object) -> bool:
+    """Whether every layer is FlexAttention over whole examples. Other layers need masks of their own."""
+    is_local = any(
+        setting(model, name) for name in ("sliding_window", "local_attention", "attention_chunk_size")
+    )
+    kinds = set(setting(model, "layer_types") or ["local" if is_local else "full_attention"])
+    return setting(model, "_attn_implementation") == "flex_attention" and kinds == {"full_attention"}
+
+
 def first_position(model: object) -> int:
     """Models like RoBERTa reserve a row of the position table for padding, and start at the next row."""
     embeddings = getattr(getattr(unwrapped(model), "base_model", None), "embeddings", None)

@@ -16,14 +16,25 @@ _TRL_COLLATOR = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
 _MIX = ("weights", "weigh_by", "epoch_size")
 
 # Evaluation gives each example a row, so that results can be put back in input order.
-_TRAINING_ONLY = (*_MIX, "indices", "shuffle", "sort_window", "noise", "largest_first", "drop_last", "layout")
+_TRAINING_ONLY = (
+    "attention_break_even",
+    "short_segments",
+    *_MIX,
+    "indices",
+    "shuffle",
+    "sort_window",
+    "noise",
+    "largest_first",
+    "drop_last",
+    "layout",
+)
 _UNPADDED_ONLY = ("max_examples_per_row", "fixed_shapes", "group_by_length", "position_ids", "seq_idx")
 
 _PLAN_OPTIONS = frozenset(
     {"indices", "batch_size", "max_tokens", "quadratic_length", "batch_size_multiple_of", "drop_last"}
     | {"group_by_length", "noise", "sort_window", "shuffle", "seed", "largest_first", "same_every_epoch"}
     | {"max_length", "overlong", "buckets", "num_buckets", "bucket_batch_sizes"}
-    | {"rank", "world_size", "accumulation", *_MIX}
+    | {"rank", "world_size", "accumulation", "attention_break_even", *_MIX}
 )
 """The options that only choose which examples go together, and so work with any collator."""
 
@@ -199,6 +210,17 @@ def _shrunk(options: Mapping[str, Any], now: int, at_first: int) -> Options:
     return shrunk
 
 
+def _break_even(model: object) -> int:
+    """For each token, a layer's matrices take 24 h² operations, and attention over L tokens takes 4 h L."""
+    hidden_size = _model.setting(model, "hidden_size")
+    if not isinstance(hidden_size, int):
+        raise ValueError(
+            'snugbatch: attention_break_even is "auto", but the model has no config.hidden_size; give a '
+            "number, about six times the width of its hidden states"
+        )
+    return 6 * hidden_size
+
+
 def for_training(
     trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
 ) -> Options:
@@ -210,6 +232,8 @@ def for_training(
     if (options | dict(given)).get("layout", "padded") != "padded":
         options["padding_side"] = "right"  # The tokenizer's side is for padded rows.
     options |= given
+    if options.get("attention_break_even") == "auto":
+        options["attention_break_even"] = _break_even(trainer.model)
     if args.auto_find_batch_size:
         options |= _shrunk(given, batch_size, args.train_batch_size)
     return options

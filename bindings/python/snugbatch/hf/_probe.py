@@ -46,7 +46,7 @@ class Probe:
 
     def reads_shift_labels(self) -> bool:
         """Whether the model's loss comes from them. Both passes draw the same dropout."""
-        batch = self._adapt(self._pair())
+        batch = self._adapt(self._pair().to(self._device))
         ids = batch["input_ids"]
         batch["labels"] = torch.full_like(ids, -100)
         losses = []
@@ -84,7 +84,7 @@ class Probe:
         alone, unrelated = (
             self._logits(Batch(input_ids=torch.tensor([row]))) for row in (self._one, self._other)
         )
-        second = self._logits(self._adapt(self._pair()))
+        second = self._logits(self._adapt(self._pair().to(self._device)))
         exact = full_precision and all(each.element_size() >= 4 for each in self._model.parameters())
         if (second - alone).norm() > (1e-3 if exact else 0.2) * (alone - unrelated).norm():
             layout, offset = self._options["layout"], self._options["position_offset"]

@@ -13,7 +13,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from ._base_loader import TrainerLoader
 
 _WAY_OUT = "ignore_data_skip=True resumes at the start of an epoch"
-_CORE_ADVICE = "load the state with resize set to true"
+_CORE_ADVICE = "load the state with the option resize"
 
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
@@ -24,7 +24,7 @@ class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
     ) -> None:
         loader = parts["train_dataloader"]
         if isinstance(loader, TrainerLoader):
-            state.stateful_callbacks[type(self).__name__] = {"loader": loader.state_dict()}
+            state.stateful_callbacks[type(self).__name__] = {"loader": loader.state_for_checkpoint()}
             state.epoch = loader.epoch + (-loader.batches_left % len(loader)) / len(loader)
 
 
@@ -60,7 +60,8 @@ def load(loader: TrainerLoader, state: Mapping[str, Any], resize: bool) -> None:
         loader.load_state_dict({**state, "fingerprint": added | state["fingerprint"]}, resize=resize)
     except ValueError as error:
         cause = str(error).replace(_CORE_ADVICE, "give the trainer resize_on_resume=True")
-        raise ValueError(f"{cause}; {_WAY_OUT}") from None
+        # For a mix, that way out would repeat data and forget its changes of weights.
+        raise ValueError(cause if state.get("weights") else f"{cause}; {_WAY_OUT}") from None
 
 
 def total_epochs_and_steps(
