@@ -101,8 +101,21 @@ def compare(context: Context) -> Outcome:
     )
 
 
+def time_masks(context: Context) -> Outcome:
+    command: Command = [
+        *(context.machine.python, ROOT / "bench/python/long_context.py", "--device", "cuda"),
+        *("--parts", "masks"),
+    ]
+    context.runner.run(command, 90, importing(MODULE), stdout=context.out / "masks.md").require_success()
+    return passed()
+
+
 def python(context: Context) -> Iterator[Step]:
     without = partial(context.machine.without_packages, "torch", "pyarrow")
     action = partial(run_pytest, context, MODULE, "test_cuda.py", 60, {})
     yield Step("python: tests and a captured step", action, (MODULE,), without("pytest"))
     yield Step("python: times", partial(compare, context), (MODULE,), without("transformers"), "python.md")
+    obstacle = context.machine.without_real_gpu or without("pytest", "transformers")
+    action = partial(run_pytest, context, MODULE, "test_flex_attention.py", 60, {})
+    yield Step("python: block masks", action, (MODULE,), obstacle)
+    yield Step("python: block masks' times", partial(time_masks, context), (MODULE,), obstacle, "masks.md")

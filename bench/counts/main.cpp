@@ -122,9 +122,8 @@ std::int64_t run(const std::vector<std::string>& words) {
   if (words.size() == 4 && words[0] == "back")
     return go_back(words[1], std::stoi(words[2]), std::stoi(words[3]));
   throw std::invalid_argument(
-      "expected: collate LENGTHS LAYOUT OBJECTIVE SIZE, plan LIMIT EPOCHS, mix LAYOUT EPOCHS, sort, micro "
-      "HOME CALLS, or back "
-      "WAY ENTRY_BYTES CALLS");
+      "expected: collate LENGTHS LAYOUT OBJECTIVE SIZE, plan LIMIT EPOCHS, mix LAYOUT EPOCHS, sort, "
+      "micro HOME CALLS, or back WAY ENTRY_BYTES CALLS");
 }
 
 }  // namespace

@@ -144,9 +144,8 @@ def compare_corpora(examples: int) -> None:
             multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool,
         ):
             tokens = write_shards(Path(name), size) * drawn // size
-            runs = [pool.apply(start_training, (Path(name), tokens)) for _ in range(4)][
-                1:
-            ]  # The first fills the cache.
+            pool.apply(start_training, (Path(name), tokens))  # Fills the cache.
+            runs = [pool.apply(start_training, (Path(name), tokens)) for _ in range(3)]
         *times, memory = map(statistics.median, zip(*runs, strict=True))
         print(f"| {size:,} | {' | '.join(f'{1e3 * each:,.0f}' for each in times)} | {memory / 1e6:.0f} |")
 

@@ -66,8 +66,8 @@ void check_context_coverage(const std::vector<Fingerprint>& all) {
     if (count * context_size * std::stoul(all.front().at("world_size")) == all.size()) continue;
     refuse("context_size is ", context_size, ", but ", count, " of the ", all.size(), " processes have rank ",
            ranks.first, " and context_rank ", ranks.second,
-           ", so some tokens would be missed or repeated; the processes that share a rank need every "
-           "context_rank equally often");
+           ", so some tokens would be missed or repeated; give the processes that share examples the same "
+           "rank, that of their data-parallel group, and each a context_rank of its own");
   }
 }
 

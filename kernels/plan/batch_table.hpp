@@ -62,6 +62,10 @@ class BatchTable {
       const Matrix own = matrix(layout, batch, i);
       const u32 keys = fields_.attention == kNone ? Layout::keys_per_query(own) : 0;
       sum += u64{own.cells} * (quadratic == 0 ? 1 : quadratic + keys);
+      if (fields_.attention == kNone) continue;
+      const u32 tail = own.cells - own.covered;  // Its segments attend too, but the table lacks them.
+      const u64 rest = tail % tail_step(own);
+      sum += ((tail - rest) * tail_step(own)) + (rest * rest);
     }
     return sum;
   }

@@ -130,7 +130,7 @@ void check_options(const PlanOptions& options) {
   check_balance(options);
   check_context(options);
   if (options.short_segments && (!options.fixed_shapes || options.layout != Layout::flat))
-    refuse("short_segments is for the flat layout with fixed_shapes; packed rows have max_examples_per_row");
+    refuse("short_segments needs the flat layout and fixed_shapes; set both, or leave it out");
 }
 
 void check_indices(const std::vector<i64>& indices, i64 examples) {

@@ -46,10 +46,14 @@ std::string describe_too_long(Exec& exec, const PlanSetup& setup, const Budget& 
 }
 
 inline std::string describe_budget(const PlanOptions& options) {
-  return text(
-      "max_tokens is ", options.max_tokens.value_or(0),
-      options.pad_to_multiple_of > 1 ? text(", with pad_to_multiple_of ", options.pad_to_multiple_of) : "",
-      options.quadratic_length ? text(", with quadratic_length ", *options.quadratic_length) : "");
+  return text("max_tokens is ", options.max_tokens.value_or(0),
+              options.context_size > 1
+                  ? text(", and context_size pads lengths to multiples of ", context_multiple(options))
+                  : "",
+              options.pad_to_multiple_of > context_multiple(options)
+                  ? text(", with pad_to_multiple_of ", options.pad_to_multiple_of)
+                  : "",
+              options.quadratic_length ? text(", with quadratic_length ", *options.quadratic_length) : "");
 }
 
 template <class Exec>

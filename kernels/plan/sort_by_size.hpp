@@ -149,7 +149,8 @@ Histogram sort_into_buckets(Exec& exec, PlanSetup& setup, const Sequences& seque
            options.buckets.empty() ? "the limit is " : "the last of buckets is ", widest,
            "; set max_length with overlong = ", setup.overlong_choices);
   }
-  setup.last_position = static_cast<i32>(greater(histogram.back().size, 1U) - 1);
+  const u32 multiple = piece_multiple(options);  // The longest piece's gap is less than this.
+  setup.last_position = static_cast<i32>(greater(histogram.back().size, multiple) - multiple);
   setup.buckets = make_buckets(histogram, options, setup.known.widths);
   if (setup.input_order) sorted.order = sort_by_bucket(exec, setup, sequences, histogram);
   reorder_pieces(exec, setup, sorted, sequences);

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import recorded_graphs
 import tiny_models
 import tokenizers
 import torch
@@ -366,12 +367,32 @@ def test_two_ranks_learn_the_task():
     on_two_ranks("-c", code + check)
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="Torch sees no GPU")
-def test_cuda_graphs_see_every_token():
+def test_a_replayed_step_trains_like_a_plain_one(monkeypatch):
     ((code, _),) = blocks(TASKS / "cuda-graphs.md")
-    names = {}
-    exec(code, names)
-    assert names["total"].item() == sum(map(sum, names["rows"]))
+    if not torch.cuda.is_available():
+        recorded_graphs.install(monkeypatch)
+        code = code.replace('"cuda"', '"cpu"')
+    trained = []
+    for program in (code, code.replace("graphs[index].replay()", "add_gradients(buffers[index])")):
+        torch.manual_seed(0)
+        exec(program, names := {})
+        trained.append(names["model"].weight)
+    torch.testing.assert_close(*trained)
+    assert not trained[0].cpu().allclose(torch.randn(11, 11, generator=torch.manual_seed(0)))
+
+
+def test_long_context(run, monkeypatch):
+    counter = CompileCounter()
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=counter))
+    run(TASKS / "long-context.md")
+    counter.clear()
+    torch.compiler.reset()
+    names = run(TASKS / "long-context.md", count=3)
+    assert counter.frame_count == 1
+    batch, cells = names["batch"], names["states"].flatten(0, 1)
+    assert [len(each) for each in names["jagged"].unbind()] == batch["cu_seq_lens_q"].diff().tolist()
+    shapes = cells.to("meta", torch.bfloat16)  # The kernel needs a GPU, so only the call is checked.
+    assert names["attend_varlen"](shapes, shapes, shapes, batch.to("meta")).shape == cells.shape
 
 
 def prose(page):

@@ -38,3 +38,20 @@ def test_a_state_of_version_1():
         [25],
     ]
     assert loader.epoch == 2
+
+
+def test_a_state_of_version_2():
+    corpus = snugbatch.load(VERSION_1 / "corpus")
+    mix = {"weights": {"a": 3, "b": 1}, "epoch_size": 150, "seed": 7, "layout": "concatenated"}
+    loader = snugbatch.Loader(
+        snugbatch.concat({"a": corpus, "b": corpus}), max_length=12, batch_size=2, **mix
+    )
+    loader.load_state_dict(json.loads((VERSION_1.with_name("2") / "loader.json").read_text()))
+    epochs = [[batch.example_ids.tolist() for batch in loader] for _ in range(3)]
+    assert epochs[0] == [
+        [60, 56, 43, 25, 55],
+        [52, 13, 17, 43, 20, 71],
+        [66, 61, 71, 18, 69, 73, 52],
+        [65, 60, 17, 28],
+    ]
+    assert [epoch[0] for epoch in epochs[1:]] == [[7, 57, 41, 44, 64, 1], [15, 5, 33, 14, 38, 24, 15]]

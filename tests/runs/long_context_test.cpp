@@ -31,7 +31,8 @@ double imbalance(const Corpus& corpus, const PlanOptions& plan, Int break_even) 
     slowest.resize(loader.size());
     for (Int& most : slowest) {
       Int cost = 0;
-      for (const Int length : to_ints(loader.next().lengths())) cost += length * (break_even + length);
+      for (const Int length : to_ints(loader.next()["cu_seq_lens_q"].diff()))
+        cost += length * (break_even + length);
       most = std::max(most, cost);
       total += cost;
     }
@@ -47,6 +48,7 @@ TEST(Balance, RanksCostTheSameWithAttention) {
   for (PlanOptions plan :
        {PlanOptions{.max_tokens = kWidth, .max_length = kWidth, .layout = Layout::packed},
         PlanOptions{.max_tokens = kWidth, .layout = Layout::flat},
+        PlanOptions{.max_tokens = kWidth, .fixed_shapes = true, .layout = Layout::flat},
         PlanOptions{
             .max_tokens = kWidth, .max_length = kWidth, .fixed_shapes = true, .layout = Layout::concatenated},
         PlanOptions{.weights = {{"0", 1}, {"1", 1}},
@@ -68,7 +70,7 @@ TEST_P(LongContext, RanksGetTheZigzagOfEachExample) {
   const Corpus corpus = upload({ragged("input_ids", {{1, 2, 3, 4, 5}, {6, 7, 8}})});
   const Rows ids = {{1, 2, 0, 0, 6, 0}, {3, 4, 5, 0, 7, 8}};
   const Rows labels = {{2, 3, kIgnore, kIgnore, 7, kIgnore}, {4, 5, kIgnore, kIgnore, 8, kIgnore}};
-  const Rows positions = {{0, 1, 6, 7, 0, 3}, {2, 3, 4, 5, 1, 2}};
+  const Rows positions = {{0, 1, 4, 4, 0, 3}, {2, 3, 4, 4, 1, 2}};
   for (const Int rank : {0, 1}) {
     Loader loader(
         corpus,
@@ -106,6 +108,11 @@ TEST(Context, RefusesWhatItCannotDo) {
   refused({.batch_size = 1, .attention_break_even = 0}, {"attention_break_even is 0"});
   refused({.max_tokens = 8, .short_segments = true, .layout = Layout::flat},
           {"short_segments", "fixed_shapes"});
+
+  refused({.max_tokens = 4, .layout = Layout::flat, .context_size = 3}, {"max_tokens is 4"});
+  const Corpus pairs = make_corpus({tokens({3}), ragged("labels", {{1, 2}})});
+  EXPECT_TRUE(refuses([&] { Loader(pairs, {.batch_size = 1, .context_size = 2}, {.objective = Seq2Seq{}}); },
+                      {"decoder_start_id"}));
 
   const Batch batch = Loader(corpus, {.batch_size = 2, .layout = Layout::flat, .context_size = 2}).next();
   EXPECT_TRUE(

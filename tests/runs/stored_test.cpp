@@ -71,5 +71,25 @@ TEST_P(Stored, AStateOfVersion1) {
   EXPECT_EQ(examples_in(take(loader, 2)), (Ints{4, 37, 26, 7, 29, 18}));
 }
 
+TEST_P(Stored, AStateOfVersion2) {
+  const Corpus corpus = load(version_1() / "corpus").to(device());
+  Loader loader(concat({{"a", corpus}, {"b", corpus}}), {.weights = {{"a", 3}, {"b", 1}},
+                                                         .epoch_size = 150,
+                                                         .batch_size = 2,
+                                                         .seed = 7,
+                                                         .max_length = 12,
+                                                         .layout = Layout::concatenated});
+  torch::serialize::InputArchive archive;
+  archive.load_from(version_1().replace_filename("2") / "loader.pt");
+  LoaderState state;
+  archive >> state;
+  loader.load_state_dict(state);
+  EXPECT_EQ(examples_in(take(loader, 4)),
+            (Ints{60, 56, 43, 25, 55, 52, 13, 17, 43, 20, 71, 66, 61, 71, 18, 69, 73, 52, 65, 60, 17, 28}));
+  EXPECT_EQ(examples_in(take(loader, 1)), (Ints{7, 57, 41, 44, 64, 1}));
+  loader.set_epoch(3);
+  EXPECT_EQ(examples_in(take(loader, 1)), (Ints{15, 5, 33, 14, 38, 24, 15}));
+}
+
 }  // namespace
 }  // namespace snugbatch::test

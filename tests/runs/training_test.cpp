@@ -59,7 +59,8 @@ void share_context(Recipe& recipe, Int size) {
     plan.max_length = round_up(*sequences_of(recipe).front().limit, plan.pad_to_multiple_of);
   plan.context_size = size;
   const bool has_positions = std::ranges::count(recipe.table, Role::position, &TableColumn::role) > 0;
-  if (has_positions || !is_accepted(changed)) return;
+  const auto* seq2seq = std::get_if<Seq2Seq>(&recipe.collate.objective);
+  if (has_positions || (seq2seq != nullptr && !seq2seq->decoder_start_id) || !is_accepted(changed)) return;
   try {
     Loader(make_corpus(changed.table), plan, changed.collate);
   } catch (const std::invalid_argument& error) {  // The gaps count against these limits.

@@ -272,7 +272,9 @@ class Oracle {
     Int longest = 1;
     const std::vector<Sequence> sequences = sequences_of(recipe_);
     for (const Piece piece : pieces_of(recipe_)) {
-      longest = std::max(longest, with_gap(recipe_.plan, longest_of(recipe_.plan, sequences, piece)));
+      const Int widest_gap = with_gap(recipe_.plan, 1) - 1;
+      longest =
+          std::max(longest, with_gap(recipe_.plan, longest_of(recipe_.plan, sequences, piece)) - widest_gap);
     }
     return longest;
   }

@@ -1,6 +1,7 @@
 """FlexAttention's mask, from a batch's boundaries."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -14,23 +15,23 @@ from ._place import place_for
 if TYPE_CHECKING:
     from torch.nn.attention.flex_attention import BlockMask
 
-_Rule = Callable[[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor], torch.Tensor]
 
-
-def _mask_mod(segments: torch.Tensor, causal: bool, window: int | None) -> _Rule:
+def _attends(
+    segments: torch.Tensor,
+    causal: bool,
+    window: int | None,
+    row: torch.Tensor,
+    head: torch.Tensor,
+    query: torch.Tensor,
+    key: torch.Tensor,
+) -> torch.Tensor:
     """torch.compile takes `segments` as an input, so every batch of one shape runs the same graph."""
-
-    def attends(
-        row: torch.Tensor, head: torch.Tensor, query: torch.Tensor, key: torch.Tensor
-    ) -> torch.Tensor:
-        seen = segments[row, query] == segments[row, key]
-        if causal:
-            seen = seen & (key <= query)
-        if window is not None:
-            seen = seen & (query - key < window) & (key - query < window)
-        return seen
-
-    return attends
+    seen = segments[row, query] == segments[row, key]
+    if causal:
+        seen = seen & (key <= query)
+    if window is not None:
+        seen = seen & (query - key < window) & (key - query < window)
+    return seen
 
 
 def _edges(batch: Mapping[str, Any], sequence: str, prefix: str) -> tuple[torch.Tensor, bool]:
@@ -42,12 +43,13 @@ def _edges(batch: Mapping[str, Any], sequence: str, prefix: str) -> tuple[torch.
             "snugbatch: block_mask needs a padded batch as the loader gave it, since a dict of its tensors "
             "lacks the lengths"
         )
-    lengths = batch.lengths_of(sequence)
-    if len(batch[sequence]) > len(lengths):
+    segments = batch._attribute("segments")[sequence]
+    if batch[sequence].shape != (made := (segments["rows"], segments["width"])):
         raise ValueError(
-            f"snugbatch: {sequence} has {len(batch[sequence])} rows, but the batch had {len(lengths)}"
+            f"snugbatch: block_mask needs a padded batch as the loader gave it, but {sequence} has the shape "
+            f"{tuple(batch[sequence].shape)} and had {made}"
         )
-    return lengths, batch._attribute("segments")[sequence]["pad_left"]
+    return batch.lengths_of(sequence), segments["pad_left"]
 
 
 def block_mask(
@@ -57,7 +59,7 @@ def block_mask(
     sliding_window: int | None = None,
     sequence: str | None = None,
 ) -> "BlockMask":
-    """The `BlockMask` that keeps a batch's examples apart in FlexAttention. One launch, and no wait.
+    """The `BlockMask` that keeps a batch's examples apart in FlexAttention. It never waits for a GPU.
 
     Args:
         batch: Of any layout. Padding is a segment of its own, so every query has a key.
@@ -68,6 +70,8 @@ def block_mask(
     """
     from torch.nn.attention.flex_attention import BlockMask  # It is slow to import.
 
+    if not isinstance(batch, Mapping):
+        raise TypeError(f"snugbatch: block_mask takes the whole batch, not a {type(batch).__name__}")
     require_whole_examples(batch, "block_mask")
     sequence, prefix = sequence_and_prefix(batch, sequence)
     rows, width = batch[sequence].shape
@@ -78,6 +82,8 @@ def block_mask(
     *lists, segments = _core.block_mask(
         array_at(edges, place, "the batch"), rows, width, pad_left, options, place
     )
+    if not place.cuda:  # Torch 2.11's compiler for the CPU can garble the names of a mask's dynamic sizes.
+        torch._dynamo.mark_static(segments)
     names = (
         f"{full}{side}_{kind}"
         for side in ("kv", "q")
@@ -87,6 +93,6 @@ def block_mask(
     return BlockMask(
         seq_lengths=(width, width),
         BLOCK_SIZE=(options["block_size"], options["block_size"]),
-        mask_mod=_mask_mod(segments, options["causal"], options["sliding_window"]),
+        mask_mod=partial(_attends, segments, options["causal"], options["sliding_window"]),
         **dict(zip(names, lists, strict=True)),
     )

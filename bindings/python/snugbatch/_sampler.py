@@ -50,6 +50,7 @@ class BatchSampler(Epochs, torch.utils.data.Sampler[list[int]]):
         rank: int | None = None,
         world_size: int | None = None,
         accumulation: int = 1,
+        attention_break_even: int | None = None,
         same_every_epoch: bool = False,
     ) -> None:
         if isinstance(lengths, Corpus):

@@ -53,8 +53,9 @@ class ModelLoader(TrainerLoader):
         self.padded = self._options["layout"] == "padded"
         self._causal = _model.attends_causally(model)
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
-        # A router's loss reads `attention_mask` as a padding mask.
-        self._flex = _model.takes_one_block_mask(model) and not self._router_loss and not self._has_images
+        # A router's loss and TRL's metrics read `attention_mask` as a padding mask.
+        reads_mask = self._router_loss or self._has_images or _trainers.trl_name(trainer)
+        self._flex = _model.takes_one_block_mask(model) and not reads_mask
         self._unchecked = not self.padded
         self._first_batch: Batch | None = None
         self._virtual_tokens = isinstance(self._objective, CausalLM) and _model.has_virtual_tokens(model)
