@@ -36,7 +36,7 @@ void check_savable(const CorpusData& corpus, const fs::path& folder) {
 void write_draft(const CorpusData& corpus, const fs::path& draft) {
   fs::create_directory(draft);
   for (const ColumnData& column : corpus.columns) {
-    std::vector<std::int64_t> shape{column.ragged ? column.count : corpus.size};
+    std::vector<std::int64_t> shape{column.ragged ? column.entries() : corpus.size};
     shape.insert(shape.end(), column.trailing_shape.begin(), column.trailing_shape.end());
     write_npy(draft / (column.name + ".npy"), column.dtype(), shape, column.shards.front().values.data);
     if (column.ragged)

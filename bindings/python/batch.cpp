@@ -1,6 +1,7 @@
 #include "python/batch.hpp"
 
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 
@@ -22,6 +23,16 @@ nb::dict all_lengths(const Source& source) {
   nb::dict all;
   for (const detail::SequenceSpec& each : spec(source).sequences)
     all[each.name.c_str()] = source.maker->tensor(source.batch, each.lengths_output);
+  return all;
+}
+
+// As lists, which stay on the host wherever the batch goes.
+nb::object host_lengths(const Source& source) {
+  if (!spec(source).host_lengths) return nb::none();
+  nb::dict all;
+  std::size_t matrix = source.batch.index * spec(source).sequences.size();
+  for (const detail::SequenceSpec& each : spec(source).sequences)
+    all[each.name.c_str()] = source.batch.run->host_lengths[matrix++];
   return all;
 }
 
@@ -131,6 +142,7 @@ void bind_batch(nb::module_& module) {
           [](const Source& s) { return s.maker->tensor(s.batch, spec(s).sequences.front().lengths_output); })
       .def_prop_ro("starts", starts)
       .def_prop_ro("all_lengths", all_lengths)
+      .def_prop_ro("host_lengths", host_lengths)
       .def_prop_ro("segments", all_segments)
       .def_prop_ro("num_examples",
                    [](const Source& s) { return s.batch.run->matrix(s.batch.index, 0).examples; })

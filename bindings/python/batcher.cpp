@@ -23,6 +23,7 @@ using std::int64_t;
 using Core = detail::Batcher;
 using Numbers = std::vector<int64_t>;
 using Words = std::map<std::string, std::string>;
+using SequenceFields = std::tuple<int64_t, int64_t, double>;
 using SourceFields = std::tuple<int64_t, int64_t, int64_t, double, double>;
 
 // Python threads may share a loader by mistake, so each call takes a lock.
@@ -190,16 +191,21 @@ nb::tuple report(Batcher& batcher) {
   std::map<std::string, SourceFields> sources;
   for (const auto& [name, s] : r.sources)
     sources[name] = {s.examples, s.tokens, s.labels, s.passes, s.total_passes};
+  std::map<std::string, SequenceFields> sequences;
+  for (const auto& [name, s] : r.sequences) sequences[name] = {s.tokens, s.cells, s.efficiency};
   return nb::make_tuple(r.examples, r.batches, r.tokens, r.cells, r.efficiency, r.shapes, r.dropped_examples,
                         r.dropped_tokens, r.truncated_tokens, r.unlabelled_examples, r.removed_padding,
-                        r.cut_positions, sources);
+                        r.cut_positions, r.repeated_tokens, sources, sequences);
 }
 
 template <class... Fields>
-std::string describe_report(const std::map<std::string, SourceFields>& sources, Fields... fields) {
+std::string describe_report(const std::map<std::string, SourceFields>& sources,
+                            const std::map<std::string, SequenceFields>& sequences, Fields... fields) {
   Report report{fields...};
   for (const auto& [name, own] : sources)
     report.sources[name] = std::apply([](auto... each) { return SourceReport{each...}; }, own);
+  for (const auto& [name, own] : sequences)
+    report.sequences[name] = std::apply([](auto... each) { return SequenceReport{each...}; }, own);
   return (std::ostringstream() << report).str();
 }
 
@@ -233,7 +239,7 @@ void bind_batcher(nb::module_& module) {
       .def("list_examples", &Batcher::list_examples)
       .def("skip_pass", [](Batcher& batcher) { batcher.call<&Core::skip_pass>(); });
   using I = int64_t;
-  module.def("describe_report", describe_report<I, I, I, I, double, I, I, I, I, I, I, I>);
+  module.def("describe_report", describe_report<I, I, I, I, double, I, I, I, I, I, I, I, I>);
   module.def("compare_ranks", detail::compare_ranks);
   module.def("check_state_version", detail::check_state_version);
 }

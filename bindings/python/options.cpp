@@ -2,7 +2,9 @@
 
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
@@ -25,6 +27,10 @@ template <>
 constexpr const char* kWanted<std::string> = "a column's name";
 template <>
 constexpr const char* kWanted<std::vector<std::int64_t>> = "a list of integers";
+template <>
+constexpr const char* kWanted<std::pair<std::int64_t, std::int64_t>> = "two integers, low and high";
+template <>
+constexpr const char* kWanted<std::variant<std::int64_t, std::string>> = "an integer or a column's name";
 template <>
 constexpr const char* kWanted<std::map<std::string, std::int64_t>> = "a dict from names to integers";
 template <>
@@ -67,6 +73,13 @@ class Keywords {
   template <class T>
   void read_if_set(const char* name, T& field) const {
     if (is_set(name)) read(name, field);
+  }
+
+  // One value for all sequences, or a dict.
+  template <class T>
+  void read(const char* name, T& for_all, std::map<std::string, std::int64_t>& by_sequence) const {
+    if (is_set(name) && nb::hasattr(find(name), "keys")) return read(name, by_sequence);
+    read(name, for_all);
   }
 
   // `words` are in the order of the enumerators.
@@ -112,14 +125,27 @@ Objective read_objective(const nb::object& objective) {
     fields().read("vocab_size", masked.vocab_size);
     fields().read("special_ids", masked.special_ids);
     fields().read("probability", masked.probability);
+    fields().read_if_set("word_starts", masked.word_starts);
+    fields().read("random_ids", masked.random_ids);
     return masked;
+  }
+  if (is("SpanCorruption")) {
+    SpanCorruption spans;
+    fields().read("first_sentinel_id", spans.first_sentinel_id);
+    fields().read("eos_id", spans.eos_id);
+    fields().read("density", spans.density);
+    fields().read("mean_span", spans.mean_span);
+    fields().read("num_sentinels", spans.num_sentinels);
+    return spans;
   }
   if (is("Seq2Seq")) {
     Seq2Seq seq2seq;
     fields().read("decoder_start_id", seq2seq.decoder_start_id);
     return seq2seq;
   }
-  throw nb::type_error(complaint("objective", objective, "CausalLM(), MaskedLM(...) or Seq2Seq()").c_str());
+  throw nb::type_error(
+      complaint("objective", objective, "CausalLM(), MaskedLM(...), Seq2Seq() or SpanCorruption(...)")
+          .c_str());
 }
 
 }  // namespace
@@ -140,7 +166,7 @@ PlanOptions plan_options(const nb::dict& keywords) {
   given.choose("weigh_by", plan.weigh_by, {"tokens", "labels", "examples"});
   given.read("epoch_size", plan.epoch_size);
   given.read("batch_size", plan.batch_size);
-  given.read("max_tokens", plan.max_tokens);
+  given.read("max_tokens", plan.max_tokens, plan.max_tokens_by_sequence);
   given.read("quadratic_length", plan.quadratic_length);
   given.read("batch_size_multiple_of", plan.batch_size_multiple_of);
   given.read("group_by_length", plan.group_by_length);
@@ -150,21 +176,20 @@ PlanOptions plan_options(const nb::dict& keywords) {
   given.read("seed", plan.seed);
   given.read("largest_first", plan.largest_first);
   given.read("drop_last", plan.drop_last);
-  if (given.is_set("max_length") && nb::hasattr(given.find("max_length"), "keys")) {
-    given.read("max_length", plan.max_length.by_sequence);
-  } else {
-    given.read("max_length", plan.max_length.all);
-  }
+  given.read("max_length", plan.max_length.all, plan.max_length.by_sequence);
   given.choose("overlong", plan.overlong, {"error", "truncate", "split", "drop"});
-  given.choose("truncation_side", plan.truncation_side, {"right", "left"});
+  given.choose("truncation_side", plan.truncation_side, {"right", "left", "random"});
   given.read("truncation_keep", plan.truncation_keep);
+  given.read("split_overlap", plan.split_overlap);
+  given.read("split_prefix", plan.split_prefix);
+  given.read("split_suffix", plan.split_suffix);
   given.read_if_set("buckets", plan.buckets);
   given.read("num_buckets", plan.num_buckets);
   given.read_if_set("bucket_batch_sizes", plan.bucket_batch_sizes);
   given.read("pad_to_bucket", plan.pad_to_bucket);
   given.read("fixed_shapes", plan.fixed_shapes);
   given.read("short_segments", plan.short_segments);
-  given.read("pad_to_multiple_of", plan.pad_to_multiple_of);
+  given.read("pad_to_multiple_of", plan.pad_to_multiple_of, plan.pad_to_multiple_of_by_sequence);
   given.choose("layout", plan.layout, {"padded", "flat", "packed", "concatenated"});
   given.read("max_examples_per_row", plan.max_examples_per_row);
   given.read("rank", plan.rank);
@@ -190,6 +215,7 @@ CollateOptions collate_options(const nb::dict& keywords) {
   given.read("position_offset", collate.position_offset);
   given.read("seq_idx", collate.seq_idx);
   given.read("attend_fillers", collate.attend_fillers);
+  given.read("host_lengths", collate.host_lengths);
   if (given.is_set("objective")) collate.objective = read_objective(given.find("objective"));
   return collate;
 }

@@ -1,5 +1,6 @@
 #include "snugbatch/batch.hpp"
 
+#include <ATen/ops/tensor.h>
 #include <ATen/ops/zeros_like.h>
 
 #include <algorithm>
@@ -69,7 +70,10 @@ at::Tensor Batch::starts() const {
 
 at::Tensor Batch::lengths(std::string_view sequence) const {
   const detail::BatchSpec& spec = *filled(run_).spec;
-  return make_tensor(*run_, index_, spec.sequences[spec.sequence_named(sequence)].lengths_output);
+  const std::size_t index = spec.sequence_named(sequence);
+  if (spec.host_lengths)
+    return at::tensor(run_->host_lengths[(index_ * spec.sequences.size()) + index], at::kLong);
+  return make_tensor(*run_, index_, spec.sequences[index].lengths_output);
 }
 
 std::int64_t Batch::max_length_q(std::string_view sequence) const {

@@ -22,10 +22,14 @@ const at::Tensor& typical_row(const std::string& name, const std::vector<at::Ten
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const at::Tensor& row = rows[i];
     if (!row.defined()) refuse_column(name, "has an undefined tensor for example ", i);
-    if (row.dim() != 1)
+    if (row.dim() == 0 || (row.dim() > 1 && name.ends_with("input_ids")))
       refuse_column(name, "needs 1-D tensors, but example ", i, " has the shape ", row.sizes());
-    if (row.numel() == 0) continue;
+    if (row.size(0) == 0) continue;
     if (typical == nullptr) typical = &row;
+    if (row.sizes().slice(1) != typical->sizes().slice(1)) {
+      refuse_column(name, "starts with the shape ", typical->sizes(), ", but example ", i, " has ",
+                    row.sizes(), "; only the first dimension may differ, so put time first");
+    }
     if (row.dtype() != typical->dtype() || row.device() != typical->device()) {
       refuse_column(name, "starts with ", typical->dtype(), " on ", typical->device(), ", but example ", i,
                     " is ", row.dtype(), " on ", row.device());
@@ -87,13 +91,16 @@ Column::Column(std::string name, const std::vector<at::Tensor>& rows)
       rows.empty() ? at::TensorOptions(at::kLong) : typical_row(name_, rows).options();
   auto* offsets = bounds_.mutable_data_ptr<std::int64_t>();
   offsets[0] = 0;
-  for (std::size_t i = 0; i < rows.size(); ++i) offsets[i + 1] = offsets[i] + rows[i].numel();
-  values_ = at::empty({offsets[rows.size()]}, options);
+  for (std::size_t i = 0; i < rows.size(); ++i) offsets[i + 1] = offsets[i] + rows[i].size(0);
+  at::DimVector shape = rows.empty() ? at::DimVector{0} : at::DimVector(typical_row(name_, rows).sizes());
+  shape.front() = offsets[rows.size()];
+  values_ = at::empty(shape, options);
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const at::Tensor& row = rows[i];
     if (row.numel() == 0) continue;
     if (row.is_cpu() && row.is_contiguous() && !row.is_neg()) {  // Torch's copy costs a microsecond.
-      std::memcpy(static_cast<char*>(values_.mutable_data_ptr()) + (offsets[i] * row.element_size()),
+      std::memcpy(static_cast<char*>(values_.mutable_data_ptr()) +
+                      (offsets[i] * values_.stride(0) * row.element_size()),
                   row.const_data_ptr(), row.nbytes());
     } else {
       values_.slice(0, offsets[i], offsets[i + 1]).copy_(row.detach());

@@ -127,7 +127,7 @@ at::Tensor detail::restore(const std::shared_ptr<const Inverse>& inverse, at::Te
 }
 
 Jagged Batch::unpad(const at::Tensor& tensor, std::string_view sequence) const {
-  const at::Device device = lengths(sequence).device();
+  const at::Device device = example_ids().device();
   const detail::BatchOfRun source = detail::Access::source(*this);
   source.run->spec->require_whole_examples("unpad");
   const std::size_t index = source.run->spec->sequence_for("unpad", sequence);

@@ -13,7 +13,8 @@
 
 namespace snugbatch {
 
-enum class Side : std::uint8_t { right, left };
+/// `random` is only for truncation: a fresh crop in each epoch.
+enum class Side : std::uint8_t { right, left, random };
 
 /// What happens to an example longer than `max_length`.
 enum class Overlong : std::uint8_t { error, truncate, split, drop };
@@ -51,8 +52,9 @@ struct PlanOptions {
   WeighBy weigh_by = WeighBy::tokens;
   std::optional<std::int64_t> epoch_size{};  ///< In the unit of `weigh_by`. Unset: the corpus's total.
 
-  std::optional<std::int64_t> batch_size{};        ///< Most rows in a batch (examples, when flat).
-  std::optional<std::int64_t> max_tokens{};        ///< Most cells in a batch, summed over sequences.
+  std::optional<std::int64_t> batch_size{};  ///< Most rows in a batch (examples, when flat).
+  std::optional<std::int64_t> max_tokens{};  ///< Most cells in a batch, summed over sequences.
+  std::map<std::string, std::int64_t> max_tokens_by_sequence{};  ///< In its place: a budget for each.
   std::optional<std::int64_t> quadratic_length{};  ///< A row of width w costs w + w²/q of `max_tokens`.
   std::int64_t batch_size_multiple_of = 1;         ///< Preferred row multiple. Never drops an example.
 
@@ -69,13 +71,19 @@ struct PlanOptions {
   Side truncation_side = Side::right;  ///< The end that is cut.
   std::int64_t truncation_keep = 0;    ///< Tokens at that end that survive: 1 keeps a final [SEP].
 
+  std::int64_t split_overlap = 0;  ///< Tokens that neighbouring parts of a split example share.
+  /// Leading tokens that every part repeats: a number, or a column that has one for each example.
+  std::variant<std::int64_t, std::string> split_prefix{};
+  std::int64_t split_suffix = 0;  ///< Trailing tokens that every part repeats.
+
   std::vector<std::int64_t> buckets{};             ///< Inclusive upper widths, rising. No batch spans two.
   std::optional<std::int64_t> num_buckets{};       ///< Or this many widths, chosen to minimise padding.
   std::vector<std::int64_t> bucket_batch_sizes{};  ///< Most rows in a batch, for each bucket.
   bool pad_to_bucket = false;                      ///< Pad to the bucket's width, not the batch's longest.
   bool fixed_shapes = false;                       ///< Also add filler rows: one shape for each bucket.
-  bool short_segments = false;  ///< A fixed flat shape then has few, short segments.
+  bool short_segments = false;                     ///< A fixed flat shape then has few, short segments.
   std::int64_t pad_to_multiple_of = 1;
+  std::map<std::string, std::int64_t> pad_to_multiple_of_by_sequence{};  ///< For those that it names.
 
   Layout layout = Layout::padded;
   std::optional<std::int64_t> max_examples_per_row{};  ///< For the packed layout.
@@ -105,6 +113,17 @@ struct MaskedLM {
   std::int64_t vocab_size = 0;              ///< Required.
   std::vector<std::int64_t> special_ids{};  ///< Never chosen.
   double probability = 0.15;
+  std::string word_starts{};  ///< A ragged column that is not 0 where a word starts. Masks whole words.
+  std::optional<std::pair<std::int64_t, std::int64_t>> random_ids{};  ///< Draws only low <= id < high.
+};
+
+/// T5's objective. Spans of `input_ids` give way to sentinels, and `labels` has each sentinel with its span.
+struct SpanCorruption {
+  std::int64_t first_sentinel_id = -1;  ///< Required. The others count down from it.
+  std::int64_t eos_id = -1;             ///< Required. It ends both sequences.
+  double density = 0.15;                ///< The share of the tokens that is in spans.
+  double mean_span = 3.0;
+  std::int64_t num_sentinels = 100;
 };
 
 /// Makes `labels` a sequence with a width of its own, and adds `decoder_input_ids`.
@@ -112,7 +131,7 @@ struct Seq2Seq {
   std::optional<std::int64_t> decoder_start_id{};  ///< Unset: no `decoder_input_ids`; the model shifts.
 };
 
-using Objective = std::variant<std::monostate, CausalLM, MaskedLM, Seq2Seq>;
+using Objective = std::variant<std::monostate, CausalLM, MaskedLM, Seq2Seq, SpanCorruption>;
 
 /// How a batch is written out.
 struct CollateOptions {
@@ -125,6 +144,7 @@ struct CollateOptions {
   bool seq_idx = false;                ///< Each cell's segment number, unless the layout is padded.
   Objective objective{};
   bool attend_fillers = false;  ///< A padded row with no token attends to one pad token, and has length 1.
+  bool host_lengths = false;    ///< A batch's `lengths` are on the host, with no wait.
 };
 
 /// Which cells of its own segment a cell attends to.

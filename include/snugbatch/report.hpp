@@ -18,6 +18,15 @@ struct SourceReport {
   friend bool operator==(const SourceReport&, const SourceReport&) = default;
 };
 
+/// How well one of several sequences is batched.
+struct SequenceReport {
+  std::int64_t tokens = 0;
+  std::int64_t cells = 0;
+  double efficiency = 1;
+
+  friend bool operator==(const SequenceReport&, const SequenceReport&) = default;
+};
+
 /// What one epoch holds, over all ranks, and what it leaves out.
 struct Report {
   std::int64_t examples = 0;  ///< A split example counts once, with its first part.
@@ -34,7 +43,10 @@ struct Report {
   std::int64_t removed_padding = 0;      ///< Stored pad tokens, which are in no batch and in no other count.
   std::int64_t cut_positions = 0;  ///< Positions that are not negative, and whose token is not in their row.
 
-  std::map<std::string, SourceReport> sources{};  ///< Empty unless the corpus has named sources.
+  std::int64_t repeated_tokens =
+      0;  ///< Those of `tokens` that an earlier or later part of the example has too.
+  std::map<std::string, SourceReport> sources{};      ///< Empty unless the corpus has named sources.
+  std::map<std::string, SequenceReport> sequences{};  ///< Empty unless there are several.
 
   friend bool operator==(const Report&, const Report&) = default;
 };

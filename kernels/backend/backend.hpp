@@ -43,7 +43,7 @@ struct Backend {
   Step<Planner, const Collator&, PlanOptions, const KnownSizes&> make_planner;
   Step<EpochPlan, const Planner&, i64, bool, std::vector<Buffer>> draw_plan;
   Step<Table, const Planner&, EpochPlan&, const Array<u32>&> measure_plan;
-  Step<i64, const Collator&, const Pieces&> count_plan_positions;
+  Step<i64, const Collator&, const EpochPlan&> count_plan_positions;
   Step<Table, const Planner&, const EpochPlan&, const std::vector<u32>&> measure_parts;
   Step<Buffer, const EpochPlan&, const std::vector<u32>&, const std::vector<u32>&> list_example_ids;
 

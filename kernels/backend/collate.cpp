@@ -12,6 +12,7 @@ std::shared_ptr<const Run> collate_run(const Collator& collator, const Sources& 
                                        Runtime& runtime, std::span<const Run* const> buffers) {
   const Backend& backend = backend_for(runtime);
   CollateTask task{sources, builder.arrangement(), collator.contents->outputs};
+  if (sources.sequences.each[0].crops) task.sources.sequences.draw_crops(task.arrangement.key);
   const auto allocate = [&](std::size_t bytes, std::string_view purpose) {
     return backend.allocate(runtime, bytes, purpose);
   };

@@ -30,27 +30,15 @@ struct WriteEntry {
                     task.relabel(k, task.cell_value(objective, output, segment, cell)));
       }
     }
-    for (u32 k = range.first_list; k < range.end; ++k) {
-      const Output& output = task.outputs.each[k];
-      if (index >= CollateTask::list_size(matrix, output)) continue;
-      const i64 value = output.content == Content::bounds_without_gaps
-                            ? task.arrangement.start_without_gaps(matrix, static_cast<u32>(index))
-                            : task.list_value(matrix, output, index);
-      store_value(output.data, output.dtype, CollateTask::list_offset(matrix, output) + index,
-                  task.relabel(k, value));
-    }
+    task.write_lists_at(matrix, index);
   }
 };
 
 template <class Exec, class Objective>
 void collate_plainly(Exec& exec, const CollateTask& task, const Objective& objective) {
   i64 most = 0;
-  for (const Matrix& matrix : task.arrangement.all_matrices()) {
-    const OutputRange range = task.outputs.ranges[matrix.sequence];
-    most = std::max<i64>(most, matrix.cells / task.outputs.context_size);
-    for (u32 k = range.first_list; k < range.end; ++k)
-      most = std::max(most, CollateTask::list_size(matrix, task.outputs.each[k]));
-  }
+  for (const Matrix& matrix : task.arrangement.all_matrices())
+    most = std::max<i64>({most, matrix.cells / task.outputs.context_size, task.longest_list(matrix)});
   exec.for_each(most * task.arrangement.matrix_count, WriteEntry<Objective>{task, objective, most});
 }
 

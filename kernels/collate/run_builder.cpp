@@ -54,6 +54,15 @@ bool RunBuilder::add(std::span<const Matrix> matrices, const BatchCounts& counts
   return true;
 }
 
+void RunBuilder::add_host_lengths(const std::function<u32(u32, u32)>& length) {
+  const i64 least = run_.spec->least_length;
+  for (const Matrix& matrix : arrangement_.all_matrices().subspan(run_.host_lengths.size())) {
+    std::vector<i64>& own = run_.host_lengths.emplace_back(matrix.example_rows, least);
+    for (u32 i = 0; i < matrix.examples; ++i)
+      own[i] = greater<i64>(length(matrix.sequence, matrix.first_slot + i), least);
+  }
+}
+
 void RunBuilder::allocate_slabs(const Allocate& allocate) {
   const std::vector<OutputSpec>& outputs = run_.spec->outputs;
   const bool shared = bytes(sizes_) <= kMostSharedBytes;
@@ -81,6 +90,7 @@ void RunBuilder::allocate_slabs(const Allocate& allocate) {
 
 std::shared_ptr<const Run> RunBuilder::finish(Outputs& outputs, const Allocate& allocate,
                                               std::span<const Run* const> buffers) && {
+  if (run_.spec->host_lengths && run_.host_lengths.empty()) refuse("host_lengths is for a Loader");
   run_.matrices.assign(arrangement_.all_matrices().begin(), arrangement_.all_matrices().end());
   if (buffers.empty()) {
     allocate_slabs(allocate);

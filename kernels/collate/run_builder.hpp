@@ -22,6 +22,9 @@ class RunBuilder {
   // fits.
   bool add(std::span<const Matrix> matrices, const BatchCounts& counts);
 
+  // For `host_lengths`, after each `add`. `length(sequence, slot)` is a piece's.
+  void add_host_lengths(const std::function<u32(u32, u32)>& length);
+
   [[nodiscard]] Arrangement& arrangement() { return arrangement_; }
 
   // Points `outputs` at new memory. If there are `buffers`, one for each bucket, it takes the bucket's

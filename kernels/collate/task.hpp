@@ -20,10 +20,11 @@ struct CollateTask {
                 .shares_row = arrangement.shares_rows};
     if (const u32 piece = arrangement.piece_in_segment(matrix, segment); piece != kNone) {
       result.tokens = Tokens::of(sources, matrix.sequence, arrangement.pieces[piece]);
+      result.length = sources.sequences.length(matrix.sequence, result.tokens.span);
       result.key = piece_key(arrangement.key, arrangement.origin(result.tokens.piece));
     }
-    result.position = within - padding_before(matrix, result.tokens.span);
-    result.origin = origin_of(matrix, segment, result.tokens.span);
+    result.position = within - padding_before(matrix, result.length);
+    result.origin = origin_of(matrix, segment, result.length);
     return result;
   }
 
@@ -44,13 +45,13 @@ struct CollateTask {
                           : end - ((outputs.context_rank + 2) * chunk) + within;
   }
 
-  [[nodiscard]] SNUG_HD i32 padding_before(const Matrix& matrix, const Span& span) const {
-    return outputs.ranges[matrix.sequence].pad_left ? static_cast<i32>(matrix.width) - span.length : 0;
+  [[nodiscard]] SNUG_HD i32 padding_before(const Matrix& matrix, i32 length) const {
+    return outputs.ranges[matrix.sequence].pad_left ? static_cast<i32>(matrix.width) - length : 0;
   }
 
-  [[nodiscard]] SNUG_HD u32 origin_of(const Matrix& matrix, u32 segment, const Span& span) const {
+  [[nodiscard]] SNUG_HD u32 origin_of(const Matrix& matrix, u32 segment, i32 length) const {
     return arrangement.shares_rows ? arrangement.segment_start(matrix, segment)
-                                   : static_cast<u32>(padding_before(matrix, span));
+                                   : static_cast<u32>(padding_before(matrix, length));
   }
 
   // `value` is what the rules below give for the output of this index.
@@ -79,29 +80,53 @@ struct CollateTask {
       return arrangement.origin_starts != nullptr ? arrangement.origin_starts[found]
                                                   : sources.sequences.each[0].start(piece);
     if (output.content >= Content::lengths)
-      return greater<i64>(sources.sequences.each[matrix.sequence].span(piece).length, output.fill);
-    const Values values = sources.column(output.column, sources.shard_of(piece.example));
-    const i64 value = values[((piece.example - row) * output.entry_size) + index];
-    if (output.content == Content::example_values) return value;
+      return greater<i64>(sources.sequences.length(matrix.sequence, piece), output.fill);
+    const i64 element = ((piece.example - row) * output.entry_size) + index;
+    if (output.content == Content::example_values)
+      return sources.column(output.column, sources.shard_of(piece.example))[element];
     const Tokens tokens = Tokens::of(sources, matrix.sequence, piece);
     const u32 segment = arrangement.segment_of_example(matrix, static_cast<u32>(row));
-    return tokens.moved_index(value, origin_of(matrix, segment, tokens.span));
+    return tokens.moved_index(output.column, element, origin_of(matrix, segment, tokens.span.length));
+  }
+
+  // Writes entry `index` of each of the matrix's lists that has one.
+  SNUG_HD void write_lists_at(const Matrix& matrix, i64 index) const {
+    const OutputRange range = outputs.ranges[matrix.sequence];
+    for (u32 k = range.first_list; k < range.end; ++k) {
+      const Output& output = outputs.each[k];
+      if (index >= list_size(matrix, output)) continue;
+      const i64 value = output.content == Content::bounds_without_gaps
+                            ? arrangement.start_without_gaps(matrix, static_cast<u32>(index))
+                            : list_value(matrix, output, index);
+      store_value(output.data, output.dtype, list_offset(matrix, output) + index, relabel(k, value));
+    }
+  }
+
+  [[nodiscard]] i64 longest_list(const Matrix& matrix) const {
+    const OutputRange range = outputs.ranges[matrix.sequence];
+    i64 most = 0;
+    for (u32 k = range.first_list; k < range.end; ++k)
+      most = greater(most, list_size(matrix, outputs.each[k]));
+    return most;
   }
 
   template <class Objective>
   [[nodiscard]] SNUG_HD i64 cell_value(const Objective& objective, const Output& output, u32 segment,
                                        const Cell& cell) const {
-    const bool real = cell.tokens.holds(cell.position);
+    const bool real = cell.position >= 0 && cell.position < cell.length;
     switch (output.content) {
       case Content::tokens:
         return real ? cell.tokens.at(output.column, cell.position) : output.fill;
+      case Content::new_tokens:
+        return cell.tokens.is_new(cell.position) ? cell.tokens.at(output.column, cell.position) : output.fill;
       case Content::token_indices:
-        return real ? cell.tokens.moved_index(cell.tokens.at(output.column, cell.position), cell.origin)
+        return real ? cell.tokens.moved_index(output.column, cell.tokens.span.source(cell.position),
+                                              cell.origin)
                     : output.fill;
       case Content::mask: {
         // In an empty row, these are the first cell and the last.
         const bool at_edge = cell.position == 0 || cell.position == -1;
-        return real || (outputs.attend_fillers && cell.tokens.span.length == 0 && at_edge) ? output.fill : 0;
+        return real || (outputs.attend_fillers && cell.length == 0 && at_edge) ? output.fill : 0;
       }
       case Content::positions:
         if (real) return outputs.position_offset + cell.position;

@@ -13,6 +13,7 @@ inline constexpr i64 kMaxEpochSize = i64{1} << 44;  // Of a mix, which counts in
 inline constexpr i64 kMaxBuckets = 256;
 inline constexpr i64 kMaxWorldSize = i64{1} << 20;
 inline constexpr i64 kMaxContextSize = 1024;
+inline constexpr i64 kMaxFrameValues = i64{1} << 20;
 inline constexpr u32 kMaxSequences = 8;
 inline constexpr u32 kMaxLossMasks = 4;  // For each sequence.
 // A batch's tensors are kernel arguments, so that a step copies nothing.

@@ -28,7 +28,8 @@ enum class Use : u8 {
   objective,
   start,
   walk,
-  laps
+  laps,
+  crop
 };
 
 SNUG_HD u64 key_for(Use use, u64 key) { return draw(key, static_cast<u64>(use)); }

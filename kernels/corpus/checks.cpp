@@ -13,21 +13,24 @@ namespace {
 i64 count_examples(const RawColumn& column) {
   const std::string what = describe(column);
   const std::vector<i64>& shape = column.values.shape;
-  if (is_sequence(column)) {
-    if (!is_integer(column.values.dtype)) {
-      refuse(what, " holds ", name_of(column.values.dtype), ", but token ids must be integers");
-    }
-    if (!column.bounds && shape.size() != 2) {
-      refuse(what, " must be ragged, but has no offsets",
-             column.file.empty() ? "; give it a list for each example"
-                                 : text(": there is no ", column.name, ".offsets.npy beside it"));
-    }
+  if (is_named_as_ids(column) && !is_integer(column.values.dtype))
+    refuse(what, " holds ", name_of(column.values.dtype), ", but token ids must be integers");
+  if (is_sequence(column) && !column.bounds &&
+      (is_named_as_ids(column) ? shape.size() != 2 : shape.size() < 2)) {
+    refuse(what, " must be ragged, but has no offsets",
+           column.file.empty() ? "; give it a list for each example"
+                               : text(": there is no ", column.name, ".offsets.npy beside it"));
   }
   if (!column.bounds) {
     if (shape.empty()) refuse(what, " is a single number, but needs an entry for each example");
     return shape.front();
   }
-  if (shape.size() != 1) refuse("the values of ragged ", what, " must have 1 dimension, not ", shape.size());
+  if (shape.empty() || (shape.size() > 1 && is_named_as_ids(column))) {
+    refuse("the values of ragged ", what, " must have 1 dimension, not ", shape.size(),
+           shape.empty() ? "" : "; for vectors of codes, declare its role to be sequence");
+  }
+  const i64 frame = ColumnData{.trailing_shape = {shape.begin() + 1, shape.end()}}.entry_size();
+  require_within("the number of values in a frame of " + what, frame, 1, kMaxFrameValues);
   if (column.bounds_are_lengths) return integer_vector_size(*column.bounds, "the lengths of " + what);
   const i64 offsets = integer_vector_size(*column.bounds, "the offsets of " + what);
   if (offsets == 0) refuse(what, " has 0 offsets, but needs one more than it has examples, starting with 0");

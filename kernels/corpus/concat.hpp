@@ -82,7 +82,7 @@ CheckedOffsets join_offsets(Exec& exec, const std::vector<const CorpusData*>& co
   for (std::size_t i = 0; i < parts.size(); ++i) {
     exec.for_each(corpora[i]->size + 1, ShiftOffset{offsets_of(*parts[i]), value, next});
     next += corpora[i]->size;
-    value += parts[i]->count;
+    value += parts[i]->entries();
   }
   return with_checksum(exec, offsets.buffer, examples);
 }
@@ -124,7 +124,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
       column.offsets_identity = identity_of(corpora, parts);
       if (fresh)
         entry->second =
-            recall_or_make_offsets(whole.cache.get(), column.offsets_identity, column.count, join);
+            recall_or_make_offsets(whole.cache.get(), column.offsets_identity, column.entries(), join);
       column.offsets = entry->second.buffer;
       column.offsets_checksum = entry->second.checksum;
     }

@@ -18,6 +18,7 @@ void check_names(const CorpusData& corpus) {
 
 CorpusData with_changed_columns(CorpusData corpus) {
   check_names(corpus);
+  declare_audio(corpus, /*also_padded=*/false);
   check_roles(corpus);
   if (std::ranges::none_of(corpus.columns, [&](const ColumnData& each) { return is_labels(corpus, each); }))
     corpus.label_names.clear();

@@ -166,9 +166,11 @@ template <class Exec>
   const Values values = values_of(raw.values);
   const i64 index = exec.summarise(column.count, FindValueOutside{values, 0, kNotFound}).least;
   const i64 value = download_value(exec, values, index);
-  const i64 example = column.ragged
-                          ? exec.summarise(examples, FindExampleHolding{offsets_of(column), index}).least
-                          : index / (column.count / examples);
+  const i64 example =
+      column.ragged
+          ? exec.summarise(examples, FindExampleHolding{offsets_of(column), index / column.entry_size()})
+                .least
+          : index / (column.count / examples);
   if (raw.values.dtype == DType::uint64) {
     refuse("example ", example, " has ", static_cast<u64>(value), " in ", describe(raw), ", beyond int64");
   }
@@ -218,7 +220,7 @@ void scan_column(Exec& exec, const RawColumn& raw, const CorpusData& corpus, Col
   column.least = summary.least;
   column.greatest = summary.greatest;
   column.values_checksum = {summary.sum, summary.weighted_sum};
-  if (column.least < 0 && (column.dtype() == DType::uint64 || is_sequence(column)))
+  if (column.least < 0 && (column.dtype() == DType::uint64 || is_named_as_ids(column)))
     refuse_negative_value(exec, raw, column, corpus.size);
 }
 

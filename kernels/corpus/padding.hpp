@@ -177,6 +177,10 @@ std::vector<TokenRanges> find_token_ranges(Exec& exec, const Schema& schema, Sto
     const ColumnData* marker =
         padding_marker(schema, sequence, std::ranges::any_of(all, &TokenRanges::padded));
     const bool is_mask = marker != nullptr && marker != sequence.ids;
+    if (sequence.is_target && schema.makes_target) {
+      all.push_back(all.front());
+      continue;
+    }
     all.push_back(marker != nullptr ? find_ranges(exec, corpus, *marker, is_mask, storage)
                                     : TokenRanges::whole(offsets_of(*sequence.ids)));
     if (!is_mask) continue;
@@ -201,12 +205,13 @@ void warn_of_padding_left(Exec& exec, const Schema& schema, const std::vector<To
                             "or add a decoder_attention_mask"));
   }
   for (const ColumnData& column : corpus.columns) {
-    if (column.declared || column.trailing_shape.size() < 2 || !ranges.front().padded()) continue;
-    if (column.trailing_shape.front() * corpus.size != schema.sequences.front().ids->count) continue;
-    warnings.push_back(text(
-        "snugbatch: '", column.name, "' is as wide as the padded '", schema.sequences.front().ids->name,
-        "', but has several values a token, so it keeps its padding and does not line up with the "
-        "batch; leave it out with select or columns=, or give it the role per_example to end this warning"));
+    if (column.declared || column.ragged || column.trailing_shape.size() < 2 || !ranges.front().padded())
+      continue;
+    if (column.trailing_shape.front() * corpus.size != schema.sequences.front().ids->entries()) continue;
+    warnings.push_back(
+        text("snugbatch: '", column.name, "' is as wide as the padded '", schema.sequences.front().ids->name,
+             "', but has several values a token, so it keeps its padding and does not line up with the "
+             "batch; give it the role per_token, or the role per_example to end this warning"));
   }
 }
 

@@ -43,9 +43,12 @@ Role usual_role(const CorpusData& corpus, const ColumnData& column) {
 // What the column must be, if it is not. Empty if it suits its role.
 std::string_view unmet_need(const ColumnData& column, Role role) {
   const bool integers = is_integer(column.dtype());
-  if (role == Role::sequence && (!column.ragged || !integers || column.least < 0))
+  if (is_named_as_ids(column) && (!column.ragged || has_frames(column)))
     return "ragged integers that are not negative";
-  if (role == Role::loss_mask && (!column.ragged || column.dtype() > DType::int64))
+  if (role == Role::sequence && !column.ragged) return "a list of tokens or frames for each example";
+  const bool has_vectors = column.ragged && !column.trailing_shape.empty();
+  if (has_vectors && (role == Role::labels || role == Role::position)) return "one value for each token";
+  if (role == Role::loss_mask && (!column.ragged || has_vectors || column.dtype() > DType::int64))
     return "integers or booleans, one for each token";
   if (role == Role::prompt_length &&
       (column.ragged || !column.trailing_shape.empty() || !integers || column.least < 0))
@@ -55,7 +58,31 @@ std::string_view unmet_need(const ColumnData& column, Role role) {
   return {};
 }
 
+std::string_view remedy(const ColumnData& column, Role role) {
+  if (column.ragged && !column.trailing_shape.empty())
+    return "; to pass it on, give it another name and no role";
+  return role == Role::loss_mask && column.ragged ? "; convert it to booleans" : "";
+}
+
 }  // namespace
+
+void declare_audio(CorpusData& corpus, bool also_padded) {
+  const auto feeds_encoder = [](const ColumnData& each) {
+    return is_sequence(each) && !each.name.starts_with(kDecoderPrefix);
+  };
+  const bool owns_mask = also_padded && std::ranges::none_of(corpus.columns, feeds_encoder);
+  const ColumnData* mask = owns_mask ? corpus.find("attention_mask") : nullptr;
+  for (ColumnData& column : corpus.columns) {
+    if (column.declared || !names_audio(column.name)) continue;
+    const auto has_its_lengths = [&](const ColumnData& each) {
+      return is_sequence(each) && each.offsets.data == column.offsets.data;
+    };
+    const bool is_padded = mask != nullptr && !column.trailing_shape.empty() &&
+                           mask->count == corpus.size * column.trailing_shape.front();
+    if (column.ragged ? std::ranges::none_of(corpus.columns, has_its_lengths) : is_padded)
+      column.declared = Role::sequence;
+  }
+}
 
 std::string_view name_of(Role role) { return kRoleNames[static_cast<std::size_t>(role)]; }
 
@@ -103,7 +130,9 @@ bool marks_padding(const ColumnData* mask) {
 const ColumnData* padding_mask_of(const CorpusData& corpus, const ColumnData& column) {
   const ColumnData* mask =
       is_sequence(column) || is_labels(corpus, column) ? mask_of(corpus, column) : nullptr;
-  if (mask == nullptr || !marks_padding(mask) || mask->count != column.count) return nullptr;
+  if (mask == nullptr || !marks_padding(mask) ||
+      mask->count != (column.ragged ? column.entries() : column.count))
+    return nullptr;
   return mask->least == 0 ? mask : nullptr;
 }
 
@@ -121,10 +150,10 @@ void check_roles(const CorpusData& corpus) {
     const Role role = role_of(corpus, column);
     const std::string_view need = unmet_need(column, role);
     if (need.empty()) continue;
-    if (!column.declared) refuse("'", column.name, "' names token ids, which must be ", need);
+    if (is_named_as_ids(column)) refuse("'", column.name, "' names token ids, which must be ", need);
     refuse("'", column.name, "' has the role ", name_of(role), ", so it must be ", need, ", but it is ",
            describe_kind(column), is_integer(column.dtype()) ? text(" from ", column.least) : "",
-           role == Role::loss_mask && column.ragged ? "; convert it to booleans" : "");
+           remedy(column, role));
   }
 }
 

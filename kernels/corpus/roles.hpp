@@ -37,6 +37,18 @@ bool is_labels(const CorpusData& corpus, const ColumnData& column);
 // Columns such as `ner_labels` are padded as labels are, but counted only once they are declared.
 inline bool names_labels(std::string_view name) { return name == "labels" || name.ends_with("_labels"); }
 
+// Whether a ragged column holds anything but token ids: floats, signed samples, or vectors.
+inline bool has_frames(const ColumnData& column) {
+  return !is_integer(column.dtype()) || column.least < 0 || !column.trailing_shape.empty();
+}
+
+inline bool names_audio(std::string_view name) { return name == "input_features" || name == "input_values"; }
+
+// Makes such a column a sequence, unless it is per token or per example, as it may have been in release 0.1.
+// With `also_padded`, it may be an array with an `attention_mask`, which `shape_by_roles` must then make
+// ragged.
+void declare_audio(CorpusData& corpus, bool also_padded);
+
 // Models take `labels`, but data sets often say `label`.
 inline bool is_renamed(const ColumnData& column) { return column.name == "label"; }
 inline std::string name_in_batch(const ColumnData& column) {

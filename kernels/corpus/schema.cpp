@@ -43,6 +43,14 @@ std::optional<u32> Schema::sequence_named_in(std::string_view name) const {
   return best;
 }
 
+u32 Schema::sequence_called(const std::string& name, std::string_view option) const {
+  for (u32 i = 0; i < size(); ++i) {
+    if (sequences[i].ids->name == name) return i;
+  }
+  refuse(option, " names '", name, "', which is not a sequence",
+         name == "labels" ? "; labels with lengths of their own need the Seq2Seq objective" : "");
+}
+
 u32 Schema::sequence_indexed_by(const ColumnData& column) const {
   if (const auto named = sequence_named_in(column.name)) return *named;
   if (std::ranges::count(sequences, false, &SequenceSchema::is_target) > 1)

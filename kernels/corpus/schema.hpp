@@ -20,6 +20,7 @@ struct SequenceSchema {
   const ColumnData* mask = nullptr;
   std::vector<const ColumnData*> labels{};
 
+  [[nodiscard]] bool holds_frames() const { return !is_target && has_frames(*ids); }
   [[nodiscard]] bool feeds_decoder() const { return prefix == kDecoderPrefix; }
 };
 
@@ -32,8 +33,14 @@ struct SequenceSchema {
 struct Schema {
   const CorpusData* corpus = nullptr;
   std::vector<SequenceSchema> sequences{};  // `input_ids` comes first, and a target last.
+  bool makes_target = false;  // The objective makes the target from the first sequence, whose ids it has.
 
   [[nodiscard]] u32 size() const { return static_cast<u32>(sequences.size()); }
+
+  [[nodiscard]] u32 stored_size() const { return size() - (makes_target ? 1 : 0); }
+
+  // Throws std::invalid_argument if `option` names what is not a sequence.
+  [[nodiscard]] u32 sequence_called(const std::string& name, std::string_view option) const;
 
   // The sequence with the longest prefix that the name starts with.
   [[nodiscard]] std::optional<u32> sequence_named_in(std::string_view name) const;

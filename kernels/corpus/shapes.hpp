@@ -18,7 +18,9 @@ struct FindUnevenLength {
   SNUG_HD i64 operator()(i64 i) const { return offsets[i + 1] - offsets[i] != offsets[1] ? i : kNotFound; }
 };
 
-inline bool is_matrix(const ColumnData& column) { return column.trailing_shape.size() == 1; }
+inline bool is_matrix(const ColumnData& column) {
+  return !column.ragged && column.trailing_shape.size() == 1;
+}
 
 template <class Exec>
 void make_ragged(Exec& exec, const CorpusData& corpus, ColumnData& column) {
@@ -27,14 +29,17 @@ void make_ragged(Exec& exec, const CorpusData& corpus, ColumnData& column) {
   const Array<i64> offsets = allocate<i64>(exec, corpus.size + 1, "the corpus's offsets");
   exec.for_each(corpus.size + 1, WriteEvenOffset{length, offsets.data()});
   set_offsets(exec, corpus, column, with_checksum(exec, offsets.buffer, corpus.size));
-  column.trailing_shape.clear();
+  column.trailing_shape.erase(column.trailing_shape.begin());
+  require_within(text("the number of values in a frame of '", column.name, "'"), column.entry_size(), 1,
+                 kMaxFrameValues);
 }
 
 // Returns the first example whose length differs from the first's, and then changes nothing.
 template <class Exec>
 std::optional<i64> make_matrix(Exec& exec, const CorpusData& corpus, ColumnData& column) {
   if (const auto uneven = find_least(exec, corpus.size, FindUnevenLength{offsets_of(column)})) return uneven;
-  column.trailing_shape = {column.count / std::max<i64>(corpus.size, 1)};
+  column.trailing_shape.insert(column.trailing_shape.begin(),
+                               column.entries() / std::max<i64>(corpus.size, 1));
   column.offsets = {};
   column.offsets_checksum = {};
   column.ragged = false;
@@ -44,13 +49,14 @@ std::optional<i64> make_matrix(Exec& exec, const CorpusData& corpus, ColumnData&
 // A sequence or its mask that comes as a matrix takes along the other matrices of its width.
 template <class Exec>
 void shape_by_roles(Exec& exec, CorpusData& corpus) {
+  declare_audio(corpus, /*also_padded=*/true);
   std::vector<i64> widths;
   for (const ColumnData& column : corpus.columns) {
     if (!is_sequence(column)) continue;
     const ColumnData* mask = mask_of(corpus, column);
-    if (mask != nullptr && is_matrix(*mask) && mask->count == column.count)
+    if (mask != nullptr && is_matrix(*mask) && column.ragged && mask->count == column.entries())
       widths.push_back(mask->trailing_shape.front());
-    if (!is_matrix(column)) continue;
+    if (column.ragged || column.trailing_shape.empty()) continue;
     if (!column.declared && mask == nullptr) {
       refuse("column '", column.name,
              "' must be ragged, but is a matrix with no attention_mask to say where ",
@@ -67,6 +73,8 @@ void shape_by_roles(Exec& exec, CorpusData& corpus) {
                download_length(exec, offsets_of(column), 0));
       }
     }
+    const bool has_vectors = !column.ragged && column.trailing_shape.size() > 1;
+    if (has_vectors && (role == Role::sequence || role == Role::per_token)) make_ragged(exec, corpus, column);
     if (!is_matrix(column) || role == Role::per_example || role == Role::prompt_length) continue;
     const bool as_wide = std::ranges::count(widths, column.trailing_shape.front()) > 0 && !is_renamed(column);
     if (as_wide || role == Role::per_token || role == Role::loss_mask) make_ragged(exec, corpus, column);

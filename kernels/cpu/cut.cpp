@@ -27,7 +27,7 @@ class GrowingBatch {
     u64 cost = 0;
     for (u32 channel = 0; channel < rule_->channels(); ++channel) {
       grown[channel] = rule_->combine(grown[channel], read(channel));
-      cost += rule_->cost(grown[channel]);
+      cost += rule_->cost(channel, grown[channel], end_ + slots - begin_);
     }
     if (!rule_->fits(end_ + slots - begin_, cost)) return false;
     channels_ = grown;

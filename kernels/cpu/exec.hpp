@@ -142,6 +142,7 @@ Array<u32> sort_pieces(CpuExec& exec, const PlanSetup& setup, const KeyRule& rul
 void deal_segments(CpuExec& exec, u32 rows, const DealSegment& deal);
 void cut_tiles(CpuExec& exec, const GreedyRule& rule, const TileCuts& cuts);
 void collate_tuned(CpuExec& exec, const CollateTask& task, const AnyObjective& objective);
+void collate_any(CpuExec& exec, const CollateTask& task, const AnyObjective& any, bool cells_are_tuned);
 void find_edges(CpuExec& exec, FindEdge edge, i64 count, i64 width);
 void run_moves(CpuExec& exec, const MoveTask& task);
 void run_unpad(CpuExec& exec, const UnpadTask& task);

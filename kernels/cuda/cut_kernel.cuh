@@ -139,7 +139,7 @@ class GrowingBatch {
     for (u32 channel = 0; channel < kChannels; ++channel) {
       if (!is_used<kChannels>(rule_, channel)) continue;
       grown[channel] = rule_.combine(channels_[channel], candidates.values[channel]);
-      cost += rule_.cost(grown[channel]);
+      cost += rule_.cost(channel, grown[channel], end_ - begin_ + ((lane + 1) * kSlots));
     }
     const bool fits = lane < candidates.count && rule_.fits(end_ - begin_ + ((lane + 1) * kSlots), cost);
     const u32 taken = count_ones(__ballot_sync(kWholeWarp, fits));

@@ -92,5 +92,6 @@ void run_moves(CudaExec& exec, const MoveTask& task);
 void run_unpad(CudaExec& exec, const UnpadTask& task);
 void cut_tiles(CudaExec& exec, const GreedyRule& rule, const TileCuts& cuts);
 void collate_tuned(CudaExec& exec, const CollateTask& task, const AnyObjective& any);
+void collate_any(CudaExec& exec, const CollateTask& task, const AnyObjective& any, bool cells_are_tuned);
 
 }  // namespace snugbatch::detail

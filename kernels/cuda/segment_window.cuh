@@ -97,7 +97,7 @@ class SegmentWindow {
       segment_.piece = task_.arrangement.pieces[piece];
       segment_.span = task_.sources.sequences.each[matrix_.sequence].span(segment_.piece);
     }
-    segment_.first_cell = static_cast<i32>(start_) + task_.padding_before(matrix_, segment_.span);
+    segment_.first_cell = static_cast<i32>(start_) + task_.padding_before(matrix_, segment_.span.length);
   }
 
   const CollateTask& task_;

@@ -28,7 +28,9 @@ class FlatLayout : public OrderedLayout {
     if (options.fixed_shapes)
       require_one_sequence("fixed_shapes with the flat layout", sequences,
                            "max_tokens cannot be the width of each");
-    const i64 narrowest = sequences * options.pad_to_multiple_of;
+    i64 narrowest = sequences * options.pad_to_multiple_of;
+    for (const auto& [name, multiple] : options.pad_to_multiple_of_by_sequence)
+      narrowest += multiple - options.pad_to_multiple_of;
     if (options.max_tokens.value_or(narrowest) < narrowest) {
       refuse("max_tokens is ", *options.max_tokens, " but the narrowest flat batch has ", narrowest,
              " cells, with pad_to_multiple_of ", options.pad_to_multiple_of);
@@ -65,7 +67,8 @@ class FlatLayout : public OrderedLayout {
 
   SNUG_HD void shape(Matrix& matrix, const Budget& budget, const Bucket& /*bucket*/, u32 /*rows*/) const {
     matrix.covered = matrix.tokens;
-    matrix.cells = matrix.width = fixed_width_ > 0 ? fixed_width_ : budget.width(matrix.tokens);
+    matrix.cells = matrix.width =
+        fixed_width_ > 0 ? fixed_width_ : budget.width(matrix.tokens, matrix.sequence);
     shape_lists(matrix, fixed_width_ > 0 ? most_examples_ : 0, most_examples_ + 2);
     if (tail_step_ == 0) return;
     matrix.tail_step = matrix.longest_segment = tail_step_;
@@ -95,8 +98,11 @@ class FlatLayout : public OrderedLayout {
     const Budget& budget = setup.budget;
     const auto may_overflow = [&](const Bucket& bucket) {
       u64 cost = 0;
-      for (u32 i = 0; i < setup.sequences; ++i)
-        cost += budget.summed_cost(bucket.longest[i], setup.sequences);
+      for (u32 i = 0; i < setup.sequences; ++i) {
+        const u64 own = budget.summed_cost(bucket.longest[i], setup.sequences);
+        if (budget.by_sequence && own * bucket.rows > budget.own_cells[i]) return true;
+        cost += own;
+      }
       return bucket.rows == kNone || u128{cost} * bucket.rows > budget.cells;
     };
     if (budget.cells > 0 && std::ranges::any_of(setup.buckets, may_overflow)) {

@@ -46,7 +46,13 @@ inline void check_layout(const PlanOptions& options, u32 sequences) {
 inline PlanOptions resolve_options(PlanOptions options) {
   const bool pads = !shares_rows(options.layout);
   options.group_by_length = options.group_by_length.value_or(pads);
+  if (!options.max_tokens_by_sequence.empty()) options.max_tokens = sum_budgets(options);
   check_options(options);
+  for (auto& [name, multiple] : options.pad_to_multiple_of_by_sequence) {
+    require_within(text("pad_to_multiple_of['", name, "']"), multiple, 1,
+                   kMaxCells / context_multiple(options));
+    multiple = std::lcm<i64>(multiple, context_multiple(options));
+  }
   options.pad_to_multiple_of = std::lcm<i64>(options.pad_to_multiple_of, context_multiple(options));
   require_within("the least common multiple of pad_to_multiple_of and twice context_size",
                  options.pad_to_multiple_of, 1, kMaxCells);

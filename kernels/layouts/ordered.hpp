@@ -50,7 +50,8 @@ class OrderedLayout {
     keys_ = KeyRule{.buckets = setup.keep(exec, tables.buckets).data(),
                     .bucket_count = static_cast<u32>(tables.buckets.size()),
                     .table = tables.table.empty() ? nullptr : setup.keep(exec, tables.table).data(),
-                    .noise = noise};
+                    .noise = noise,
+                    .others_scale = setup.others_scale};
     if (!setup.tiles.empty()) fix_batch_count(exec, setup);
   }
 

@@ -23,12 +23,12 @@ class PaddedLayout : public OrderedLayout {
     bool greedy = false;
     for (const Bucket& bucket : setup.buckets) {
       if (budget.cells == 0) break;
-      if (to_bucket_ && !budget.fits(1, bucket.row_cost(budget))) {
+      if (to_bucket_ && bucket.rows_within(budget) == 0) {
         const u32 size = std::ranges::max(bucket.longest);
         refuse(describe_too_long(exec, setup, {}, size, size), " and is padded to its bucket's width of ",
                std::ranges::max(bucket.widths), ", but ", describe_budget(setup.options));
       }
-      greedy |= !to_bucket_ && (bucket.rows == kNone || !budget.fits(bucket.rows, bucket.row_cost(budget)));
+      greedy |= !to_bucket_ && (bucket.rows == kNone || bucket.rows_within(budget) < bucket.rows);
     }
     BatchSizes sizes;
     if (greedy) {
@@ -47,7 +47,8 @@ class PaddedLayout : public OrderedLayout {
 
   SNUG_HD void shape(Matrix& matrix, const Budget& budget, const Bucket& bucket, u32 rows) const {
     matrix.segments = 0;
-    matrix.width = to_bucket_ ? bucket.widths[matrix.sequence] : budget.width(matrix.longest_segment);
+    matrix.width =
+        to_bucket_ ? bucket.widths[matrix.sequence] : budget.width(matrix.longest_segment, matrix.sequence);
     matrix.longest_segment = matrix.width;
     matrix.example_rows = fixed_ ? bucket.rows : greater(rows, 1U);
     matrix.cells = matrix.example_rows * matrix.width;

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "collate/collator.hpp"
-#include "layouts/layout.hpp"
+#include "layouts/label_counts.hpp"
 #include "pieces/positions.hpp"
 #include "plan/fingerprint.hpp"
 #include "plan/measure_segments.hpp"
@@ -12,59 +12,6 @@
 #include "plan/sort_by_size.hpp"
 
 namespace snugbatch::detail {
-
-struct Planner {
-  PlanSetup setup;
-  AnyLayout layout;
-  AnyObjective objective;
-  Sources sources;  // With these two, the labels of an epoch's own pieces are counted.
-  LabelRules label_rules;
-
-  [[nodiscard]] BatchBound largest_batch() const {
-    return std::visit([&](const auto& own) { return own.largest_batch(setup); }, layout);
-  }
-};
-
-// On the host, where tokens may have to come from a disk, the corpus's cache spares later loaders the scan.
-template <class Exec>
-Array<u32> count_or_recall_labels(Exec& exec, const Collator& collator, const PlanSetup& setup) {
-  const Pieces& pieces = setup.pieces;
-  const LabelRules& rules = collator.contents->labels;
-  const ScanCache* cache = collator.corpus->cache.get();
-  const bool cached = cache != nullptr && !collator.corpus->device.cuda &&
-                      std::ranges::any_of(rules, &LabelRule::reads_tokens);
-  const std::string key = cached ? label_counts_key(collator, setup.options) : "";
-  if (const auto found = cached ? cache->find(key) : std::nullopt;
-      found && found->size() == pieces.count * sizeof(u32)) {
-    const Array<u32> labels = allocate<u32>(exec, pieces.count);
-    exec.copy(labels.data(), found->data(), found->size());
-    return labels;
-  }
-  const Array<u32> labels = count_labels(exec, collator.sources, rules, pieces.table(),
-                                         allocate<u32>(exec, pieces.count), setup.totals.tokens);
-  if (cached) cache->store(key, std::as_bytes(std::span(labels.data(), pieces.count)));
-  return labels;
-}
-
-// For each example that `options` choose, over all its pieces. Empty if no token has a label.
-template <class Exec>
-std::vector<u32> count_example_labels(Exec& exec, const Collator& collator, const PlanOptions& options) {
-  if (collator.contents->labels.empty()) return {};
-  exec.guard_reads(collator.sources.guarded);
-  PlanSetup setup{.options = options};
-  const Pieces& pieces = setup.pieces =
-      select_pieces(exec, collator.schema, collator.sources.sequences, options, setup.totals);
-  const Array<u32> labels{exec.fetch(count_or_recall_labels(exec, collator, setup).buffer)};
-  const Array<u32> examples{exec.fetch(pieces.examples.buffer)};
-  const Array<u32> skips =
-      pieces.skips.size() > 0 ? Array<u32>{exec.fetch(pieces.skips.buffer)} : Array<u32>{};
-  std::vector<u32> by_example(static_cast<std::size_t>(collator.corpus->size));
-  for (u32 i = 0; i < pieces.count; ++i) {
-    u32& sum = by_example[examples.data()[i]];
-    sum = (skips.size() > 0 && skips.data()[i] > 0 ? sum : 0) + labels.data()[i];
-  }
-  return by_example;
-}
 
 inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   Fields fields;
@@ -79,7 +26,7 @@ inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   if (setup.pieces.labels.size() > 0) fields.labels = claim(1);
   if (setup.pieces.skips.size() > 0 || cuts_afresh(setup.options)) fields.examples = claim(1);
   if (setup.options.attention_break_even && shares_rows(setup.options.layout)) fields.attention = claim(1);
-  if (piece_multiple(setup.options) > 1) fields.gaps = claim(1);
+  if (piece_multiple(setup.options) > 1) fields.gaps = claim(setup.sequences);
   fields.count = next;
   fields.by_cost = claim(1);
   fields.low_costs = claim(1);
@@ -88,28 +35,49 @@ inline Fields lay_out_fields(const PlanSetup& setup, bool ordered) {
   return fields;
 }
 
+// Released recipes, which have only token ids and one budget, keep their order.
+inline double scale_of_others(const Schema& schema, const PlanOptions& options) {
+  if (options.max_tokens_by_sequence.empty() &&
+      std::ranges::none_of(schema.sequences, &SequenceSchema::holds_frames))
+    return 0;
+  i64 others = 1;
+  for (u32 i = 1; i < schema.size(); ++i) others += schema.sequences[i].ids->entries();
+  return static_cast<double>(schema.sequences.front().ids->entries() + 1) / static_cast<double>(others);
+}
+
 // `options` are from `resolve_options`. Refuses any example that cannot fit.
 template <class Exec>
 Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options, const KnownSizes& known) {
   const auto stage = exec.stage("snugbatch set-up");
   exec.guard_reads(collator.sources.guarded);
   const Sequences& sequences = collator.sources.sequences;
-  Planner planner{{.sequences = sequences.count, .budget = make_budget(options)},
+  Planner planner{{.sequences = sequences.count, .budget = make_budget(options, collator.schema)},
                   make_layout(options.layout),
                   collator.objective,
                   collator.sources,
-                  collator.contents->labels};
-  check_layout(options, sequences.count);
+                  collator.contents->labels,
+                  collator.contents->spec.host_lengths};
   PlanSetup& setup = planner.setup;
+  if (sequences.count == 1) {  // Layouts that take only one sequence then need not know its name.
+    options.pad_to_multiple_of = setup.budget.width_multiple;
+    options.pad_to_multiple_of_by_sequence.clear();
+  }
+  check_layout(options, collator.schema.stored_size());
+  setup.others_scale = scale_of_others(collator.schema, options);
   Pieces& pieces = setup.pieces;
   setup.options = std::move(options);
   setup.known = known;
   setup.overlong_choices = overlong_choices(collator.schema);
   pieces = select_pieces(exec, collator.schema, sequences, setup.options, setup.totals);
+  const i64 added = count_added_tokens(exec, sequences, pieces.table(), pieces.count);
+  setup.totals.tokens += added;
+  setup.totals.repeated_tokens = sequences.repeats.any() ? added : 0;
   if (pieces.count > 0 && !collator.contents->labels.empty()) {
     pieces.labels = count_or_recall_labels(exec, collator, setup);
     const CountUnlabelled unlabelled{pieces.table(), pieces.labels.data(), pieces.count};
-    setup.totals.unlabelled_examples = static_cast<i64>(exec.summarise(pieces.count, unlabelled).sum);
+    // Under span corruption even an empty example has a label, which ends the target.
+    if (!sequences.corruption.any())
+      setup.totals.unlabelled_examples = static_cast<i64>(exec.summarise(pieces.count, unlabelled).sum);
   }
   setup.totals.cut_positions =
       count_cut_positions(exec, collator.sources, collator.contents->columns, pieces.table(), pieces.count);
@@ -122,7 +90,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options, 
     layout.prepare(exec, setup, histogram, sequences);
   };
   if (pieces.count > 0) std::visit(prepare, planner.layout);
-  for (const auto* array : {&pieces.examples, &pieces.skips, &pieces.lengths, &pieces.labels})
+  for (const auto* array : {&pieces.examples, &pieces.skips, &pieces.lengths, &pieces.labels, &pieces.stored})
     setup.storage.keep(*array);
   exec.wait();  // From here on, any stream may read the set-up.
   return planner;
@@ -148,11 +116,9 @@ EpochPlan draw_epoch(Exec& exec, const Planner& planner, u64 key, u64 order_key,
     if (by_cost) sort_by_cost(exec, setup, layout, table);
   };
   std::visit(arrange, planner.layout);
-  if (cuts_afresh(setup.options) && !planner.label_rules.empty()) {
-    exec.guard_reads(planner.sources.guarded);
-    plan.pieces.labels = count_labels(exec, planner.sources, planner.label_rules, plan.pieces.table(),
-                                      allocate<u32>(exec, plan.pieces.count), setup.totals.tokens);
-    plan.storage.keep(plan.pieces.labels);
+  if (counts_each_epoch(planner) && !planner.label_rules.empty()) {
+    plan.storage.keep(plan.pieces.labels = allocate<u32>(exec, plan.pieces.count));
+    count_epoch_labels(exec, planner, plan);
   }
   measure_counts(exec, setup, planner.objective, plan, table);
   plan.table = {{exec.fetch(table.entries.buffer)}, table.stride};
@@ -190,9 +156,7 @@ Table measure_plan(Exec& exec, const Planner& planner, EpochPlan& plan, const Ar
   exec.for_each(table.stride,
                 ConvertValue{{first_rows.data(), DType::uint32}, table.entries.data(), DType::uint32});
   sum_up_gaps(exec, setup, planner.sources.sequences, plan);
-  exec.guard_reads(planner.sources.guarded);
-  count_labels(exec, planner.sources, planner.label_rules, plan.pieces.table(), plan.pieces.labels,
-               setup.totals.tokens);
+  count_epoch_labels(exec, planner, plan);
   std::visit([&](const auto& layout) { layout.measure_lengths(exec, setup, plan, table); }, planner.layout);
   measure_segments(exec, setup, plan, table);
   measure_counts(exec, setup, planner.objective, plan, table);
@@ -200,10 +164,12 @@ Table measure_plan(Exec& exec, const Planner& planner, EpochPlan& plan, const Ar
 }
 
 template <class Exec>
-i64 count_plan_positions(Exec& exec, const Collator& collator, const Pieces& pieces) {
-  exec.guard_reads(collator.sources.guarded);
-  return count_cut_positions(exec, collator.sources, collator.contents->columns, pieces.table(),
-                             pieces.count);
+i64 count_plan_positions(Exec& exec, const Collator& collator, const EpochPlan& plan) {
+  Sources sources = collator.sources;
+  sources.sequences.draw_crops(plan.arrangement.key);
+  exec.guard_reads(sources.guarded);
+  return count_cut_positions(exec, sources, collator.contents->columns, plan.pieces.table(),
+                             plan.pieces.count);
 }
 
 // Measures the parts of batches that were split among ranks. `rows` has the first and the end row of each.

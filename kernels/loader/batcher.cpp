@@ -448,6 +448,7 @@ std::vector<BatchOfRun> Batcher::make_buffers() {
     }
     RunBuilder builder(s.collator.spec(), empty_arrangement(setup));
     builder.add(fillers, {.bucket = buffers.size()});
+    if (s.collator.contents->spec.host_lengths) builder.add_host_lengths({});  // Fillers have no slot.
     buffers.push_back({collate_run(s.collator, s.collator.sources, std::move(builder), *runtime)});
   }
   return buffers;

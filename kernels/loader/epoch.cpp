@@ -6,6 +6,8 @@
 #include <set>
 #include <utility>
 
+#include "mix/host_lengths.hpp"
+
 namespace snugbatch::detail {
 
 u32 batches_for_each_rank(u32 batches, const PlanOptions& options) {
@@ -32,7 +34,12 @@ Epoch::Epoch(PlannedEpoch planned, std::span<const LoaderState::Stretch> earlier
     : planned_(std::move(planned)),
       planner_(planned_.planner.get()),
       table_(planner_->setup, planner_->layout, plan().table),
-      schedule_(deal(earlier, runtime)) {}
+      schedule_(deal(earlier, runtime)) {
+  if (!planner_->host_lengths || planner_->setup.batches == 0) return;
+  const Matrix last = table_.matrix_of(planner_->setup.batches - 1, 0);
+  host_order_ = fetch_array(runtime, plan().arrangement.order, last.first_slot + last.examples);
+  host_lengths_ = fetch_array(runtime, plan().pieces.lengths.data(), plan().pieces.lengths.size());
+}
 
 Schedule Epoch::deal(std::span<const LoaderState::Stretch> earlier, Runtime& runtime) {
   check_progress(planner_->setup.batches, planner_->setup.options.drop_last, earlier);
@@ -86,9 +93,15 @@ bool Epoch::add_to(RunBuilder& builder, u32 position, StepTotals& step) const {
   }
   std::array<Matrix, kMaxSequences> matrices;
   for (u32 i = 0; i < planner_->setup.sequences; ++i) matrices[i] = table.matrix_of(batch, i);
-  return builder.add(std::span(matrices).first(planner_->setup.sequences),
-                     {planner_->setup.buckets[table.bucket(batch)].number, table.tokens(batch),
-                      table.labels(batch), step.labels, position + 1 == end, step.pieces});
+  const bool added = builder.add(std::span(matrices).first(planner_->setup.sequences),
+                                 {planner_->setup.buckets[table.bucket(batch)].number, table.tokens(batch),
+                                  table.labels(batch), step.labels, position + 1 == end, step.pieces});
+  if (added && planner_->host_lengths) {
+    const LengthTable lengths{host_lengths_.data(), plan().pieces.count};
+    builder.add_host_lengths(
+        [&](u32 sequence, u32 slot) { return lengths.at(sequence, host_order_.data()[slot]); });
+  }
+  return added;
 }
 
 void Epoch::for_each_batch(const std::function<void(const BatchRef&)>& visit) const {
@@ -108,12 +121,24 @@ BatchBound Epoch::largest_batch() const {
   return most;
 }
 
+SequenceReport Epoch::report_sequence(u32 sequence) const {
+  SequenceReport report;
+  for_each_batch([&](const BatchRef& each) {
+    report.tokens += each.table.tokens(each.batch, sequence);
+    report.cells += each.table.matrix_of(each.batch, sequence).cells;
+  });
+  if (report.cells > 0)
+    report.efficiency = static_cast<double>(report.tokens) / static_cast<double>(report.cells);
+  return report;
+}
+
 Report Epoch::report() const {
   const Totals& totals = planner_->setup.totals;
   Report report{.truncated_tokens = totals.truncated_tokens,
                 .unlabelled_examples = totals.unlabelled_examples,
                 .removed_padding = totals.removed_padding,
-                .cut_positions = totals.cut_positions};
+                .cut_positions = totals.cut_positions,
+                .repeated_tokens = totals.repeated_tokens};
   std::set<std::array<u32, kMaxSequences + 1>> shapes;
   const auto count = [&](const BatchRef& each) {
     std::array<u32, kMaxSequences + 1> shape{};

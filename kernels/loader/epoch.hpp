@@ -45,6 +45,7 @@ class Epoch {
   // Of all ranks, with those of the earlier stretches.
   void for_each_batch(const std::function<void(const BatchRef&)>& visit) const;
   [[nodiscard]] Report report() const;
+  [[nodiscard]] SequenceReport report_sequence(u32 sequence) const;
 
   // At least that of any batch.
   [[nodiscard]] BatchBound largest_batch() const;
@@ -60,6 +61,8 @@ class Epoch {
   HostTable table_;
   std::vector<u32> used_;  // By the earlier stretches.
   Schedule schedule_;
+  Array<u32> host_order_;  // These two are for `host_lengths`.
+  Array<u32> host_lengths_;
 };
 
 }  // namespace snugbatch::detail

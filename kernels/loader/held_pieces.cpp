@@ -24,7 +24,7 @@ std::vector<OverlongExample> list_overlong(const Planner& planner, const PlanOpt
     const auto example =
         static_cast<u32>(options.indices ? (*options.indices)[static_cast<std::size_t>(i)] : i);
     bool dropped = false;
-    for (u32 s = 0; s < planner.setup.sequences; ++s)
+    for (u32 s = 0; s < lengths.sequences().size(); ++s)
       dropped |= std::cmp_greater(lengths.stored(example, s), planner.sources.sequences.each[s].limit);
     if (dropped) overlong.push_back({example, 0, static_cast<u32>(i - std::ssize(overlong))});
   }
@@ -36,8 +36,8 @@ std::vector<OverlongExample> list_overlong(const Planner& planner, const PlanOpt
 HeldPieces::HeldPieces(const Epoch& epoch, Runtime& home) : epoch_(&epoch) {
   const EpochPlan& plan = epoch.plan();
   const auto fetch = [&](const Array<u32>& array) { return fetch_array(home, array.data(), array.size()); };
-  pieces_ = {plan.pieces.count, fetch(plan.pieces.examples), fetch(plan.pieces.skips),
-             fetch(plan.pieces.lengths), fetch(plan.pieces.labels)};
+  pieces_ = {plan.pieces.count,          fetch(plan.pieces.examples), fetch(plan.pieces.skips),
+             fetch(plan.pieces.lengths), fetch(plan.pieces.labels),   fetch(plan.pieces.stored)};
   const u32 batches = epoch.planned().planner->setup.batches;
   if (batches == 0) return;
   const Matrix last = epoch.table().matrix_of(batches - 1, 0);
@@ -122,10 +122,7 @@ PieceList list_unseen(const Epoch& epoch, const PlanOptions& before, const HostL
     lister.end_lap();
     lap.clear();
     for (add_overlong(); next < lap_ends[number]; ++next, add_overlong()) {
-      if (unseen[next] == 0) continue;
-      const Piece piece = pieces[next];  // It may be a whole example, or have a gap.
-      lap.push_back(
-          {piece.example, piece.skip, lesser(piece.length, lengths.stored(piece.example) - piece.skip)});
+      if (unseen[next] != 0) lap.push_back(lengths.new_tokens(pieces[next]));
     }
     // Neighbouring parts of an example are then joined, for the sake of a longer row.
     if (cuts_examples(options) && (options.shuffle || options.layout == Layout::packed))

@@ -54,10 +54,7 @@ PlannedEpoch Planning::plan_rest(const Planning& before, const Epoch& epoch, u64
 std::unique_ptr<Planning> Planning::resized(const Fingerprint& sizes) const {
   PlanOptions options = with_sizes(options_, sizes);
   Collator collator = collator_;
-  std::vector<TokenRanges> ranges;
-  for (u32 i = 0; i < collator.sources.sequences.count; ++i)
-    ranges.push_back(collator.sources.sequences.each[i].ranges);
-  collator.sources.sequences = limit_sequences(collator.schema, ranges, options);
+  limit_sequences(collator.sources.sequences, collator.schema, options);
   return std::make_unique<Planning>(std::move(collator), std::move(options), runtime_for_);
 }
 
@@ -89,15 +86,17 @@ std::unique_ptr<StartedEpoch> Planning::plan(EpochStart start, Runtime& home,
 Report Planning::report(const StartedEpoch& started, i64 epoch) const {
   Report report = started.epoch.report();
   const std::vector<NamedSource>& sources = collator_.corpus->sources;
-  const bool listed = started.epoch.planned().listed;
-  if (sources.empty() && !listed) return report;
+  const std::vector<SequenceSpec>& sequences = collator_.contents->spec.sequences;
+  for (u32 i = 0; sequences.size() > 1 && i < sequences.size(); ++i)
+    report.sequences[sequences[i].name] = started.epoch.report_sequence(i);
+  const bool has_own_pieces = started.epoch.planned().listed || crops(options_);
+  if (sources.empty() && !has_own_pieces) return report;
   const auto home = runtime_for_(collator_.corpus->device);
   collator_.share_with_stream(*home);
   const HeldPieces held(started.epoch, *home);
-  if (listed) {
-    report.unlabelled_examples = held.count_unlabelled();
-    report.cut_positions =
-        backend_for(*home).count_plan_positions(*home, collator_, started.epoch.plan().pieces);
+  if (has_own_pieces) {
+    if (!collator_.schema.makes_target) report.unlabelled_examples = held.count_unlabelled();
+    report.cut_positions = backend_for(*home).count_plan_positions(*home, collator_, started.epoch.plan());
   }
   std::optional<HostLengths> lengths;
   if (piece_multiple(options_) > 1) lengths.emplace(collator_, options_, *home);

@@ -4,6 +4,7 @@
 #include <ostream>
 #include <sstream>
 #include <string>
+#include <utility>
 
 namespace snugbatch {
 namespace {
@@ -19,6 +20,10 @@ std::ostream& operator<<(std::ostream& out, const Report& report) {
   line << counted(report.examples, "example") << " in " << counted(report.batches, "batch", "es") << " of "
        << counted(report.shapes, "shape") << ", " << std::fixed << std::setprecision(1)
        << 100 * report.efficiency << "% real tokens";
+  for (const char* before = " ("; const auto& [name, sequence] : report.sequences)
+    line << std::exchange(before, ", ") << name << " " << 100 * sequence.efficiency << "%";
+  if (!report.sequences.empty()) line << ")";
+  if (report.repeated_tokens > 0) line << "; repeated " << counted(report.repeated_tokens, "token");
   if (report.removed_padding > 0) line << "; removed " << counted(report.removed_padding, "stored pad token");
   if (report.dropped_examples > 0 || report.dropped_tokens > 0) {
     line << "; dropped " << counted(report.dropped_examples, "example") << ", "

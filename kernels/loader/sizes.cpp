@@ -11,12 +11,14 @@ namespace snugbatch::detail {
 namespace {
 
 constexpr std::string_view kLimitOf = "max_length of ";
+constexpr std::string_view kBudgetOf = "max_tokens of ";
 
 bool is_size(const Fingerprint::value_type& entry) {
   constexpr std::array kSizes = {
       "batch_size",         "max_tokens", "quadratic_length", "batch_size_multiple_of",
       "bucket_batch_sizes", "buckets",    "max_length"};
-  return std::ranges::count(kSizes, entry.first) > 0 || entry.first.starts_with(kLimitOf);
+  return std::ranges::count(kSizes, entry.first) > 0 || entry.first.starts_with(kLimitOf) ||
+         entry.first.starts_with(kBudgetOf);
 }
 
 std::vector<i64> numbers_in(const Fingerprint& sizes, const std::string& name) {
@@ -55,8 +57,11 @@ PlanOptions with_sizes(PlanOptions options, const Fingerprint& sizes) {
   options.bucket_batch_sizes = numbers_in(sizes, "bucket_batch_sizes");
   options.buckets = numbers_in(sizes, "buckets");
   options.max_length = {};
+  options.max_tokens_by_sequence = {};
   options.max_length.all = number_in(sizes, "max_length");
   for (const auto& [name, value] : sizes) {
+    if (name.starts_with(kBudgetOf))
+      options.max_tokens_by_sequence[name.substr(kBudgetOf.size())] = number_in(sizes, name).value_or(0);
     if (name.starts_with(kLimitOf))
       options.max_length.by_sequence[name.substr(kLimitOf.size())] = number_in(sizes, name).value_or(0);
   }

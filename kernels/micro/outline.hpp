@@ -62,6 +62,11 @@ void bound_on_host(Exec& exec, const RawColumn& raw, const CorpusData& corpus, C
 template <class Exec>
 Collator outline_step(Exec& exec, const std::vector<RawColumn>& columns, Device home, const PlanOptions& plan,
                       const CollateOptions& options) {
+  const auto* masked = std::get_if<MaskedLM>(&options.objective);
+  if (std::holds_alternative<SpanCorruption>(options.objective) ||
+      (masked != nullptr && !masked->word_starts.empty()))
+    refuse(
+        "micro_batches has no SpanCorruption or word_starts, whose draws need an epoch's plan; use a Loader");
   CorpusData corpus{.device = home, .size = check_shapes(columns)};
   corpus.columns.reserve(columns.size());
   for (const RawColumn& raw : columns) {

@@ -21,6 +21,10 @@ void check_micro_options(MicroOptions& options, const CollateOptions& collate) {
     refuse("micro_batches gives back one result for each example, so overlong cannot be ",
            plan.overlong == Overlong::split ? "split" : "drop", "; use truncate, or a Loader");
   }
+  if (plan.truncation_side == Side::random)
+    refuse("micro_batches draws nothing at random, so truncation_side cannot be random; use a Loader");
+  if (!plan.max_tokens_by_sequence.empty() || !plan.pad_to_multiple_of_by_sequence.empty())
+    refuse("micro_batches takes one max_tokens and one pad_to_multiple_of for all sequences; use a Loader");
   if (options.attention_break_even)
     require_within("attention_break_even", *options.attention_break_even, 1, kMaxCells);
   require_within("min_batches", options.min_batches, 0, kMostMinBatches);
@@ -36,13 +40,13 @@ void check_micro_options(MicroOptions& options, const CollateOptions& collate) {
 StepPlan::StepPlan(const Collator& collator, const Survey& survey, MicroOptions options)
     : collator_(&collator),
       survey_(&survey),
-      sequences_(limit_sequences(collator.schema, survey.ranges, options.plan)),
+      sequences_(make_sequences(collator.schema, survey.ranges, options.plan)),
       examples_(static_cast<u32>(collator.corpus->size)),
       key_(key_for(Use::objective, epoch_key(options.plan.seed, 0))) {
   PlanOptions& plan = options.plan;
   plan.max_tokens = plan.max_tokens.value_or(kMaxCells);
   check_layout(plan, sequences_.count);
-  const Budget budget = make_budget(plan);
+  const Budget budget = make_budget(plan, collator.schema);
   rule_ = {plan.layout == Layout::flat ? budget.for_sums(sequences_.count) : budget,
            static_cast<u32>(plan.batch_size.value_or(kMaxExamples)),
            static_cast<u64>(options.attention_break_even.value_or(0))};

@@ -32,7 +32,7 @@ struct CountOutside {
 
   [[nodiscard]] SNUG_HD Range range(i64 i) const {
     if (offsets == nullptr) return {static_cast<u32>(entry_size), i * entry_size};
-    return {static_cast<u32>(offsets[i + 1] - offsets[i]), offsets[i]};
+    return {static_cast<u32>((offsets[i + 1] - offsets[i]) * entry_size), offsets[i] * entry_size};
   }
   [[nodiscard]] SNUG_HD Tally item(const Range& range, u32 k) const {
     return {0, static_cast<u64>(values[range.first + k]) > static_cast<u64>(greatest) ? 1U : 0U};
@@ -79,12 +79,12 @@ class Surveyor {
     for (const SequenceSchema& sequence : collator_.schema.sequences)
       ranges.push_back(
           locate(sequence, may_trim_target && std::ranges::any_of(ranges, &TokenRanges::padded)));
-    collator_.sources.sequences = limit_sequences(collator_.schema, ranges, plan);
+    collator_.sources.sequences = make_sequences(collator_.schema, ranges, plan);
     add_sources(exec_, collator_, /*streamed=*/!corpus_.device.cuda);
     const u32* labels = nullptr;
     if (const LabelRules& rules = collator_.contents->labels; !rules.empty()) {
       const Array<u32> counts{{{}, claim<u32>(), bytes_of(examples_, DType::uint32)}};
-      const i64 tokens = collator_.schema.sequences.front().ids->count;
+      const i64 tokens = collator_.schema.sequences.front().ids->entries();
       labels = count_labels(exec_, collator_.sources, rules, {}, counts, tokens).data();
     }
     if (corpus_.device.cuda) check_assumed_ranges();
@@ -175,7 +175,11 @@ class Surveyor {
         return use.column == &column && use.meaning == Meaning::leading_tokens;
       };
       const bool is_multi_hot = column.greatest == 1;
-      if (!is_sequence(column) && !is_multi_hot && column.dtype() != DType::uint64 &&
+      const bool is_predicted = std::holds_alternative<Causal>(collator_.objective) ||
+                                std::holds_alternative<Masked>(collator_.objective);
+      const bool holds_ids =
+          is_named_as_ids(column) || (is_sequence(column) && !has_frames(column) && is_predicted);
+      if (!holds_ids && !is_multi_hot && column.dtype() != DType::uint64 &&
           std::ranges::none_of(collator_.contents->columns, counts_tokens))
         continue;
       const CountOutside count{values_of(column), offsets_for(column), column.entry_size(), column.greatest,

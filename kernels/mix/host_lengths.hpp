@@ -17,10 +17,11 @@ Array<T> fetch_array(Runtime& runtime, const T* values, i64 count) {
 class HostLengths {
  public:
   HostLengths(const Collator& collator, const PlanOptions& options, Runtime& home)
-      : sequences_(collator.sources.sequences),
+      : sequences_(collator.sources.sequences.stored()),
         drops_(options.overlong == Overlong::drop),
         cuts_(cuts_examples(options)) {
     const i64 examples = collator.corpus->size;
+    sequences_.repeats.prefixes = storage_.keep(fetch_array(home, sequences_.repeats.prefixes, examples));
     for (Sequence& sequence : std::span(sequences_.each).first(sequences_.count)) {
       const TokenRanges there = sequence.ranges;
       sequence.ranges = TokenRanges::whole(storage_.keep(fetch_array(home, there.offsets, examples + 1)));
@@ -40,6 +41,24 @@ class HostLengths {
     return static_cast<u32>(sequences_.each[sequence].limit);
   }
   [[nodiscard]] Piece whole(u32 example) const { return {example, 0, stored(example)}; }
+
+  [[nodiscard]] const Repeats& repeats() const { return sequences_.repeats; }
+  [[nodiscard]] const Corruption& corruption() const { return sequences_.corruption; }
+
+  // The range of the tokens that a planned piece has new. It may be a whole example, or have a gap.
+  [[nodiscard]] Piece new_tokens(Piece piece) const {
+    const u32 end = piece.skip + lesser(piece.length, stored(piece.example) - piece.skip);
+    const u32 begin = piece.skip == 0 ? 0 : piece.skip + repeats().added(piece.example) - repeats().suffix;
+    return {piece.example, begin, end - (end < stored(piece.example) ? repeats().suffix : 0) - begin};
+  }
+
+  // The inverse: a piece, of any length, that has these tokens new.
+  [[nodiscard]] Piece with_repeats(Piece range) const {
+    if (!repeats().any()) return range;
+    const u32 end = range.skip + range.length;
+    const u32 begin = range.skip == 0 ? 0 : range.skip - (repeats().added(range.example) - repeats().suffix);
+    return {range.example, begin, end + (end < stored(range.example) ? repeats().suffix : 0) - begin};
+  }
 
   // Of a piece whose length may include its gap.
   [[nodiscard]] u32 real_length(Piece piece, u32 sequence) const {

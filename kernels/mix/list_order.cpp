@@ -209,7 +209,7 @@ class OrderPlanner {
       u64 cost = 0;
       for (u32 channel = 0; channel < rule.channels(); ++channel) {
         values[channel] = rule.combine(values[channel], rule.slot_value(channel, pieces[rows]));
-        cost += rule.cost(values[channel]);
+        cost += rule.cost(channel, values[channel], rows + 1);
       }
       if (rows > 0 && !rule.fits(rows + 1, cost)) break;
     }

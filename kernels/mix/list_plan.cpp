@@ -123,6 +123,7 @@ PlannedEpoch finish_plan(const Planner& loader, ListPlan list, u64 key, Runtime&
   plan.pieces = {count, move_to(home, std::move(list.pieces.examples), plan.storage),
                  move_to(home, std::move(list.pieces.skips), plan.storage),
                  move_to(home, std::move(list.pieces.lengths), plan.storage)};
+  plan.pieces.stored = move_to(home, std::move(list.pieces.stored), plan.storage);
   if (!planner->label_rules.empty())
     plan.pieces.labels = {
         plan.storage.buffers.emplace_back(backend_for(home).allocate(home, count * sizeof(u32), "planning"))};

@@ -7,13 +7,24 @@
 namespace snugbatch::detail {
 namespace {
 
+// How many parts follow the first, and the last one's length.
+std::pair<u32, u32> later_parts(const HostLengths& lengths, u32 example) {
+  const u32 stored = lengths.stored(example);
+  if (stored <= lengths.limit()) return {0, stored};
+  const u32 step = lengths.repeats().step(example, lengths.limit());
+  const u32 parts = divide_up(stored - lengths.limit(), step);
+  return {parts, stored - (parts * step)};
+}
+
 // Examples with equal signatures give pieces of the same sizes, and are alike in being overlong.
 u64 signature(const HostLengths& lengths, u32 example, const PlanOptions& options) {
   u64 hash = 0;
   for (u32 i = 0; i < lengths.sequences().size(); ++i) {
     const u32 stored = lengths.stored(example, i);
     const u32 limit = cuts_afresh(options) ? static_cast<u32>(only_max_length(options)) : lengths.limit(i);
-    const u32 last_part = options.overlong == Overlong::split && stored > limit ? stored % limit : 0;
+    const u32 last_part =
+        options.overlong == Overlong::split && stored > limit ? later_parts(lengths, example).second : 0;
+    if (stored > limit && lengths.repeats().added(example) >= limit) return kNone;  // It will be refused.
     hash = draw(hash, stored <= limit ? stored : u64{limit} + 1 + last_part);
   }
   return hash;
@@ -24,9 +35,14 @@ void add_sizes(const HostLengths& lengths, u32 example, bool split, std::map<u32
   u32 size = 0;
   for (u32 i = 0; i < lengths.sequences().size(); ++i)
     size = greater(size, lesser(lengths.stored(example, i), lengths.limit(i)));
-  const u32 stored = lengths.stored(example);
-  counts[size] += split && stored > size ? stored / size : 1;
-  if (split && stored > size && stored % size > 0) ++counts[stored % size];
+  const auto count = [&](u32 tokens, u32 pieces) {
+    const Corruption& corruption = lengths.corruption();
+    counts[corruption.any() ? greater(corruption.length(0, tokens), corruption.length(1, tokens)) : tokens] +=
+        pieces;
+  };
+  const auto [parts, last] = split ? later_parts(lengths, example) : std::pair{0U, size};
+  if (parts > 0) count(size, parts);
+  count(last, 1);
 }
 
 // Scaled down if there are more pieces than a histogram can count.

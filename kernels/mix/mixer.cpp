@@ -159,7 +159,7 @@ void Mixer::check(const Walk& walk) const {
     require_within("a count of examples in the state's walk", cursor.drawn, 0,
                    members_.count(source) > 0 ? kNoLimit / 2 : 0);
     require_within("an amount in the state's walk", cursor.owed, -kMostOwed, kMostOwed);
-    const bool may_skip = members_.count(source) > 0 && cuts_examples(planner_.setup.options);
+    const bool may_skip = members_.count(source) > 0 && draws_parts(planner_.setup.options);
     require_within("a count of tokens in the state's walk", cursor.skip, 0,
                    may_skip ? greater(length_at(rules(), source, cursor), 1U) - 1 : 0);
     if (cursor.skip % piece_multiple(planner_.setup.options) != 0)

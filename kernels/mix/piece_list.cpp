@@ -47,18 +47,21 @@ void PieceLister::add(std::span<const u32> examples, std::span<const u32> skips,
 
 void PieceLister::add_parts() {
   if (!open_) return;
-  Piece rest = *std::exchange(open_, std::nullopt);
+  const Piece range = *std::exchange(open_, std::nullopt);
+  Piece rest = lengths_->with_repeats(range);
+  const u32 step = lengths_->repeats().step(range.example, lengths_->limit());
   list_.totals.examples += rest.skip == 0 ? 1 : 0;
-  list_.totals.tokens += rest.length;
-  if (rest.length > lengths_->limit())
-    check_piece_count(u64{list_.size()} + (rest.length / lengths_->limit()) + 1);
-  do {
-    const u32 length = lesser(rest.length, lengths_->limit());
+  list_.totals.tokens += range.length;
+  if (rest.length > lengths_->limit()) check_piece_count(u64{list_.size()} + (rest.length / step) + 1);
+  i64 repeated = -i64{range.length};
+  for (bool is_last = false; !is_last; rest = {rest.example, rest.skip + step, rest.length - step}) {
+    is_last = rest.length <= lengths_->limit();
     list_.examples.push_back(rest.example);
     list_.skips.push_back(rest.skip);
-    list_.lengths.push_back(length);
-    rest = {rest.example, rest.skip + length, rest.length - length};
-  } while (rest.length > 0);
+    repeated += list_.lengths.emplace_back(lesser(rest.length, lengths_->limit()));
+  }
+  list_.totals.tokens += repeated;
+  list_.totals.repeated_tokens += repeated;
 }
 
 void PieceLister::end_lap() {
@@ -78,6 +81,16 @@ void PieceLister::add_sequence(u32 sequence) {
   }
 }
 
+void PieceLister::corrupt() {
+  std::vector<u32> stored = std::exchange(list_.lengths, {});
+  for (const u32 sequence : {0, 1}) {
+    for (const u32 tokens : stored)
+      list_.totals.tokens += list_.lengths.emplace_back(lengths_->corruption().length(sequence, tokens));
+  }
+  list_.totals.tokens -= std::accumulate(stored.begin(), stored.end(), i64{0});
+  if (cuts_) list_.stored = std::move(stored);
+}
+
 PieceList PieceLister::finish() && {
   end_lap();
   check_piece_count(list_.examples.size());
@@ -89,6 +102,7 @@ PieceList PieceLister::finish() && {
     for (u32 i = 0; i < list_.size(); ++i)
       padding += !cuts_ || list_.skips[i] == 0 ? sequence.ranges.padding(list_.examples[i]) : 0;
   }
+  if (lengths_->corruption().any()) corrupt();
   if (multiple_ > 1)
     std::ranges::transform(list_.lengths, list_.lengths.begin(),
                            [&](u32 length) { return with_gap(length, multiple_); });

@@ -19,6 +19,7 @@ struct PieceList {
   std::vector<u32> examples{};
   std::vector<u32> skips{};     // Empty unless examples are cut.
   std::vector<u32> lengths{};   // After truncation and with their gaps, sequence after sequence.
+  std::vector<u32> stored{};    // As in `Pieces`.
   std::vector<u32> lap_ends{};  // Rising strictly.
   std::vector<OverlongExample> overlong{};
   Totals totals{};  // Without the counts that would have to read values.
@@ -63,6 +64,7 @@ class PieceLister {
 
   void add_parts();
   void add_sequence(u32 sequence);
+  void corrupt();
 
   const HostLengths* lengths_;
   bool cuts_;

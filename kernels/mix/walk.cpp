@@ -79,7 +79,7 @@ class Drawing {
         blocks_(cursors.size()),
         draw_{.end = std::move(cursors)} {
     const PlanOptions& options = *rules.options;
-    if (cuts_examples(options)) {
+    if (draws_parts(options)) {
       width_ = static_cast<u32>(only_max_length(options));
       grain_ = cuts_afresh(options) ? piece_multiple(options) : width_;
       in_parts_ = options.weigh_by != WeighBy::examples;

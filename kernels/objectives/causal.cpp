@@ -79,6 +79,11 @@ const ColumnData* prompt_length(const Schema& schema, u32 index, const CausalLM&
 Causal::Causal(const CausalLM& options, OutputList& outputs) {
   const Schema& schema = outputs.schema;
   for (u32 i = 0; i < schema.size(); ++i) {
+    // Audio may come beside the text.
+    const ColumnData& ids = *schema.sequences[i].ids;
+    const bool is_audio = !is_integer(ids.dtype()) || !ids.trailing_shape.empty();
+    if (is_audio && !std::ranges::all_of(schema.sequences, &SequenceSchema::holds_frames)) continue;
+    outputs.require_ids("CausalLM", i);
     const ColumnData* stored = stored_labels(schema.sequences[i]);
     const std::string name = stored != nullptr ? stored->name : schema.sequences[i].prefix + "labels";
     const i64 fill = outputs.label_fill(name);

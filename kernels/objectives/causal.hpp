@@ -34,7 +34,7 @@ struct Causal : ObjectiveDefaults {
     const Tokens tokens = carries(output, cell.tokens.sequence) ? cell.tokens.with_next() : cell.tokens;
     const i32 position = cell.position + output.variant;
     bool labelled =
-        tokens.holds(position) && position >= first_label(tokens, cell.shares_row, output.variant);
+        tokens.is_new(position) && position >= first_label(tokens, cell.shares_row, output.variant);
     for (u32 i = 0; labelled && i < rule.mask_count; ++i) labelled = tokens.at(rule.masks[i], position) != 0;
     return labelled ? tokens.at(output.column, position) : output.fill;
   }

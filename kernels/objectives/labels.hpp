@@ -50,8 +50,11 @@ struct CountLabels {
     Tokens tokens = Tokens::of(sources, rule.sequence, pieces[static_cast<u32>(i)]);
     if (rule.carries) tokens = tokens.with_next();
     const Span span = rule.per_example ? Span{tokens.piece.example, 1, 1, 0} : tokens.span;
-    const i32 first = greater<i32>(tokens.leading(rule.prompt), rule.first);
-    const auto candidates = static_cast<u32>(greater(span.length - first, 0));
+    const i32 first = rule.per_example ? 0
+                                       : greater(greater<i32>(tokens.leading(rule.prompt), rule.first),
+                                                 tokens.repeated_first);
+    const auto candidates =
+        static_cast<u32>(greater((rule.per_example ? 1 : tokens.end_of_new()) - first, 0));
     if (!rule.reads_tokens()) return {0, candidates, first, 0, {}, {}, {}};
     const auto values = [&](ColumnId id) {
       return id == kNoColumn ? Values{} : sources.column(id, tokens.shard);

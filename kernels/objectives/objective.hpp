@@ -8,6 +8,9 @@
 //
 //   SNUG_HD u32 drawn_labels(u64 key, u32 counted)   how many it uses of one piece's
 //
+// or, if that depends on the tokens, `bool counts_each_epoch()` and `u32 count_labels(const Tokens&, u64
+// key)`.
+//
 // The struct is passed to kernels by value. docs/architecture.md adds an objective as an example.
 #pragma once
 
@@ -21,6 +24,7 @@ namespace snugbatch::detail {
 struct Cell {
   Tokens tokens;  // Empty in a filler row or a tail.
   i32 position = 0;
+  i32 length = 0;  // The piece's real cells. Under span corruption they are not its tokens.
   u32 origin = 0;  // The index of the piece's first token: in its row, or in the matrix if rows are shared.
   bool starts_segment = false;
   bool shares_row = false;
@@ -34,8 +38,12 @@ SNUG_HD u64 piece_key(u64 epoch_key, Piece piece) {
 template <class Objective>
 concept DrawsLabels = requires(const Objective& objective) { objective.drawn_labels(u64{}, u32{}); };
 
+template <class Objective>
+concept CountsEachEpoch = requires(const Objective& objective) { objective.counts_each_epoch(); };
+
 struct ObjectiveDefaults {
   static constexpr bool kLabelsAreTarget = false;  // Whether `labels` is a sequence with its own lengths.
+  static constexpr bool kMakesTarget = false;      // Whether that target is made from the inputs.
   static constexpr bool kHasFastPath = false;      // Whether the backends' tuned collators know it.
 };
 

@@ -5,6 +5,7 @@
 
 #include "common/errors.hpp"
 #include "common/fill.hpp"
+#include "pieces/limits.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -63,8 +64,9 @@ OutputList::OutputList(const Schema& of_corpus, const CollateOptions& chosen, co
       options(chosen),
       layout(plan.layout),
       shares_rows(layout != Layout::padded),
+      repeats(repeats_tokens(plan)),
       has_starts_(layout == Layout::concatenated || plan.overlong == Overlong::split ||
-                  plan.truncation_side == Side::left || plan.truncation_keep > 0) {
+                  plan.truncation_side != Side::right || plan.truncation_keep > 0) {
   require_within("position_offset", options.position_offset, 0, kMaxCells);
   if (options.seq_idx && !shares_rows)
     refuse("seq_idx numbers the segments of a flat or packed layout, but layout is padded");
@@ -74,10 +76,19 @@ OutputList::OutputList(const Schema& of_corpus, const CollateOptions& chosen, co
   contents_.spec.shares_rows = shares_rows;
   contents_.spec.context_size = contents_.outputs.context_size = static_cast<u32>(plan.context_size);
   contents_.outputs.context_rank = static_cast<u32>(plan.context_rank);
-  contents_.needs_plain_collator = has_context_ranks();
+  contents_.needs_plain_collator =
+      has_context_ranks() || repeats || (crops(plan) && plan.truncation_keep > 0);
+  contents_.spec.host_lengths = options.host_lengths;
+  if (options.padding_side == Side::random)
+    refuse("padding_side must be right or left; random is for truncation_side");
+  if (options.host_lengths && piece_multiple(plan) > 1)
+    refuse("with context_size, host_lengths needs the padded layout; cu_seq_lens_q has the lengths");
+  if (const auto* name = std::get_if<std::string>(&plan.split_prefix))
+    consumed_.insert(&schema.corpus->at(*name, "split_prefix"));
   contents_.outputs.position_offset = options.position_offset;
   // The padding of a shared row is a segment, and so attends to itself already.
   contents_.outputs.attend_fillers = options.attend_fillers && !shares_rows;
+  contents_.spec.least_length = contents_.outputs.attend_fillers ? 1 : 0;
 }
 
 ColumnId OutputList::read(const ColumnUse& use) {
@@ -112,7 +123,8 @@ i64 OutputList::column_fill(const ColumnData& column) {
   const std::string name = name_in_batch(column);
   const DType dtype = dtype_in_batch(column);
   const bool as_labels = dtype == DType::int64 && (names_labels(name) || is_labels(*schema.corpus, column));
-  return fill_for(column.name, dtype, fill_for(name, dtype, as_labels ? kNoLabel : 0));
+  const i64 usual = dtype == DType::int64 && is_sequence(column) ? options.pad_id : 0;
+  return fill_for(column.name, dtype, fill_for(name, dtype, as_labels ? kNoLabel : usual));
 }
 
 void OutputList::derive(u32 sequence, std::string_view name, ColumnId column, i64 fill, u8 variant) {
@@ -189,6 +201,30 @@ ColumnId OutputList::set_special_ids(ColumnId column, const std::vector<i64>& id
   return contents_.indexed_column;
 }
 
+void OutputList::set_word_starts(const std::string& name) {
+  const ColumnData& column = schema.corpus->at(name, "word_starts");
+  const SequenceSchema& sequence = schema.sequences.front();
+  if (std::ranges::count(sequence.aligned, &column) == 0 || column.dtype() > DType::int64 ||
+      !column.trailing_shape.empty())
+    refuse("word_starts names '", name, "', which must be integers or booleans, one for each token of '",
+           sequence.ids->name, "'");
+  if (column.least < 0 || column.greatest > 1 || (column.count > 0 && column.greatest == 0)) {
+    refuse("word_starts names '", name, "', which holds values from ", column.least, " to ", column.greatest,
+           ", but must be 1 where a word starts and 0 elsewhere; it is not the tokenizer's word_ids");
+  }
+  contents_.word_starts = consume({&column, 0});
+  contents_.indexed_column = ids(0);
+  contents_.special_ids.resize(std::max<std::size_t>(contents_.special_ids.size(), 1));
+  contents_.needs_plain_collator = true;
+}
+
+void OutputList::require_ids(std::string_view objective, u32 sequence) const {
+  const ColumnData& ids = *schema.sequences[sequence].ids;
+  if (!has_frames(ids)) return;
+  refuse(objective, " predicts token ids, but '", ids.name, "' is ", describe_kind(ids),
+         is_integer(ids.dtype()) ? text(" from ", ids.least) : "");
+}
+
 Contents OutputList::finish() && {
   const auto count = [&] { return static_cast<u8>(contents_.spec.outputs.size()); };
   if (contents_.labels.empty()) count_stored_labels();
@@ -198,6 +234,8 @@ Contents OutputList::finish() && {
     contents_.spec.sequences.push_back({.name = sequence.ids->name, .prefix = sequence.prefix});
     // Padding on the left would part a decoder's tokens from its start token.
     range.pad_left = rows_pad_left() && !sequence.feeds_decoder();
+    range.first_frames = count();
+    add_frames(i);
     range.first = count();
     add_cell_outputs(i);
     range.first_list = count();
@@ -208,8 +246,20 @@ Contents OutputList::finish() && {
   for (const auto& [name, value] : options.pad_values) {
     if (!filled_.contains(name)) refuse("pad_values names '", name, "', which is not a column of the batch");
   }
+  // Vectors that are aligned with token ids were added before them.
+  std::ranges::stable_partition(contents_.spec.named_outputs, [&](std::size_t index) {
+    return contents_.spec.outputs[index].name == schema.sequences.front().ids->name;
+  });
   warn_of_unused_roles();
   return std::move(contents_);
+}
+
+void OutputList::add_frames(u32 index) {
+  const SequenceSchema& sequence = schema.sequences[index];
+  if (sequence.holds_frames()) add_column(index, *sequence.ids);
+  for (const ColumnData* column : sequence.aligned) {
+    if (!column->trailing_shape.empty()) add_column(index, *column);
+  }
 }
 
 void OutputList::add_cell_outputs(u32 index) {
@@ -218,8 +268,10 @@ void OutputList::add_cell_outputs(u32 index) {
     return each.sequence == index && each.name == sequence.ids->name;
   };
   const auto own_ids = std::ranges::find_if(derived_, replaces_ids);
-  add(index, sequence.ids->name,
-      own_ids != derived_.end() ? own_ids->output : Output{.column = ids(index), .fill = id_fill(index)});
+  if (!sequence.holds_frames()) {
+    add(index, sequence.ids->name,
+        own_ids != derived_.end() ? own_ids->output : Output{.column = ids(index), .fill = id_fill(index)});
+  }
   if (!sequence.is_target) {
     if (!shares_rows)
       add(index, sequence.prefix + "attention_mask", mask_output(dtype_of(options.mask_dtype)));
@@ -231,6 +283,7 @@ void OutputList::add_cell_outputs(u32 index) {
     if (each.sequence == index && !replaces_ids(each)) add(index, each.name, each.output);
   }
   for (const ColumnData* column : sequence.aligned) {
+    if (!column->trailing_shape.empty()) continue;
     // The loader makes its own mask. A target gets one only if one was stored.
     if (column != sequence.mask || (sequence.is_target && !options.attend_fillers)) {
       add_column(index, *column);
@@ -251,7 +304,7 @@ void OutputList::add_lists(u32 index) {
     }
   }
   sequence.lengths_output =
-      add(index, "", {.content = Content::lengths, .fill = contents_.outputs.attend_fillers ? 1 : 0});
+      add(index, "", {.content = Content::lengths, .fill = contents_.spec.least_length});
   if (index == 0)
     contents_.spec.example_ids_output = add(0, "", {.content = Content::example_ids, .fill = -1});
   for (const ColumnData& column : schema.corpus->columns) {
@@ -290,6 +343,16 @@ void OutputList::add_column(u32 sequence, const ColumnData& column) {
            "with select");
   }
   Content content = column.ragged ? Content::tokens : Content::example_values;
+  if (column.ragged && (is_sequence(column) || !column.trailing_shape.empty())) {
+    content = Content::frames;
+    contents_.has_frames = true;
+  } else if (column.ragged && repeats && (names_labels(name) || is_labels(*schema.corpus, column))) {
+    if (!is_integer(column.dtype())) {
+      refuse("a repeated token has its label once, but '", name, "' holds ", name_of(column.dtype()),
+             ", which has no ignore index; give it another name and no role");
+    }
+    content = Content::new_tokens;
+  }
   if (is_position) content = column.ragged ? Content::token_indices : Content::example_indices;
   const std::size_t index =
       add(sequence, name,

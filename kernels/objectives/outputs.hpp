@@ -21,6 +21,8 @@ enum class Content : u8 {
   segment_index,
   derived,        // By the objective.
   token_indices,  // Stored indices into the sequence. Only the plain collator writes these.
+  frames,         // Of a column of vectors, or a sequence that is not ids. `write_frames` copies them.
+  new_tokens,  // Stored labels, which a repeated token shows only in one part. Also only the plain collator.
   // These are *lists*. They have an entry for each example, except that the last three have one for each
   // segment.
   example_values,
@@ -42,8 +44,8 @@ struct Output {
   ColumnId column = kNoColumn;
   u8 variant = 0;  // Set by the objective, to tell its outputs apart.
   u32 entry_size = 1;
-  i64 fill =
-      0;  // The padding, as bits of `dtype`. For a mask, the value of real tokens; for lengths, the least.
+  // The padding, as bits of `dtype`. For a mask, the value of real tokens; for lengths, the least.
+  i64 fill = 0;
   void* data = nullptr;
 };
 
@@ -52,8 +54,10 @@ SNUG_HD bool comes_with_segments(const Output& output) {
   return output.content == Content::lengths || output.content == Content::example_ids;
 }
 
-// A sequence's outputs are [first, end). Those from `first_list` on are lists.
+// A sequence's outputs are [first_frames, end). Those before `first` are frames, and those from `first_list`
+// on are lists.
 struct OutputRange {
+  u8 first_frames = 0;
   u8 first = 0;
   u8 first_list = 0;
   u8 end = 0;
@@ -65,8 +69,8 @@ struct Outputs {
   bool attend_fillers = false;
   u32 context_rank = 0;
   u32 context_size = 1;
-  u64 relabelled =
-      0;  // A bit for each output that shows a stored -100 as its fill. Needs the plain collator.
+  // A bit for each output that shows a stored -100 as its fill. Needs the plain collator.
+  u64 relabelled = 0;
   OutputRange ranges[kMaxSequences];
   Output each[kMaxOutputs];
 };
@@ -78,8 +82,11 @@ struct Contents {
   std::vector<ColumnUse> columns{};  // By ColumnId.
   LabelRules labels{};               // If there is none, a loss has a term for each example.
   ColumnId indexed_column = kNoColumn;
+  ColumnId word_starts = kNoColumn;
+  Corruption corruption{};
   std::vector<u32> special_ids{};  // As the bits of an IdSet.
   bool needs_plain_collator = false;
+  bool has_frames = false;
   std::vector<std::string> warnings{};
 };
 
@@ -92,6 +99,7 @@ class OutputList {
   const CollateOptions& options;
   const Layout layout;
   const bool shares_rows;  // Whether examples lie end to end, as in every layout but the padded one.
+  const bool repeats;      // Whether the parts of an example repeat some of its tokens.
 
   // Whether this process has only some cells of each example, so that a model cannot count positions or shift
   // labels.
@@ -125,6 +133,15 @@ class OutputList {
   // occur in it.
   ColumnId set_special_ids(ColumnId column, const std::vector<i64>& ids);
 
+  // Makes that index count words, which the column of this name starts.
+  void set_word_starts(const std::string& name);
+
+  // Gives the sequences their lengths.
+  void corrupt(const Corruption& corruption) { contents_.corruption = corruption; }
+
+  // Throws std::invalid_argument if the sequence holds frames.
+  void require_ids(std::string_view objective, u32 sequence) const;
+
   Contents finish() &&;
 
  private:
@@ -139,6 +156,7 @@ class OutputList {
   i64 column_fill(const ColumnData& column);
   void count_stored_labels();
   void warn_of_unused_roles();
+  void add_frames(u32 index);
   void add_cell_outputs(u32 index);
   void add_lists(u32 index);
   void add_column(u32 sequence, const ColumnData& column);

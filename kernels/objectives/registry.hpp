@@ -6,7 +6,7 @@
 
 namespace snugbatch::detail {
 
-using AnyObjective = std::variant<NoObjective, Causal, Masked, EncoderDecoder>;
+using AnyObjective = std::variant<NoObjective, Causal, Masked, EncoderDecoder, Corrupted>;
 
 template <class... Objectives>
 std::variant<typename Objectives::Options...> options_of(const std::variant<Objectives...>& objective);

@@ -20,8 +20,8 @@ struct CountCutPositions {
     const Values values = sources.column(column, tokens.shard);
     i64 count = 0;
     for (i32 k = 0; k < span.length; ++k) {
-      const i64 stored = values[span.source(k)];
-      count += stored >= 0 && tokens.position_of(stored) < 0 ? 1 : 0;
+      const i64 element = span.source(k);
+      count += values[element] >= 0 && tokens.position_in(column, element) < 0 ? 1 : 0;
     }
     return count;
   }

@@ -5,7 +5,8 @@
 #include <span>
 
 #include "corpus/ingest.hpp"
-#include "pieces/piece.hpp"
+#include "pieces/added_tokens.hpp"
+#include "pieces/limits.hpp"
 #include "snugbatch/options.hpp"
 
 namespace snugbatch::detail {
@@ -16,8 +17,10 @@ struct Pieces {
   Array<u32> skips{};    // Absent if every piece is a whole example.
   Array<u32> lengths{};  // After truncation and with their gaps, sequence after sequence.
   Array<u32> labels{};   // How many each piece has. Absent unless tokens have labels.
+  Array<u32> stored{};   // The parts' lengths before corruption. Absent if `lengths` has them.
 
   [[nodiscard]] PieceTable table() const {
+    if (stored.size() > 0) return {examples.data(), skips.data(), stored.data()};
     return {examples.data(), skips.data(), skips.size() > 0 ? lengths.data() : nullptr};
   }
   [[nodiscard]] u32* lengths_of(u32 sequence) const { return lengths.data() + (i64{sequence} * count); }
@@ -26,57 +29,13 @@ struct Pieces {
 // Of the examples that `indices` names, before any is dropped.
 struct Totals {
   i64 examples = 0;
-  i64 tokens = 0;
+  i64 tokens = 0;  // With those that repeats and corruption add.
+  i64 repeated_tokens = 0;
   i64 truncated_tokens = 0;
   i64 unlabelled_examples = 0;
   i64 removed_padding = 0;
   i64 cut_positions = 0;
 };
-
-// Whether each epoch cuts the examples anew. `max_length` is then the width of a row, and limits no example.
-inline bool cuts_afresh(const PlanOptions& options) { return options.layout == Layout::concatenated; }
-
-// Whether an example may come in several pieces.
-inline bool cuts_examples(const PlanOptions& options) {
-  return cuts_afresh(options) || options.overlong == Overlong::split;
-}
-
-// Context parallelism cuts each segment into this many equal chunks.
-inline u32 context_multiple(const PlanOptions& options) {
-  return options.context_size > 1 ? 2 * static_cast<u32>(options.context_size) : 1;
-}
-
-// A plan counts each piece's length as rounded up to this. The cells that this adds are the piece's *gap*. A
-// padded row is rounded up as a whole.
-inline u32 piece_multiple(const PlanOptions& options) {
-  return options.layout == Layout::padded ? 1 : context_multiple(options);
-}
-
-// For advice, which must not be refused in its turn.
-inline std::string_view overlong_choices(const Schema& schema) {
-  return schema.size() == 1 && !schema.corpus->only_lengths ? "truncate, split or drop" : "truncate or drop";
-}
-
-inline Sequences limit_sequences(const Schema& schema, const std::vector<TokenRanges>& ranges,
-                                 const PlanOptions& options) {
-  const MaxLength& limits = options.max_length;
-  const auto name_of_ids = [](const SequenceSchema& each) { return each.ids->name; };
-  for (const auto& [name, limit] : limits.by_sequence) {
-    if (std::ranges::count(schema.sequences, name, name_of_ids) == 0)
-      refuse("max_length names '", name, "', which is not a sequence");
-  }
-  Sequences sequences;
-  for (const SequenceSchema& each : schema.sequences) {
-    const auto own = limits.by_sequence.find(each.ids->name);
-    const i64 given = own != limits.by_sequence.end() ? own->second : limits.all.value_or(kMaxStoredLength);
-    const auto limit = static_cast<i32>(cuts_afresh(options) ? kMaxStoredLength : given);
-    const auto keep = static_cast<i32>(options.truncation_keep);
-    sequences.each[sequences.count] = {ranges[sequences.count], each.ids->count, limit,
-                                       options.truncation_side == Side::left ? keep : limit - keep};
-    ++sequences.count;
-  }
-  return sequences;
-}
 
 // The examples that `indices` names.
 struct ChosenExamples {
@@ -132,7 +91,11 @@ struct CountParts {
   u32* parts;
   SNUG_HD i64 operator()(i64 i) const {
     const i64 excess = i < count ? chosen.excess(i) : 0;
-    const i64 extra = split ? divide_up<i64>(excess, chosen.sequences.each[0].limit) : (excess > 0 ? -1 : 0);
+    i64 extra = excess > 0 ? -1 : 0;
+    if (split && excess > 0) {
+      const auto limit = static_cast<u32>(chosen.sequences.each[0].limit);
+      extra = divide_up<i64>(excess, chosen.sequences.repeats.step(chosen.examples[i], limit));
+    }
     parts[i] = i < count ? static_cast<u32>(1 + extra) : 0;
     return parts[i];
   }
@@ -141,6 +104,7 @@ struct CountParts {
 struct WritePart {
   const u32* chosen;
   Sequence sequence;
+  Repeats repeats;
   const u32* first_parts;
   u32* examples;
   u32* skips;  // These two are null unless splitting.
@@ -151,7 +115,7 @@ struct WritePart {
     const u32 piece = first_parts[index] + part;
     examples[piece] = chosen[index];
     if (skips == nullptr) return;
-    const i32 skip = static_cast<i32>(part) * sequence.limit;
+    const auto skip = static_cast<i32>(part * repeats.step(chosen[index], static_cast<u32>(sequence.limit)));
     skips[piece] = static_cast<u32>(skip);
     lengths[piece] = static_cast<u32>(lesser(sequence.ranges.length(chosen[index]) - skip, sequence.limit));
   }
@@ -198,16 +162,18 @@ Pieces drop_or_split(Exec& exec, const ChosenExamples& chosen, i64 count, bool s
   pieces.examples = allocate<u32>(exec, pieces.count);
   if (split) pieces.skips = allocate<u32>(exec, pieces.count);
   if (split) pieces.lengths = allocate<u32>(exec, pieces.count);
-  exec.for_each_in_ranges(first_parts.data(), static_cast<u32>(count), pieces.count,
-                          WritePart{chosen.examples, chosen.sequences.each[0], first_parts.data(),
-                                    pieces.examples.data(), pieces.skips.data(), pieces.lengths.data()});
+  exec.for_each_in_ranges(
+      first_parts.data(), static_cast<u32>(count), pieces.count,
+      WritePart{chosen.examples, chosen.sequences.each[0], chosen.sequences.repeats, first_parts.data(),
+                pieces.examples.data(), pieces.skips.data(), pieces.lengths.data()});
   return pieces;
 }
 
 // In input order. The lengths of whole examples and all labels are left for later.
 template <class Exec>
-Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& sequences, const PlanOptions& options,
+Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& all, const PlanOptions& options,
                      Totals& totals) {
+  const Sequences sequences = all.stored();
   const Array<u32> examples =
       options.indices ? upload(exec, std::vector<u32>(options.indices->begin(), options.indices->end()))
                       : count_up(exec, schema.corpus->size);
@@ -222,6 +188,7 @@ Pieces select_pieces(Exec& exec, const Schema& schema, const Sequences& sequence
   const auto excess = static_cast<i64>(exec.summarise(examples.size(), CountExcess{chosen}).sum);
   if (excess > 0) {
     if (options.overlong == Overlong::error) refuse_overlong(exec, chosen, examples.size(), schema);
+    if (sequences.repeats.any()) require_room(exec, sequences, examples);
     if (options.overlong != Overlong::truncate) {
       return drop_or_split(exec, chosen, examples.size(), options.overlong == Overlong::split);
     }

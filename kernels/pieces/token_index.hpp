@@ -1,4 +1,5 @@
 // Counts the *ordinary* tokens of any range in constant time. A token is ordinary unless its id is special.
+// When whole words are masked, the index counts only the ordinary tokens that start a word.
 #pragma once
 
 #include "common/values.hpp"
@@ -40,7 +41,10 @@ struct TokenIndex {
 
   // Among the span's first `count` tokens.
   [[nodiscard]] SNUG_HD u32 in_first(const Span& span, i32 count) const {
-    return before(span.source(count)) - before(span.begin) - (count >= span.head ? in_gap(span) : 0);
+    const i64 suffix = span.source(span.body_end());
+    const bool after_gaps = span.suffix_gap > 0 && count >= span.body_end();
+    return before(span.source(count)) - before(span.begin) - (count >= span.head ? in_gap(span) : 0) -
+           (after_gaps ? before(suffix) - before(suffix - span.suffix_gap) : 0);
   }
 };
 
@@ -51,6 +55,7 @@ struct IndexTokens {
   IdSet special;
   u32* bits;
   u32* counts;
+  Values word_starts{};
 
   SNUG_HD void operator()(i64 word) const {
     const auto size = static_cast<i32>(lesser<i64>(tokens - (word * 32), 32));
@@ -59,6 +64,8 @@ struct IndexTokens {
       const auto* own = ids.as<decltype(zero)>() + (word * 32);
       for (i32 i = 0; i < size; ++i) found |= (special.contains(own[i]) ? 0U : 1U) << i;
     });
+    for (i32 i = 0; word_starts.data != nullptr && i < size; ++i)
+      found &= ~((word_starts[(word * 32) + i] == 0 ? 1U : 0U) << i);
     bits[word] = found;
     counts[word] = count_ones(found);
   }

@@ -89,7 +89,7 @@ BatchSizes make_tiles(const std::vector<Bucket>& buckets, const Histogram& histo
 void add_rectangles(BatchSizes& sizes, Bucket& bucket, u32 count, const Budget& budget,
                     const PlanOptions& options) {
   if (budget.cells > 0)
-    bucket.rows = rows_that_fit(budget.scaled_cells(), bucket.row_cost(budget), bucket.rows);
+    bucket.rows = static_cast<u32>(std::clamp<u64>(bucket.rows_within(budget), 1, bucket.rows));
   bucket.rows = budget.preferred_rows(bucket.rows);
   const u32 rows = options.fixed_shapes ? bucket.rows : std::min(bucket.rows, count);
   if (budget.cells == 0) check_cell_limit(bucket, rows, u128{rows} * row_width(bucket));

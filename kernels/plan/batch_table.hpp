@@ -27,9 +27,13 @@ class BatchTable {
     return last_starting_by(buckets_, bucket_count_, first_row(batch));
   }
 
+  [[nodiscard]] i64 tokens(u32 batch, u32 sequence) const {
+    return entry(fields_.tokens + sequence, batch) -
+           (fields_.gaps == kNone ? 0 : entry(fields_.gaps + sequence, batch));
+  }
   [[nodiscard]] i64 tokens(u32 batch) const {
-    i64 sum = fields_.gaps == kNone ? 0 : -i64{entry(fields_.gaps, batch)};
-    for (u32 i = 0; i < sequences_; ++i) sum += entry(fields_.tokens + i, batch);
+    i64 sum = 0;
+    for (u32 i = 0; i < sequences_; ++i) sum += tokens(batch, i);
     return sum;
   }
 

@@ -44,10 +44,18 @@ void set_widths(Bucket& bucket, const Sequences& sequences, const Budget& budget
     const auto limit = static_cast<u32>(sequences.each[i].limit);
     u32 width = bucket.longest[i];
     if (options.pad_to_bucket && bucket.given_width > 0) {
-      width = sequences.count == 1 ? bucket.given_width : std::min(bucket.given_width, limit);
+      width =
+          sequences.count == 1 ? bucket.given_width : std::max(width, std::min(bucket.given_width, limit));
     }
-    bucket.widths[i] = budget.width(width);
+    bucket.widths[i] = budget.width(width, i);
   }
+}
+
+u64 Bucket::rows_within(const Budget& budget) const {
+  u64 most = budget.scaled_cells() / std::max<u64>(row_cost(budget), 1);
+  for (u32 i = 0; budget.by_sequence && i < kMaxSequences && widths[i] > 0; ++i)
+    most = std::min(most, budget.scaled_cells_of(i) / budget.row_cost(widths[i]));
+  return most;
 }
 
 u64 Bucket::row_cost(const Budget& budget) const {

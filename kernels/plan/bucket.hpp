@@ -32,6 +32,9 @@ struct Bucket {
 
   // Of the widest row, over all sequences.
   [[nodiscard]] u64 row_cost(const Budget& budget) const;
+
+  // How many such rows the budget has room for.
+  [[nodiscard]] u64 rows_within(const Budget& budget) const;
 };
 
 // Sets what follows from the histogram alone. No size is above the last of `options.buckets`.

@@ -4,7 +4,7 @@
 
 #include "common/errors.hpp"
 #include "common/limits.hpp"
-#include "pieces/select.hpp"
+#include "pieces/limits.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -55,6 +55,9 @@ void check_lengths(const PlanOptions& o) {
     require_count(option, limit, kMaxCells);
     if (o.truncation_keep > limit)
       refuse("truncation_keep is ", o.truncation_keep, " but ", option, " is ", limit);
+    if (crops(o) && 2 * o.truncation_keep >= limit)
+      refuse("truncation_keep is ", o.truncation_keep, " at each end of a crop, which leaves nothing of ",
+             option, ", ", limit);
   };
   require_within("truncation_keep", o.truncation_keep, 0, kMaxCells);
   if (o.max_length.all) check_limit("max_length", *o.max_length.all);
@@ -65,7 +68,22 @@ void check_lengths(const PlanOptions& o) {
   if (o.overlong == Overlong::truncate) return;
   if (o.truncation_keep > 0)
     refuse("truncation_keep is ", o.truncation_keep, ", but overlong is not truncate");
-  if (o.truncation_side == Side::left) refuse("truncation_side is left, but overlong is not truncate");
+  if (o.truncation_side != Side::right)
+    refuse("truncation_side is ", crops(o) ? "random" : "left", ", but overlong is not truncate");
+}
+
+void check_repeats(const PlanOptions& o) {
+  require_within("split_overlap", o.split_overlap, 0, kMaxCells);
+  require_within("split_suffix", o.split_suffix, 0, kMaxCells);
+  if (const i64* prefix = std::get_if<i64>(&o.split_prefix))
+    require_within("split_prefix", *prefix, 0, kMaxCells);
+  if (!repeats_tokens(o)) return;
+  if (o.overlong != Overlong::split)
+    refuse("split_overlap, split_prefix and split_suffix need overlong = split");
+  if (piece_multiple(o) > 1)
+    refuse(
+        "with context_size, split_overlap, split_prefix and split_suffix need the padded layout, since parts "
+        "must end with a chunk");
 }
 
 void check_buckets(const PlanOptions& o) {
@@ -117,6 +135,8 @@ void check_mix(const PlanOptions& o) {
   require_count("epoch_size", o.epoch_size, kMaxEpochSize);
   if (o.weigh_by != WeighBy::tokens && !is_mix(o))
     refuse("weigh_by is set, but there are no weights or epoch_size");
+  if (o.weigh_by == WeighBy::labels && crops(o))
+    refuse("weigh_by is labels, but those of a random crop change with each epoch; weigh by tokens");
 }
 
 }  // namespace
@@ -126,11 +146,23 @@ void check_options(const PlanOptions& options) {
   check_sizes(options);
   check_order(options);
   check_lengths(options);
+  check_repeats(options);
   check_buckets(options);
   check_balance(options);
   check_context(options);
   if (options.short_segments && (!options.fixed_shapes || options.layout != Layout::flat))
     refuse("short_segments needs the flat layout and fixed_shapes; set both, or leave it out");
+}
+
+i64 sum_budgets(const PlanOptions& options) {
+  i64 sum = 0;
+  for (const auto& [name, cells] : options.max_tokens_by_sequence) {
+    require_count(text("max_tokens['", name, "']"), cells, kMaxCells);
+    sum += cells;
+  }
+  if (options.max_tokens.value_or(sum) != sum)
+    refuse("max_tokens and max_tokens_by_sequence are both set; use one or the other");
+  return sum;
 }
 
 void check_indices(const std::vector<i64>& indices, i64 examples) {

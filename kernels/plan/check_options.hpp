@@ -9,6 +9,9 @@ namespace snugbatch::detail {
 // `group_by_length` must be set.
 void check_options(const PlanOptions& options);
 
+// The sum of `max_tokens_by_sequence`, which it checks.
+i64 sum_budgets(const PlanOptions& options);
+
 void check_indices(const std::vector<i64>& indices, i64 examples);
 
 // `reason` says why the `feature` needs one.

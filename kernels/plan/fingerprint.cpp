@@ -72,13 +72,20 @@ class FingerprintWriter {
     add("sequences", true, list_names(collator.contents->spec.sequences));
     if (o.indices)
       add("indices", true, digits(o.indices->size()) + " entries with checksum " + hash_of(*o.indices));
-    for (u32 i = 0; i < collator.sources.sequences.count; ++i) {
+    for (u32 i = 0; i < collator.schema.stored_size(); ++i) {
       add_number("max_length of " + collator.contents->spec.sequences[i].name,
                  collator.sources.sequences.each[i].limit, kMaxStoredLength);
     }
     constexpr std::array kOverlong = {"error", "truncate", "split", "drop"};
     add("overlong", o.overlong != Overlong::error, kOverlong[static_cast<std::size_t>(o.overlong)]);
-    add("truncation_side", o.truncation_side == Side::left, "left");
+    add("truncation_side", o.truncation_side != Side::right, crops(o) ? "random" : "left");
+    add_number("split_overlap", o.split_overlap);
+    add_number("split_suffix", o.split_suffix);
+    if (const auto* name = std::get_if<std::string>(&o.split_prefix)) add("split_prefix", true, *name);
+    if (const i64* prefix = std::get_if<i64>(&o.split_prefix)) add_number("split_prefix", *prefix);
+    const Corruption& corruption = collator.contents->corruption;
+    add("span corruption", corruption.any(),
+        text("of density ", corruption.density, " and mean_span ", corruption.mean_span));
     add_number("truncation_keep", o.truncation_keep);
   }
 
@@ -136,6 +143,10 @@ Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
         "labels to weigh", true,
         "those beside the special ids " + hash_of(contents.special_ids) + describe_label_rules(contents));
   writer.add_number("epoch_size", o.epoch_size);
+  for (const auto& [name, cells] : o.max_tokens_by_sequence)
+    writer.add_number("max_tokens of " + name, cells);
+  for (const auto& [name, multiple] : o.pad_to_multiple_of_by_sequence)
+    writer.add_number("pad_to_multiple_of of " + name, multiple);
   writer.add("short_segments", o.short_segments);
   writer.add_number("attention_break_even", o.attention_break_even);
   writer.add_number("context_size", o.context_size, 1);
@@ -164,6 +175,8 @@ std::string describe_labels(const Collator& collator) {
   const auto add_draws = [&]<class Objective>(const Objective& objective) {
     if constexpr (DrawsLabels<Objective>)
       words += text(", drawing ", objective.drawn_labels(0, 1'000'000), " in a million");
+    if constexpr (std::is_same_v<Objective, Masked>)
+      words += objective.whole_words ? text(", of ", objective.chosen_words(0, 1'000'000), " words") : "";
   };
   std::visit(add_draws, collator.objective);
   return words + describe_label_rules(contents);

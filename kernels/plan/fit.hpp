@@ -22,7 +22,8 @@ struct FindTooLong {
     bool too_long = size >= least_size && size <= most_size;
     if (too_long && rule.budget.cells > 0) {
       u64 cost = 0;
-      for (u32 c = 0; c < rule.channels(); ++c) cost += rule.cost(rule.slot_value(c, static_cast<u32>(i)));
+      for (u32 c = 0; c < rule.channels(); ++c)
+        cost += rule.cost(c, rule.slot_value(c, static_cast<u32>(i)), 1);
       too_long = !rule.fits(1, cost);
     }
     return too_long ? (i64{examples[i]} << 32) | i : kNotFound;
@@ -46,14 +47,21 @@ std::string describe_too_long(Exec& exec, const PlanSetup& setup, const Budget& 
 }
 
 inline std::string describe_budget(const PlanOptions& options) {
-  return text("max_tokens is ", options.max_tokens.value_or(0),
-              options.context_size > 1
-                  ? text(", and context_size pads lengths to multiples of ", context_multiple(options))
-                  : "",
-              options.pad_to_multiple_of > context_multiple(options)
-                  ? text(", with pad_to_multiple_of ", options.pad_to_multiple_of)
-                  : "",
-              options.quadratic_length ? text(", with quadratic_length ", *options.quadratic_length) : "");
+  const auto describe = [](i64 for_all, const std::map<std::string, i64>& by_sequence) {
+    std::string words;
+    for (const auto& [name, own] : by_sequence)
+      words += text(words.empty() ? "" : " and ", own, " for '", name, "'");
+    return words.empty() ? text(for_all) : words;
+  };
+  const i64 least = context_multiple(options);
+  std::string words =
+      "max_tokens is " + describe(options.max_tokens.value_or(0), options.max_tokens_by_sequence);
+  if (least > 1) words += text(", and context_size pads lengths to multiples of ", least);
+  if (options.pad_to_multiple_of > least || !options.pad_to_multiple_of_by_sequence.empty())
+    words += ", with pad_to_multiple_of " +
+             describe(options.pad_to_multiple_of, options.pad_to_multiple_of_by_sequence);
+  return options.quadratic_length ? text(words, ", with quadratic_length ", *options.quadratic_length)
+                                  : words;
 }
 
 template <class Exec>

@@ -19,10 +19,13 @@ struct GreedyRule {
   u32* chunks = nullptr;  // Each channel's value for every kChunkSlots slots, which lets a warp skip ahead.
   u32 chunk_count = 0;
 
-  [[nodiscard]] SNUG_HD u32 channels() const { return budget.summed ? 1 : lengths.sequences; }
+  [[nodiscard]] SNUG_HD u32 channels() const {
+    return budget.summed && !budget.by_sequence ? 1 : lengths.sequences;
+  }
 
   [[nodiscard]] SNUG_HD u32 slot_value(u32 channel, u32 slot) const {
     if (!budget.summed || (lengths.sequences == 1 && budget.quadratic == 0)) return lengths.at(channel, slot);
+    if (budget.by_sequence) return budget.summed_cost(lengths.at(channel, slot), lengths.sequences);
     u32 cost = 0;
     for (u32 i = 0; i < lengths.sequences; ++i) {
       cost = add_capped(cost, budget.summed_cost(lengths.at(i, slot), lengths.sequences));
@@ -38,12 +41,19 @@ struct GreedyRule {
     return budget.summed ? add_capped(a, b) : greater(a, b);
   }
 
-  [[nodiscard]] SNUG_HD u64 cost(u32 value) const {
-    return budget.summed ? value : budget.row_cost(budget.width(value));
+  // With a budget for each sequence, this is only whether the channel exceeds its own.
+  [[nodiscard]] SNUG_HD u64 cost(u32 channel, u32 value, u32 rows) const {
+    const u64 own = budget.summed ? value : budget.row_cost(budget.width(value, channel));
+    if (!budget.by_sequence) return own;
+    return (budget.summed ? own > budget.own_cells[channel]
+                          : u128{rows} * own > budget.scaled_cells_of(channel))
+               ? 1
+               : 0;
   }
 
   // `total` is the sum of the channels' costs.
   [[nodiscard]] SNUG_HD bool fits(u32 rows, u64 total) const {
+    if (budget.by_sequence) return total == 0;
     return budget.summed ? total <= budget.cells : budget.fits(rows, total);
   }
 };

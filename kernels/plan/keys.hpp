@@ -72,6 +72,7 @@ struct KeyRule {
   u32 bucket_count = 0;
   const u32* table = nullptr;  // The first key of each interval. Null: keys ignore length within a bucket.
   u64 noise = 0;               // As a fraction of 2^32.
+  double others_scale = 0;     // See `PlanSetup`.
 
   [[nodiscard]] SNUG_HD const BucketKeys& bucket_of(u32 size) const {
     return buckets[last_starting_by(buckets, bucket_count, size)];
@@ -112,6 +113,12 @@ struct KeyRule {
   [[nodiscard]] SNUG_HD u32 proportion(u32 piece, u32 size, u64 random) const {
     u64 others = 0;
     for (u32 i = 1; i < lengths.sequences; ++i) others += lengths.at(i, piece);
+    if (others_scale > 0) {
+      // Basic operations on doubles, which every processor rounds alike.
+      const double scaled = (static_cast<double>(others) + (low_half(random) * 0x1p-32)) * others_scale;
+      const auto share = static_cast<u64>(scaled / (scaled + lengths.at(0, piece) + 1) * 0x1p32);
+      return static_cast<u32>((share + ((high_half(random) * noise) >> 34)) / 2);
+    }
     const u64 difference = size + (others / (lengths.sequences - 1)) - lengths.at(0, piece);
     const u64 exact = ((difference << 32) | low_half(random)) / ((u64{size} * 2) + 1);
     // Halved, which leaves room for the noise.

@@ -65,10 +65,10 @@ void measure_segments(Exec& exec, const PlanSetup& setup, const EpochPlan& plan,
             ReadSteps{arrangement.segment_starts, arrangement.segment_stride, setup.sequences, inverse},
             fields.first_segment, fields.attention);
   }
-  if (fields.gaps != kNone)
-    measure(exec, setup, table,
-            ReadSteps{arrangement.gaps_before, arrangement.gap_stride, setup.sequences, 0},
-            fields.first_segment, fields.gaps);
+  for (u32 i = 0; fields.gaps != kNone && i < setup.sequences; ++i) {
+    measure(exec, setup, table, ReadSteps{arrangement.gaps_before + (i * arrangement.gap_stride), 0, 1, 0},
+            fields.first_segment, fields.gaps + i);
+  }
 }
 
 }  // namespace snugbatch::detail

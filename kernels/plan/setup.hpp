@@ -25,7 +25,7 @@ struct Fields {
   u32 labels = kNone;
   u32 examples = kNone;   // The first parts of examples, when splitting.
   u32 attention = kNone;  // The sum of L²/q over the segments of shared rows, with `attention_break_even`.
-  u32 gaps = kNone;       // Cells that `tokens` counts, though they are gaps.
+  u32 gaps = kNone;       // Cells that `tokens` counts, though they are gaps. One for each sequence.
   u32 count = 0;
 
   // A table that is sorted by cost also lists the batches in that order, and their costs in two halves.
@@ -58,6 +58,10 @@ struct PlanSetup {
   Totals totals{};
   std::string_view overlong_choices{};
   KnownSizes known{};
+  // Frames far outnumber a transcript's tokens. To tell a short transcript from a long one, grouping
+  // multiplies the other sequences' lengths by this, which makes them as long as the first on average. 0 for
+  // token ids alone.
+  double others_scale = 0;
 
   // Pieces are sorted by size, which keeps each epoch's reads within the cache, since its order stays close
   // to this one. With `input_order` they are sorted only by bucket. Either way a bucket is a range of pieces.

@@ -14,7 +14,7 @@ struct WriteLengths {
   SNUG_HD void operator()(i64 i) const {
     const Piece piece = pieces[static_cast<u32>(i)];
     for (u32 s = 0; s < sequences.count; ++s) {
-      lengths[(s * count) + i] = with_gap(sequences.each[s].span(piece).length, multiple);
+      lengths[(s * count) + i] = with_gap(sequences.length(s, piece), multiple);
     }
   }
 };
@@ -27,7 +27,7 @@ struct WriteSize {
   SNUG_HD void operator()(i64 i) const {
     const Piece piece = pieces[static_cast<u32>(i)];
     i32 size = 0;
-    for (u32 s = 0; s < sequences.count; ++s) size = greater(size, sequences.each[s].span(piece).length);
+    for (u32 s = 0; s < sequences.count; ++s) size = greater(size, sequences.length(s, piece));
     sizes[i] = with_gap(size, multiple);
   }
 };
@@ -128,6 +128,7 @@ void reorder_pieces(Exec& exec, PlanSetup& setup, const SortedSizes& sorted, con
     pieces.lengths = sorted.sizes;
     return;
   }
+  if (sequences.corruption.any()) pieces.stored = std::exchange(pieces.lengths, {});
   const PieceTable table = pieces.table();
   if (pieces.lengths.size() == 0) pieces.lengths = allocate<u32>(exec, i64{pieces.count} * sequences.count);
   exec.for_each(pieces.count, WriteLengths{table, sequences, piece_multiple(setup.options), pieces.count,

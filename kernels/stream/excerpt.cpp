@@ -64,11 +64,12 @@ std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
     total += ((size.segments + 1) * 4 * sequences) + static_cast<i64>(kAlignment);
   const i64 carried = carries() ? size.pieces : 0;  // Tokens beyond the pieces, whose lengths then go too.
   total += carried > 0 ? (4 * carried) + static_cast<i64>(kAlignment) : 0;
+  if (collator_->sources.sequences.repeats.any()) total += (8 * size.pieces) + static_cast<i64>(kAlignment);
   if (collator_->sources.indexed_column != kNoColumn) total += TokenIndex::words_for(size.tokens) * 8;
   std::array<std::size_t, kMaxSequences> token_bytes{};
   for (const ColumnUse& use : columns) {
     if (use.column->ragged) {
-      token_bytes[use.sequence] += size_of(dtype_in_excerpt(use));
+      token_bytes[use.sequence] += bytes_of(use.column->entry_size(), dtype_in_excerpt(use));
     } else {
       total += static_cast<i64>(bytes_of(size.pieces * use.column->entry_size(), dtype_in_excerpt(use)));
     }
@@ -82,9 +83,11 @@ std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
 std::size_t ExcerptWriter::write(Arrangement& arrangement, Sources& sources, void* host,
                                  const void* destination) {
   Cursor cursor(host, destination);
+  stored_ = collator_->sources;
+  stored_.sequences.draw_crops(arrangement.key);
   list_pieces(arrangement, cursor);
   if (arrangement.shares_rows) copy_segments(arrangement, cursor);
-  sources = collator_->sources;
+  sources = stored_;
   sources.shard_count = 1;
   for (u32 i = 0; i < sources.sequences.count; ++i) copy_sequence(sources, i, cursor);
   return cursor.used();
@@ -103,7 +106,7 @@ void ExcerptWriter::list_pieces(Arrangement& arrangement, Cursor& cursor) {
   }
   auto* examples = cursor.claim<u32>(2 * pieces_.size());
   u32* starts = std::ranges::transform(pieces_, examples, &Piece::example).out;
-  const Sequence& first_sequence = collator_->sources.sequences.each[0];
+  const Sequence& first_sequence = stored_.sequences.each[0];
   std::ranges::transform(pieces_, starts, [&](Piece piece) {
     return collator_->contents->spec.starts_output ? first_sequence.start(piece) : 0;
   });
@@ -154,7 +157,7 @@ void ExcerptWriter::copy_segments(Arrangement& arrangement, Cursor& cursor) cons
 }
 
 void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor) {
-  const Sources& stored = collator_->sources;
+  const Sources& stored = stored_;
   const std::size_t count = pieces_.size();
   tokens_.resize(count);
   auto* offsets = cursor.claim<i64>(count + 1);
@@ -168,23 +171,35 @@ void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor
   }
   sources.sequences.each[sequence] = {TokenRanges::whole(cursor.sent(offsets)), offsets[count]};
 
+  if (stored.sequences.repeats.any()) {
+    auto* repeated = cursor.claim<u32>(2 * count);
+    sources.sequences.repeats = {.of_parts = cursor.sent(repeated)};
+    for (const Tokens& tokens : tokens_) {
+      *repeated++ = static_cast<u32>(tokens.repeated_first);
+      *repeated++ = static_cast<u32>(tokens.repeated_last);
+    }
+  }
+
+  Values ids;
+  Values word_starts;
   for (ColumnId id = 0; id < stored.column_count; ++id) {
     const ColumnUse& use = collator_->contents->columns[id];
     if (use.sequence != sequence) continue;
     const DType dtype = dtype_in_excerpt(use);
-    const i64 size = use.column->ragged ? offsets[count] : std::ssize(pieces_) * use.column->entry_size();
-    u8* values = cursor.claim<u8>(bytes_of(size, dtype));
+    const i64 entries = use.column->ragged ? offsets[count] : std::ssize(pieces_);
+    u8* values = cursor.claim<u8>(bytes_of(entries * use.column->entry_size(), dtype));
     read_or_throw(*collator_->corpus, [&] { copy_column(id, dtype, values); });
     sources.columns[id] = {cursor.sent(values), dtype};
-    if (id != stored.indexed_column) continue;
-
-    const auto words = static_cast<std::size_t>(TokenIndex::words_for(size));
-    const IndexTokens index{
-        {values, dtype}, size, stored.special, cursor.claim<u32>(words), cursor.claim<u32>(words)};
-    for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
-    std::exclusive_scan(index.counts, index.counts + words, index.counts, 0U);
-    sources.ordinary = {cursor.sent(index.bits), cursor.sent(index.counts)};
+    if (id == stored.indexed_column) ids = {values, dtype};
+    if (id == stored.word_starts) word_starts = {values, dtype};
   }
+  if (ids.data == nullptr) return;
+  const auto words = static_cast<std::size_t>(TokenIndex::words_for(offsets[count]));
+  const IndexTokens index{
+      ids, offsets[count], stored.special, cursor.claim<u32>(words), cursor.claim<u32>(words), word_starts};
+  for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
+  std::exclusive_scan(index.counts, index.counts + words, index.counts, 0U);
+  sources.ordinary = {cursor.sent(index.bits), cursor.sent(index.counts)};
 }
 
 void ExcerptWriter::copy_column(ColumnId id, DType dtype, void* to) const {
@@ -199,22 +214,24 @@ void ExcerptWriter::copy_column(ColumnId id, DType dtype, void* to) const {
     auto* next = static_cast<i64*>(to);
     for (const Tokens& tokens : tokens_) {
       const Span span = tokens.span_in(*use.column);
-      for (i32 i = 0; i < span.length; ++i)
-        *next++ = tokens.moved_index(values_of(tokens)[span.source(i)], 0);
+      for (i32 i = 0; i < span.length; ++i) *next++ = tokens.moved_index(id, span.source(i), 0);
     }
     return;
   }
   with_element_type(dtype, [&]<class To>(To /*zero*/) {
     To* next = static_cast<To*>(to);
+    const i64 size = use.column->ragged ? use.column->entry_size() : 1;  // Of what a span counts.
     for (std::size_t i = 0; i < tokens_.size(); ++i) {
       const Tokens& later = tokens_[std::min(i + kPrefetchDistance, tokens_.size() - 1)];
-      __builtin_prefetch(values_of(later).from(later.span_in(*use.column).begin).data);
+      __builtin_prefetch(values_of(later).from(later.span_in(*use.column).begin * size).data);
       const Values values = values_of(tokens_[i]);
       const Span span = tokens_[i].span_in(*use.column);
       with_element_type(values.dtype, [&]<class From>(From /*zero*/) {
-        next = append(values.as<From>() + span.begin, span.head, next);
-        if (span.head < span.length)
-          next = append(values.as<From>() + span.source(span.head), span.length - span.head, next);
+        for (u32 run = 0; run < Span::kRuns; ++run) {
+          const i32 first = span.run_start(run);
+          if (const i64 count = span.run_start(run + 1) - first; count > 0)
+            next = append(values.as<From>() + (span.source(first) * size), count * size, next);
+        }
       });
     }
   });

@@ -31,6 +31,7 @@ class ExcerptWriter {
   void copy_column(ColumnId id, DType dtype, void* to) const;
 
   const Collator* collator_;
+  Sources stored_;  // With the crops of the run's epoch.
   std::vector<Piece> pieces_;
   std::vector<Tokens> tokens_;  // Each piece's, in the sequence that is being copied.
 };

@@ -16,13 +16,14 @@ std::map<std::string, std::string> fingerprint_of(const PlanOptions& options) {
 TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   PlanOptions options;
   // A new field stops this from compiling. Name it here, count it, and give it a line below.
-  auto& [indices, weights, weigh_by, epoch_size, batch_size, max_tokens, quadratic_length,
-         batch_size_multiple_of, group_by_length, noise, sort_window, shuffle, seed, largest_first, drop_last,
-         max_length, overlong, truncation_side, truncation_keep, buckets, num_buckets, bucket_batch_sizes,
-         pad_to_bucket, fixed_shapes, short_segments, pad_to_multiple_of, layout, max_examples_per_row, rank,
-         world_size, accumulation, attention_break_even, context_rank, context_size, same_every_epoch] =
+  auto& [indices, weights, weigh_by, epoch_size, batch_size, max_tokens, max_tokens_by_sequence,
+         quadratic_length, batch_size_multiple_of, group_by_length, noise, sort_window, shuffle, seed,
+         largest_first, drop_last, max_length, overlong, truncation_side, truncation_keep, split_overlap,
+         split_prefix, split_suffix, buckets, num_buckets, bucket_batch_sizes, pad_to_bucket, fixed_shapes,
+         short_segments, pad_to_multiple_of, pad_to_multiple_of_by_sequence, layout, max_examples_per_row,
+         rank, world_size, accumulation, attention_break_even, context_rank, context_size, same_every_epoch] =
       options;
-  constexpr int kFields = 35;
+  constexpr int kFields = 40;
 
   int fields = 0;
   // Whether setting one field of `base` changes the fingerprint.
@@ -56,6 +57,13 @@ TEST(Fingerprint, HasEveryOptionThatShapesThePlan) {
   EXPECT_TRUE(changes(cut, overlong, Overlong::split));
   EXPECT_TRUE(changes(cut, truncation_side, Side::left));
   EXPECT_TRUE(changes(cut, truncation_keep, 1));
+  const PlanOptions split{.batch_size = 4, .max_length = 5, .overlong = Overlong::split};
+  EXPECT_TRUE(changes(split, split_overlap, 1));
+  EXPECT_TRUE(changes(split, split_prefix, 1));
+  EXPECT_TRUE(changes(split, split_suffix, 1));
+  using BySequence = std::map<std::string, Int>;
+  EXPECT_TRUE(changes(usual, max_tokens_by_sequence, BySequence{{"input_ids", 1000}}));
+  EXPECT_TRUE(changes(usual, pad_to_multiple_of_by_sequence, BySequence{{"input_ids", 2}}));
   EXPECT_TRUE(changes(bucketed, buckets, Ints{4, 9}));
   EXPECT_TRUE(changes(usual, num_buckets, 2));
   EXPECT_TRUE(changes(bucketed, bucket_batch_sizes, Ints{3, 2}));

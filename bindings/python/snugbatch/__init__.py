@@ -15,8 +15,8 @@ from ._corpus import Corpus, concat
 from ._files import load, save
 from ._loader import Loader
 from ._micro_batches import MicroBatches, micro_batches
-from ._objectives import CausalLM, MaskedLM, Seq2Seq
-from ._report import Report, SourceReport
+from ._objectives import CausalLM, MaskedLM, Seq2Seq, SpanCorruption
+from ._report import Report, SequenceReport, SourceReport
 from ._sampler import BatchSampler
 from ._separation import check_separation
 from ._stages import Plan, pad_examples, plan_epoch
@@ -34,7 +34,9 @@ __all__ = [
     "Plan",
     "Report",
     "Seq2Seq",
+    "SequenceReport",
     "SourceReport",
+    "SpanCorruption",
     "block_mask",
     "check_ranks",
     "check_separation",

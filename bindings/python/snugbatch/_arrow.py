@@ -52,6 +52,23 @@ def _numbers(name: str, data: pa.ChunkedArray, has_rows: bool = True) -> NDArray
     return values.astype(np.float32)  # As transformers' collators do, for a float32 model's loss.
 
 
+def _frame_shape(name: str, levels: list[NDArray[np.int64]]) -> list[int]:
+    """Only the outermost lists may differ in length."""
+    shape = []
+    for depth, offsets in enumerate(levels[1:], start=1):
+        sizes = np.diff(offsets)
+        shape.append(int(sizes[0]) if len(sizes) > 0 else 1)
+        if len(odd := np.flatnonzero(sizes != shape[-1])) > 0:
+            first, row = (_row_holding(int(index), levels[:depth]) for index in (0, odd[0]))
+            refuse_column(
+                name,
+                f"has lists within lists, of {shape[-1]} values in row {first} but {sizes[odd[0]]} in row "
+                f"{row}, counting from 0; only the outermost may differ in length, so put time first, or "
+                + LEAVE_OUT,
+            )
+    return shape
+
+
 def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = None) -> Column:
     """`rows` chooses and orders the rows."""
     tensor = data.type if isinstance(data.type, pa.FixedShapeTensorType) else None
@@ -76,10 +93,11 @@ def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = N
         return Column(name, _numbers(name, data).reshape(-1, *tensor.shape))
     if len(levels) <= 1:
         return Column(name, _numbers(name, data, has_rows), levels[0] if levels else None)
-    sizes = [np.unique(np.diff(offsets)) for offsets in levels]
-    if is_sequence(name) or any(len(size) != 1 for size in sizes):
-        refuse_column(name, f"has lists within lists, which cannot be padded; {LEAVE_OUT}")
-    return Column(name, _numbers(name, data).reshape(len(levels[0]) - 1, *(size[0] for size in sizes)))
+    frames = _numbers(name, data).reshape(levels[0][-1], *_frame_shape(name, levels))
+    lengths = np.unique(np.diff(levels[0]))
+    if len(lengths) == 1 and not is_sequence(name):
+        return Column(name, frames.reshape(len(levels[0]) - 1, lengths[0], *frames.shape[1:]))
+    return Column(name, frames, levels[0])
 
 
 def is_wanted(name: str, kind: pa.DataType, named: bool) -> bool:

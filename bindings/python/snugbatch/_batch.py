@@ -12,6 +12,7 @@ _ATTRIBUTES = (
     "example_ids",
     "starts",
     "all_lengths",
+    "host_lengths",
     "segments",
     "num_examples",
     "num_tokens",
@@ -57,11 +58,21 @@ class Batch(dict[str, Any]):
 
     @property
     def lengths(self) -> torch.Tensor:
-        """Each example's tokens in the first sequence: int64, 0 for fillers."""
+        """Each example's tokens in the first sequence: int64, 0 for fillers. See `host_lengths`."""
+        if host := self._host_lengths():
+            return self.lengths_of(next(iter(host)))
         return self._attribute("lengths")  # type: ignore[no-any-return]
+
+    def _host_lengths(self) -> dict[str, list[int]] | None:
+        source = getattr(self, "_source", {})
+        return source.get("host_lengths") if isinstance(source, dict) else source.host_lengths  # type: ignore[no-any-return]
 
     def lengths_of(self, sequence: str) -> torch.Tensor:
         """As `lengths`, for a sequence such as "rejected_input_ids", or "labels" under `Seq2Seq`."""
+        lengths, host = self._lengths_beside_tensors(sequence), self._host_lengths()
+        return torch.tensor(host[sequence], dtype=torch.int64, device="cpu") if host else lengths
+
+    def _lengths_beside_tensors(self, sequence: str) -> torch.Tensor:
         lengths: dict[str, torch.Tensor] = self._attribute("all_lengths")
         if sequence not in lengths:
             raise KeyError(f"snugbatch: {sequence!r} is not a sequence; the batch has {', '.join(lengths)}")
@@ -112,7 +123,7 @@ class Batch(dict[str, Any]):
                 + ", ".join(segments)
             )
         sequence = sequence or next(iter(segments))
-        lengths = self.lengths_of(sequence)
+        lengths = self._lengths_beside_tensors(sequence)
         # Torch combines two jagged tensors only if they share one tensor of offsets.
         if not hasattr(self, "_offsets") or self._offsets[0] is not self._source:
             self._offsets = self._source, {}

@@ -44,12 +44,12 @@ def _edges(batch: Mapping[str, Any], sequence: str, prefix: str) -> tuple[torch.
             "lacks the lengths"
         )
     segments = batch._attribute("segments")[sequence]
-    if batch[sequence].shape != (made := (segments["rows"], segments["width"])):
+    if batch[sequence].shape[:2] != (made := (segments["rows"], segments["width"])):
         raise ValueError(
             f"snugbatch: block_mask needs a padded batch as the loader gave it, but {sequence} has the shape "
             f"{tuple(batch[sequence].shape)} and had {made}"
         )
-    return batch.lengths_of(sequence), segments["pad_left"]
+    return batch._lengths_beside_tensors(sequence), segments["pad_left"]
 
 
 def block_mask(
@@ -74,7 +74,7 @@ def block_mask(
         raise TypeError(f"snugbatch: block_mask takes the whole batch, not a {type(batch).__name__}")
     require_whole_examples(batch, "block_mask")
     sequence, prefix = sequence_and_prefix(batch, sequence)
-    rows, width = batch[sequence].shape
+    rows, width = batch[sequence].shape[:2]
     place = place_for(batch[sequence].device)
     edges, pad_left = _edges(batch, sequence, prefix)
     given = {"causal": causal, "block_size": block_size, "sliding_window": sliding_window}

@@ -46,6 +46,11 @@ def is_sequence(name: str) -> bool:
     return name.endswith("input_ids")
 
 
+def is_audio(name: str) -> bool:
+    """Whether the column is a sequence of frames or samples, unless it is per token or per example."""
+    return name in ("input_features", "input_values")
+
+
 def is_mask(name: str) -> bool:
     """Whether the column may say where the padding of another is."""
     return name.endswith("attention_mask")
@@ -157,6 +162,8 @@ def _decide_shape(column: Column, sequences: list[Column]) -> Column:
     aligned = any(
         each.offsets is not None and np.array_equal(each.offsets, rows.offsets) for each in sequences
     )
+    if column.values.ndim > 1 and column.offsets is not None:
+        return column  # Its rows differ in length, or it would have come as one array.
     if (aligned and column.name != "label") or _is_per_token(column):  # The second may read a GPU.
         return rows
     if column.offsets is None or _may_be_targets(column):
@@ -178,6 +185,10 @@ def decide_shapes(columns: list[Column], roles: Mapping[str, str]) -> list[Colum
     def holds_ids(column: Column) -> bool:
         return roles[column.name] == "sequence" if column.name in roles else is_sequence(column.name)
 
+    # Without token ids beside them, waveforms of one length are a sequence too.
+    if not any(holds_ids(each) and not each.name.startswith("decoder_") for each in columns):
+        ragged = (each.name for each in columns if each.offsets is not None)
+        roles = dict.fromkeys(filter(is_audio, ragged), "sequence") | dict(roles)
     columns = [_as_rows(each) if holds_ids(each) and _is_matrix(each) else each for each in columns]
     targets = [each for each in columns if _may_be_targets(each)]
     sequences = list(filter(holds_ids, columns))

@@ -170,7 +170,7 @@ def _unpickle(
     arrays = []
     for name, dtype, trailing_shape, values, offsets in columns:
         bounds = None if offsets is None else np.frombuffer(offsets, np.int64)
-        shape = (size, *trailing_shape) if bounds is None else (int(bounds[-1]),)
+        shape = (size, *trailing_shape) if bounds is None else (int(bounds[-1]), *trailing_shape)
         # As bytes, since NumPy has no bfloat16.
         array = array_at(np.frombuffer(values, np.uint8), HOST, name)._replace(dtype=dtype, shape=shape)
         arrays.append((name, array, None if bounds is None else array_at(bounds, HOST, name)))

@@ -1,7 +1,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, SupportsIndex
+from typing import Any, Literal, SupportsIndex
 
 import torch
 
@@ -33,7 +33,8 @@ class Loader(Epochs):
         weigh_by: What `weights` and `epoch_size` count.
         epoch_size: How much an epoch draws. The corpus's total by default.
         batch_size: Most rows in a batch; most examples when flat.
-        max_tokens: Most cells in a batch, padding included, summed over sequences.
+        max_tokens: Most cells in a batch, padding included, summed over sequences. Or a dict with a budget
+            for each.
         quadratic_length: A row of width w costs w + w²/q of `max_tokens`.
         batch_size_multiple_of: The preferred multiple of rows. Nothing is dropped for it.
         group_by_length: Sort by noisy length. By default, when the layout is padded.
@@ -46,8 +47,11 @@ class Loader(Epochs):
         max_length: One limit, or a dict with one for each sequence. The width of a packed or concatenated
             row.
         overlong: What happens to an example beyond `max_length`.
-        truncation_side: The end that is cut.
+        truncation_side: The end that is cut, or "random" for a fresh crop in each epoch.
         truncation_keep: Tokens at that end that survive: 1 keeps a final [SEP].
+        split_overlap: Tokens that neighbouring parts of a split example share.
+        split_prefix: Leading tokens that every part repeats: a number, or the name of a column of them.
+        split_suffix: Trailing tokens that every part repeats.
         buckets: Inclusive upper widths, rising. No batch spans two.
         num_buckets: Or this many widths, chosen to minimise padding.
         bucket_batch_sizes: Most rows in a batch, for each bucket.
@@ -55,7 +59,7 @@ class Loader(Epochs):
         fixed_shapes: Also add filler rows, so that each bucket has one shape.
         short_segments: A fixed flat shape then has few segments, none much longer than an example, as
             flash attention wants.
-        pad_to_multiple_of: Round widths up.
+        pad_to_multiple_of: Round widths up. A dict has a multiple for each sequence.
         layout: An example a row; one row with no padding; or rows of `max_length`, packed with whole
             examples or cut from them all end to end.
         max_examples_per_row: When packed.
@@ -76,9 +80,10 @@ class Loader(Epochs):
         position_ids: Add them. By default, unless rows are padded on the right.
         position_offset: The first position. RoBERTa needs 2.
         seq_idx: Add each cell's segment number, unless the layout is padded.
-        objective: `CausalLM`, `MaskedLM` or `Seq2Seq`.
+        objective: `CausalLM`, `MaskedLM`, `Seq2Seq` or `SpanCorruption`.
         attend_fillers: A padded row with no token attends to one pad token, and has length 1. For models
             that give NaN on an empty row.
+        host_lengths: `batch.lengths` is on the host, with no wait, as CTC and `pack_padded_sequence` want.
 
     Raises:
         ValueError: For options that are out of range or contradict each other or the corpus, and for an
@@ -94,7 +99,7 @@ class Loader(Epochs):
         weigh_by: WeighBy = "tokens",
         epoch_size: int | None = None,
         batch_size: int | None = None,
-        max_tokens: int | None = None,
+        max_tokens: int | Mapping[str, int] | None = None,
         quadratic_length: int | None = None,
         batch_size_multiple_of: int = 1,
         group_by_length: bool | None = None,
@@ -106,15 +111,18 @@ class Loader(Epochs):
         drop_last: bool = False,
         max_length: int | Mapping[str, int] | None = None,
         overlong: Overlong = "error",
-        truncation_side: Side = "right",
+        truncation_side: Side | Literal["random"] = "right",
         truncation_keep: int = 0,
+        split_overlap: int = 0,
+        split_prefix: int | str = 0,
+        split_suffix: int = 0,
         buckets: Integers | None = None,
         num_buckets: int | None = None,
         bucket_batch_sizes: Integers | None = None,
         pad_to_bucket: bool = False,
         fixed_shapes: bool = False,
         short_segments: bool = False,
-        pad_to_multiple_of: int = 1,
+        pad_to_multiple_of: int | Mapping[str, int] = 1,
         layout: Layout = "padded",
         max_examples_per_row: int | None = None,
         rank: int | None = None,
@@ -135,6 +143,7 @@ class Loader(Epochs):
         seq_idx: bool = False,
         objective: Objective | None = None,
         attend_fillers: bool = False,
+        host_lengths: bool = False,
     ) -> None:
         refuse_unjoined(corpus)
         if not isinstance(corpus, Corpus):

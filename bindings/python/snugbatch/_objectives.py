@@ -32,12 +32,16 @@ class MaskedLM:
         vocab_size: Random ids are below this.
         special_ids: Never chosen: the tokenizer's `all_special_ids`.
         probability: The fraction of the other tokens that is chosen.
+        word_starts: A ragged column that is 1 where a word starts. Whole words are then chosen.
+        random_ids: `(low, high)`: random ids are drawn only from low ≤ id < high.
     """
 
     mask_id: int
     vocab_size: int
     special_ids: Iterable[int] = ()
     probability: float = 0.15
+    word_starts: str | None = None
+    random_ids: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         object.__setattr__(
@@ -56,4 +60,23 @@ class Seq2Seq:
     decoder_start_id: int | None = None
 
 
-Objective = CausalLM | MaskedLM | Seq2Seq
+@dataclass(frozen=True)
+class SpanCorruption:
+    """T5's objective. Spans of `input_ids` give way to sentinels, and `labels` has each with its span.
+
+    Args:
+        first_sentinel_id: The id of `<extra_id_0>`. The others count down from it.
+        eos_id: Ends both sequences.
+        density: The share of the tokens that is in spans.
+        mean_span: Their mean length.
+        num_sentinels: How many the tokenizer has.
+    """
+
+    first_sentinel_id: int
+    eos_id: int
+    density: float = 0.15
+    mean_span: float = 3.0
+    num_sentinels: int = 100
+
+
+Objective = CausalLM | MaskedLM | Seq2Seq | SpanCorruption

@@ -17,6 +17,15 @@ class SourceReport:
     """Likewise, from the start of training to the end of this epoch."""
 
 
+@dataclass(frozen=True)
+class SequenceReport:
+    """How well one of several sequences is batched."""
+
+    tokens: int
+    cells: int
+    efficiency: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Report:
     """What one epoch holds, over all ranks, and what it leaves out. `str` gives it in one line."""
@@ -42,19 +51,27 @@ class Report:
     """Stored pad tokens, which are in no batch and in no other count."""
     cut_positions: int = 0
     """Positions that are not negative, and whose token is not in their row."""
+    repeated_tokens: int = 0
+    """Those of `tokens` that another part of the example has too."""
     sources: dict[str, SourceReport] = field(default_factory=dict, hash=False)
     """Empty unless the corpus has named sources."""
+    sequences: dict[str, SequenceReport] = field(default_factory=dict, hash=False)
+    """Empty unless there are several."""
 
     def __setstate__(self, pickled: dict[str, object]) -> None:
-        vars(self).update({"sources": {}} | pickled)  # Release 0.1 had none.
+        vars(self).update({"sources": {}, "sequences": {}} | pickled)  # Release 0.1 had neither.
 
     def __str__(self) -> str:
-        *numbers, sources = astuple(self)
-        return _core.describe_report(sources, *numbers)
+        *numbers, sources, sequences = astuple(self)
+        return _core.describe_report(sources, sequences, *numbers)
 
 
 def report_of(batcher: _core.Batcher, sources: Iterable[str] = ()) -> Report:
     """`sources` gives the order of the names."""
-    *numbers, given = batcher.report()
+    *numbers, given, sequences = batcher.report()
     named = dict(zip((each.name for each in fields(Report)), numbers, strict=False))
-    return Report(**named, sources={name: SourceReport(*given[name]) for name in sources})
+    return Report(
+        **named,
+        sources={name: SourceReport(*given[name]) for name in sources},
+        sequences={name: SequenceReport(*each) for name, each in sequences.items()},
+    )

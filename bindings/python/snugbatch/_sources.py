@@ -38,17 +38,30 @@ def _join_tensors(name: str, rows: Sequence[Any]) -> Column:
     for number, row in enumerate(rows):
         if not isinstance(row, torch.Tensor):
             refuse_column(name, f"starts with a tensor, but row {number} is {type(row).__name__}")
-        if row.ndim != rows[0].ndim or (row.ndim != 1 and row.shape != rows[0].shape):
-            shapes = f"{tuple(rows[0].shape)}, but row {number} has {tuple(row.shape)}"
-            refuse_column(name, f"starts with the shape {shapes}")
-    # An empty tensor is float by default, so empty rows do not decide the column's type.
-    filled = [row for row in rows if row.numel() > 0]
+    # An empty tensor is float by default, and 1-D, so empty rows decide neither type nor shape.
+    filled = [row for row in rows if row.numel() > 0] or [rows[0]]
+    for number, row in enumerate(rows):
+        if (row.ndim, row.shape[1:]) != (filled[0].ndim, filled[0].shape[1:]) and (
+            row.shape != (0,) or not filled[0].ndim
+        ):
+            shapes = f"{tuple(filled[0].shape)}, but row {number} has {tuple(row.shape)}"
+            refuse_column(
+                name,
+                f"starts with the shape {shapes}; only the first dimension may differ, so put time first",
+            )
     if len({row.is_floating_point() for row in filled}) > 1:
         refuse_column(name, "mixes tensors of integers and of floats")
-    if rows[0].ndim != 1:
+    if filled[0].ndim != 1 and len({row.shape for row in rows}) == 1:
         return Column(name, torch.stack(list(rows)))
-    values = torch.cat(filled or [rows[0].long()])
+    values = torch.cat(filled) if filled[0].numel() > 0 else filled[0].long()
     return Column(name, values, offsets_of(np.array([len(row) for row in rows])))
+
+
+def _are_frames(rows: Sequence[Any]) -> bool:
+    """Whether these are NumPy arrays of frames that can be joined as they are, which keeps their dtype."""
+    if not all(type(row) is np.ndarray and row.ndim > 1 and row.dtype.kind in "biuf" for row in rows):
+        return False
+    return len({(row.dtype, row.shape[1:]) for row in rows}) == 1 and len({len(row) for row in rows}) > 1
 
 
 def _to_arrow(name: str, rows: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
@@ -72,7 +85,12 @@ def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: AN
     if joined := _core.join_lists(data):
         return Column(name, np.frombuffer(joined[0], np.int64), np.frombuffer(joined[1], np.int64))
     if isinstance(data, torch.Tensor) and data.is_nested:
-        if data.layout == torch.jagged and data.ndim == 2 and data.is_contiguous() and data.values().numel():
+        if (
+            data.layout == torch.jagged
+            and isinstance(data.shape[1], torch.SymInt)
+            and data.is_contiguous()
+            and data.values().numel()
+        ):
             offsets = data.offsets().cpu().numpy().astype(np.int64)  # type: ignore[attr-defined]
             return Column(name, data.values()[offsets[0] : offsets[-1]], offsets - offsets[0])
         data = data.unbind()
@@ -88,6 +106,8 @@ def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: AN
         rows = data if isinstance(data, list | tuple) else list(data)
         if rows and isinstance(rows[0], torch.Tensor):
             return _join_tensors(name, rows)
+        if _are_frames(rows):
+            return Column(name, np.concatenate(rows), offsets_of(np.array([len(row) for row in rows])))
         data = _to_arrow(name, rows)
         if not rows and name.endswith("input_ids"):
             data = pa.array([], pa.list_(pa.int64()))

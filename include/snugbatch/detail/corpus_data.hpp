@@ -71,6 +71,8 @@ struct ColumnData {
   [[nodiscard]] DType dtype() const { return shards.front().dtype; }
   /// The product of `trailing_shape`, or a number beyond every limit.
   [[nodiscard]] std::int64_t entry_size() const;
+  /// Of a ragged column: its tokens or frames, which its offsets count.
+  [[nodiscard]] std::int64_t entries() const { return count / entry_size(); }
 };
 
 /// Consecutive examples that have a name, by which a loader can weigh them.
@@ -111,6 +113,12 @@ std::string describe_kind(const ColumnData& column);
 template <class Column>
 bool is_sequence(const Column& column) {
   return column.declared ? column.declared == Role::sequence : column.name.ends_with("input_ids");
+}
+
+/// Whether the column must hold token ids. A declared sequence may hold any numbers, or vectors of them.
+template <class Column>
+bool is_named_as_ids(const Column& column) {
+  return !column.declared && is_sequence(column);
 }
 
 std::string_view name_of(Role role);

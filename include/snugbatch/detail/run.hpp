@@ -39,6 +39,8 @@ struct SequenceSpec {
 struct BatchSpec {
   bool shares_rows = false;        ///< Whether examples lie end to end, as when flat or packed.
   std::uint32_t context_size = 1;  ///< A process has this part of each row's cells.
+  bool host_lengths = false;
+  std::int64_t least_length = 0;  ///< 1 with `attend_fillers`.
   std::vector<OutputSpec> outputs{};
   std::vector<std::size_t> named_outputs{};  ///< Those in a batch's mapping, in its order.
   std::vector<SequenceSpec> sequences{};
@@ -104,9 +106,10 @@ struct Run {
 
   std::shared_ptr<const BatchSpec> spec{};
   std::vector<BatchCounts> batches{};
-  std::vector<Matrix> matrices{};  ///< Batch after batch.
-  std::vector<Buffer> slabs{};     ///< Each holds one dtype.
-  std::vector<Region> regions{};   ///< For each output.
+  std::vector<Matrix> matrices{};                         ///< Batch after batch.
+  std::vector<Buffer> slabs{};                            ///< Each holds one dtype.
+  std::vector<Region> regions{};                          ///< For each output.
+  std::vector<std::vector<std::int64_t>> host_lengths{};  ///< For each matrix, if the spec asks for them.
 
   [[nodiscard]] const Matrix& matrix(std::size_t batch, std::size_t sequence) const {
     return matrices[(batch * spec->sequences.size()) + sequence];
@@ -117,10 +120,11 @@ struct Run {
   [[nodiscard]] Sizes shape(std::size_t batch, std::size_t output) const {
     const OutputSpec& out = spec->outputs[output];
     const Matrix& own = matrix(batch, out.sequence);
-    if (out.extent == Extent::cells)
-      return {own.cells / own.width, spec->context_size == 1 ? own.width : own.width / spec->context_size};
-    Sizes sizes{own.entries(out.extent)};
-    sizes.insert(sizes.end(), out.trailing_shape.begin(), out.trailing_shape.end());
+    const std::uint32_t width = spec->context_size == 1 ? own.width : own.width / spec->context_size;
+    Sizes sizes =
+        out.extent == Extent::cells ? Sizes{own.cells / own.width, width} : Sizes{own.entries(out.extent)};
+    if (!out.trailing_shape.empty())
+      sizes.insert(sizes.end(), out.trailing_shape.begin(), out.trailing_shape.end());
     return sizes;
   }
 
