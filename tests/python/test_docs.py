@@ -123,6 +123,8 @@ def test_every_page_with_python_has_a_test():
         "tutorial.md",
         "micro-batches.md",
         "mixing.md",
+        "frames.md",
+        "parts.md",
         "tasks/corpus.md",
         "tasks/pre-training.md",
         "tasks/resume.md",
