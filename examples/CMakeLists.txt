@@ -12,7 +12,7 @@ target_include_directories(snugbatch_examples_common PUBLIC ${CMAKE_CURRENT_SOUR
 target_link_libraries(snugbatch_examples_common PUBLIC snugbatch::torch)
 snugbatch_warnings(snugbatch_examples_common)
 
-foreach(program IN ITEMS train_classifier train_causal pretrain compare_grouping serve)
+foreach(program IN ITEMS train_classifier train_causal train_ctc pretrain compare_grouping serve)
   add_executable(${program} ${program}.cpp)
   target_link_libraries(${program} PRIVATE snugbatch_examples_common)
   snugbatch_warnings(${program})

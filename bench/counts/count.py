@@ -94,6 +94,20 @@ def collate_table(simulation: Simulation) -> Iterator[str]:
         )
 
 
+def frame_table(simulation: Simulation) -> Iterator[str]:
+    yield heading("A batch of 32", "Waits", "Copies", "Launches", "Stores used", "Loads used")
+    for name, values in {
+        "Waveforms of float32": 1,
+        "Frames of 80 float32": 80,
+        "Frames of 13 float32": 13,
+    }.items():
+        (kernel,) = (
+            each for each in simulation.run(f"frames {values} 1").kernels if "frame_kernel" in each["name"]
+        )
+        shares = (used_share(kernel[kind]) for kind in ("global_stores", "global_loads"))
+        yield row(name, *simulation.one_call(f"frames {values}"), *shares)
+
+
 def plan_table(simulation: Simulation) -> Iterator[str]:
     yield heading("Work", "Sectors an example", "÷ the bare sort")
     sort = simulation.run("sort")
@@ -151,7 +165,7 @@ def main() -> None:
     arguments = parser.parse_args()
     simulation = Simulation(arguments.simulator, arguments.program)
     build = Path(arguments.program).resolve().parents[1]
-    counted = (collate_table, plan_table, mix_table, micro_table, way_back_table)
+    counted = (collate_table, frame_table, plan_table, mix_table, micro_table, way_back_table)
     for table in (*(each(simulation) for each in counted), register_table(build)):
         for line in table:
             print(line, flush=True)

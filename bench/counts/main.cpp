@@ -105,6 +105,30 @@ std::int64_t plan_mix(Layout layout, int epochs) {
   return corpus.size;
 }
 
+// Makes the first `batches` of an epoch, each too large to share a launch. A frame has `values` of float32.
+std::int64_t collate_frames(std::int64_t values, int batches) {
+  constexpr std::int64_t kRows = 32;
+  const double median = values == 1 ? 16'000 : 200;
+  const Lengths lengths = draw_lengths({"", median, 0.3, 1 << 20}, 2 * kRows);
+  std::vector<std::int64_t> offsets{0};
+  for (const auto length : lengths) offsets.push_back(offsets.back() + length);
+  std::vector<float> frames(static_cast<std::size_t>(offsets.back() * values), 1);
+  detail::RawArray raw = borrow(frames, detail::DType::float32);
+  if (values > 1) raw.shape = {offsets.back(), values};
+  PlainRuntime host(false);
+  const detail::CorpusData corpus = detail::make_corpus(
+      {{.name = "input_features", .values = raw, .bounds = borrow(offsets, detail::DType::int64)}}, host);
+  detail::Batcher batcher(copy_corpus(corpus, kGpu, keeping_runtime), {.batch_size = kRows},
+                          {.host_lengths = true}, kGpu, {}, keeping_runtime);
+  const auto gpu = keeping_runtime(kGpu);
+  batcher.begin_pass();
+  for (int i = 0; i < batches; ++i) {
+    batcher.collate(*gpu);
+    std::ignore = batcher.take();
+  }
+  return offsets.back();
+}
+
 std::int64_t run(const std::vector<std::string>& words) {
   constexpr int kExamples = 1'000'000;
   if (words.size() == 5 && words[0] == "collate")
@@ -116,6 +140,8 @@ std::int64_t run(const std::vector<std::string>& words) {
   }
   if (words.size() == 3 && words[0] == "mix")
     return plan_mix(words[1] == "padded" ? Layout::padded : Layout::concatenated, std::stoi(words[2]));
+  if (words.size() == 3 && words[0] == "frames")
+    return collate_frames(std::stoi(words[1]), std::stoi(words[2]));
   if (words.size() == 1 && words[0] == "sort") return sort_random_pairs(kExamples);
   if (words.size() == 3 && words[0] == "micro")
     return take_micro_batches(words[1] == "gpu", std::stoi(words[2]));
@@ -123,7 +149,7 @@ std::int64_t run(const std::vector<std::string>& words) {
     return go_back(words[1], std::stoi(words[2]), std::stoi(words[3]));
   throw std::invalid_argument(
       "expected: collate LENGTHS LAYOUT OBJECTIVE SIZE, plan LIMIT EPOCHS, mix LAYOUT EPOCHS, sort, "
-      "micro HOME CALLS, or back WAY ENTRY_BYTES CALLS");
+      "frames VALUES BATCHES, micro HOME CALLS, or back WAY ENTRY_BYTES CALLS");
 }
 
 }  // namespace

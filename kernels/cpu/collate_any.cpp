@@ -1,87 +1,12 @@
 // The CPU's collator for what the tuned one cannot write: frames, any objective, and any span. It applies the
 // plain collator's rules, but looks each segment up once, and copies stored tokens a run at a time.
 #include <algorithm>
-#include <cstring>
 
-#include "common/images.hpp"
 #include "cpu/exec.hpp"
+#include "cpu/piece_rules.hpp"
 
 namespace snugbatch::detail {
 namespace {
-
-// Copies the entries at the positions [begin, end), which the tokens must hold.
-template <class To>
-void copy_entries(const Tokens& tokens, ColumnId column, i64 entry_size, i32 begin, i32 end, To* out) {
-  const Values values = tokens.sources->column(column, tokens.shard);
-  with_element_type(values.dtype, [&]<class From>(From /*zero*/) {
-    for (u32 run = 0; run < Span::kRuns; ++run) {
-      const i32 first = std::max(tokens.span.run_start(run), begin);
-      const i64 count = (std::min(tokens.span.run_start(run + 1), end) - first) * entry_size;
-      if (count <= 0) continue;
-      const From* from = values.as<From>() + (tokens.span.source(first) * entry_size);
-      To* to = out + ((first - begin) * entry_size);
-      if constexpr (std::is_same_v<From, To>) {
-        std::memcpy(to, from, static_cast<std::size_t>(count) * sizeof(To));
-      } else if constexpr (std::is_same_v<To, i64>) {  // Only integers change their type.
-        std::copy_n(from, count, to);
-      }
-    }
-  });
-}
-
-// Derives all real cells of a piece at once, for the objectives whose rule would make each cell start afresh.
-class RowWriter {
- public:
-  const i64* write(const Masked& masked, const Output& output, const Cell& cell) {
-    const Tokens& tokens = cell.tokens;
-    const Sources& sources = *tokens.sources;
-    read(tokens, output.column, ids_);
-    if (masked.whole_words) read(tokens, sources.word_starts, row_);
-    starts_.resize(ids_.size() + 1);
-    u32 words = 0;
-    for (auto i = static_cast<u32>(tokens.repeated_first); std::cmp_less(i, tokens.end_of_new()); ++i) {
-      starts_[words] = i;
-      words += !sources.special.contains(ids_[i]) && (!masked.whole_words || row_[i] != 0) ? 1 : 0;
-    }
-    starts_[words] = static_cast<u32>(tokens.end_of_new());
-    if (output.variant == Masked::labels) {
-      row_.assign(ids_.size(), output.fill);
-    } else {
-      row_ = ids_;
-    }
-    if (words == 0) return row_.data();
-    for_each_image(Permutation(words, cell.key), 0, masked.chosen_words(cell.key, words), [&](u32 word) {
-      for (u32 i = starts_[word]; i < starts_[word + 1]; ++i) {
-        if (!sources.special.contains(ids_[i]))
-          row_[i] = masked.chosen_value(output, cell.key, word, static_cast<i32>(i), ids_[i]);
-      }
-    });
-    return row_.data();
-  }
-
-  const i64* write(const Corrupted& corrupted, const Output& output, const Cell& cell) {
-    read(cell.tokens, output.column, ids_);
-    row_.resize(static_cast<std::size_t>(cell.length));
-    if (!ids_.empty()) row_.front() = ids_.front();  // A single token has no span.
-    corrupted.for_each_run(cell.tokens, cell.key, 0, [&](const Corrupted::Run& run) {
-      std::copy_n(ids_.begin() + run.source, run.tokens, row_.begin() + run.cell);
-      row_[run.sentinel_cell] = run.sentinel;
-      return true;
-    });
-    row_.back() = corrupted.eos;
-    return row_.data();
-  }
-
- private:
-  static void read(const Tokens& tokens, ColumnId column, std::vector<i64>& into) {
-    into.resize(static_cast<std::size_t>(tokens.span.length));
-    copy_entries(tokens, column, 1, 0, tokens.span.length, into.data());
-  }
-
-  std::vector<i64> ids_;
-  std::vector<i64> row_;
-  std::vector<u32> starts_;  // Of each word, and then the end.
-};
 
 // Consecutive cells of one segment, from `cell` on. Those at the positions [first_real, end_real) are real.
 struct Chunk {
@@ -106,7 +31,8 @@ T* pad(const Output& output, const Chunk& chunk, i64 fill) {
 }
 
 // Returns false if the output needs its rule for each cell.
-bool copy_chunk(const CollateTask& task, u32 index, const Chunk& chunk) {
+bool copy_chunk(const CollateTask& task, const Matrix& matrix, u32 index, const Chunk& chunk) {
+  constexpr std::size_t kCachedBytes = std::size_t{4} << 20;
   const Output& output = task.outputs.each[index];
   const bool is_mask = output.content == Content::mask && chunk.cell.length > 0;
   const bool is_stored = output.content == Content::frames ||
@@ -118,24 +44,38 @@ bool copy_chunk(const CollateTask& task, u32 index, const Chunk& chunk) {
       std::fill_n(real, chunk.end_real() - chunk.first_real(), static_cast<T>(output.fill));
     } else {
       copy_entries(chunk.cell.tokens, output.column, output.entry_size, chunk.first_real(), chunk.end_real(),
-                   real);
+                   real, bytes_of(i64{matrix.cells} * output.entry_size, output.dtype) > kCachedBytes);
     }
   });
   return true;
 }
 
+// Draws once for all outputs and chunks of a segment.
+template <class Objective>
+struct DrawnSegment {
+  PieceRule<Objective> rule;
+  u32 segment = kNone;
+  std::vector<i64> row;
+
+  void write(const Objective& objective, const Output& output, const Chunk& chunk) {
+    i64* real = pad<i64>(output, chunk, output.fill);
+    const i32 count = chunk.end_real() - chunk.first_real();
+    if (count == 0) return;
+    if (std::exchange(segment, chunk.segment) != chunk.segment)
+      rule.draw(objective, chunk.cell.tokens, chunk.cell.key);
+    if (count == chunk.cell.length) return rule.write(objective, output, chunk.cell, real);
+    row.resize(static_cast<std::size_t>(chunk.cell.length));
+    rule.write(objective, output, chunk.cell, row.data());
+    std::copy_n(row.begin() + chunk.first_real(), count, real);
+  }
+};
+
 template <class Objective>
 void derive_chunk(const CollateTask& task, const Objective& objective, u32 index, const Chunk& chunk,
-                  RowWriter& rows) {
+                  DrawnSegment<Objective>& drawn) {
   const Output output = task.outputs.each[index];
-  if constexpr (requires { rows.write(objective, output, chunk.cell); }) {
-    if (output.content == Content::derived) {
-      i64* real = pad<i64>(output, chunk, output.fill);
-      if (chunk.first_real() < chunk.end_real())
-        std::copy_n(rows.write(objective, output, chunk.cell) + chunk.first_real(),
-                    chunk.end_real() - chunk.first_real(), real);
-      return;
-    }
+  if constexpr (!std::is_empty_v<PieceRule<Objective>>) {
+    if (output.content == Content::derived) return drawn.write(objective, output, chunk);
   }
   Cell cell = chunk.cell;
   for (i64 at = chunk.at; at < chunk.at + chunk.count; ++at, ++cell.position) {
@@ -148,11 +88,10 @@ void derive_chunk(const CollateTask& task, const Objective& objective, u32 index
 // Writes the segments that start in the cells [begin, end).
 template <class Objective>
 void write_segments(const CollateTask& task, const Objective& objective, const Matrix& matrix, u32 begin,
-                    u32 end) {
+                    u32 end, DrawnSegment<Objective>& drawn) {
   const Arrangement& arrangement = task.arrangement;
   const OutputRange range = task.outputs.ranges[matrix.sequence];
   const u32 ranks = task.outputs.context_size;
-  RowWriter rows;
   for (u32 segment = arrangement.segment_holding(matrix, begin);
        arrangement.segment_start(matrix, segment) < end; ++segment) {
     const u32 start = arrangement.segment_start(matrix, segment);
@@ -163,7 +102,7 @@ void write_segments(const CollateTask& task, const Objective& objective, const M
       const Chunk chunk{task.cell(matrix, segment, task.cell_of_rank(matrix, segment, own)), segment,
                         i64{matrix.cells_at} + own, static_cast<i32>(count)};
       for (u32 k = range.first_frames; k < range.first_list; ++k) {
-        if (!copy_chunk(task, k, chunk)) derive_chunk(task, objective, k, chunk, rows);
+        if (!copy_chunk(task, matrix, k, chunk)) derive_chunk(task, objective, k, chunk, drawn);
       }
     }
   }
@@ -180,10 +119,14 @@ void collate_any(CpuExec& exec, const CollateTask& task, const AnyObjective& any
       values += i64{matrix.cells} * task.outputs.each[k].entry_size;
     const i64 threads = std::min<i64>(exec.threads_for(values / kValuesInAnItem), matrix.cells);
     in_slices(matrix.cells, threads, [&](i64 /*slice*/, i64 begin, i64 end) {
-      const auto write = [&](const auto& objective) {
-        write_segments(task, objective, matrix, static_cast<u32>(begin), static_cast<u32>(end));
+      const auto write = [&]<class Objective>(const Objective& objective) {
+        DrawnSegment<Objective> drawn;  // Out here, since a read that fails runs no destructor.
+        const auto own = [&] {
+          write_segments(task, objective, matrix, static_cast<u32>(begin), static_cast<u32>(end), drawn);
+        };
+        exec.guarded([&] { run_vectorised(own); });
       };
-      exec.guarded([&] { run_vectorised([&] { std::visit(write, any); }); });
+      std::visit(write, any);
     });
     exec.guarded([&] {
       for (i64 i = 0, size = task.longest_list(matrix); i < size; ++i) task.write_lists_at(matrix, i);

@@ -131,6 +131,8 @@ class CpuExec {
   const CorpusData* guarded_ = nullptr;
 };
 
+template <class Objective>
+struct CountDrawnLabels;
 struct PlanSetup;
 struct DealSegment;
 struct FindEdge;
@@ -143,6 +145,7 @@ void deal_segments(CpuExec& exec, u32 rows, const DealSegment& deal);
 void cut_tiles(CpuExec& exec, const GreedyRule& rule, const TileCuts& cuts);
 void collate_tuned(CpuExec& exec, const CollateTask& task, const AnyObjective& objective);
 void collate_any(CpuExec& exec, const CollateTask& task, const AnyObjective& any, bool cells_are_tuned);
+void count_drawn_labels(CpuExec& exec, u32 count, const CountDrawnLabels<Masked>& drawn);
 void find_edges(CpuExec& exec, FindEdge edge, i64 count, i64 width);
 void run_moves(CpuExec& exec, const MoveTask& task);
 void run_unpad(CpuExec& exec, const UnpadTask& task);

@@ -74,6 +74,12 @@ struct CountDrawnLabels {
   }
 };
 
+// The CPU has a faster overload with the same result.
+template <class Exec, class Objective>
+void count_drawn_labels(Exec& exec, u32 count, const CountDrawnLabels<Objective>& drawn) {
+  exec.for_each(count, drawn);
+}
+
 // Whether the set-up's counts of labels do not hold for every epoch.
 inline bool counts_each_epoch(const Planner& planner) {
   const auto draws = []<class Objective>(const Objective& objective) {
@@ -95,7 +101,7 @@ void count_epoch_labels(Exec& exec, const Planner& planner, const EpochPlan& pla
     if constexpr (CountsEachEpoch<Objective>) {
       const CountDrawnLabels<Objective> drawn{sources, pieces.table(), objective, plan.arrangement.key,
                                               pieces.labels.data()};
-      if (objective.counts_each_epoch()) return exec.for_each(pieces.count, drawn);
+      if (objective.counts_each_epoch()) return count_drawn_labels(exec, pieces.count, drawn);
     }
     count_labels(exec, sources, planner.label_rules, pieces.table(), pieces.labels,
                  planner.setup.totals.tokens);
