@@ -161,7 +161,7 @@ def test_label_names_follow_the_labels():
         ({"input_ids": [[1], ["a"]]}, "'input_ids' does not hold numbers of one kind"),
         ({"input_ids": [[2**70]]}, "'input_ids' does not hold numbers"),
         ({"input_ids": [1, 2]}, "must be ragged"),
-        ({"input_ids": [[[1], [2]]]}, "lists within lists"),
+        ({"input_ids": [[[1], [2]]]}, "for vectors of codes, declare its role to be sequence"),
         ({"input_ids": [[1], [2]], "label": [1]}, "'label' has 1 examples"),
         ({"input_ids": [[1]], "label": 1}, "needs an entry for each example"),
         ({"input_ids": [[1]], "phase": np.array([1j])}, "'phase' has the unsupported dtype complex128"),

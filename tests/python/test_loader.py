@@ -17,15 +17,19 @@ import pytest
 import torch
 from examples_at_random import epoch, plain, random_rows
 
-from snugbatch import BatchSampler, CausalLM, Corpus, Loader, MaskedLM, Seq2Seq, load, save
+from snugbatch import BatchSampler, CausalLM, Corpus, Loader, MaskedLM, Seq2Seq, SpanCorruption, load, save
 from snugbatch._place import Place
 
 ROOT = Path(__file__).parents[2]
 ROWS = random_rows(203, longest=40)
 CORPUS = Corpus({"input_ids": ROWS, "tags": ROWS, "prompt": [len(row) // 2 for row in ROWS]})
 PAIRS = Corpus({"input_ids": ROWS, "labels": ROWS[::-1]})
+IDS = Corpus(ROWS)
+WORDS = Corpus({"input_ids": ROWS, "starts": [[token % 2 for token in row] for row in ROWS]})
+SPANS = SpanCorruption(199, 1)
 
 CUT = {"max_length": 9, "overlong": "truncate"}
+SPLIT = {"max_length": 9, "overlong": "split"}
 PACKED = {"max_length": 64, "layout": "packed"}
 MASKED = {"mask_id": 4, "vocab_size": 100}
 
@@ -47,6 +51,9 @@ EFFECTS = {
     "overlong": (CUT, "split"),
     "truncation_side": (CUT, "left"),
     "truncation_keep": (CUT, 1),
+    "split_overlap": (SPLIT, 2),
+    "split_prefix": (SPLIT, 2),
+    "split_suffix": (SPLIT, 2),
     "buckets": ({}, np.array([10, 40])),
     "num_buckets": ({}, 3),
     "bucket_batch_sizes": ({"num_buckets": 2}, (5, 3)),
@@ -69,6 +76,11 @@ EFFECTS = {
     "objective": ({}, CausalLM()),
     "attend_fillers": ({"fixed_shapes": True}, True),
 }
+TESTED_ELSEWHERE = {
+    *("weights", "weigh_by", "epoch_size"),  # In test_mixes.py.
+    *("short_segments", "attention_break_even", "context_rank", "context_size"),  # In test_long_context.py.
+    "host_lengths",  # In test_frames.py.
+}
 
 
 def outcome(corpus, **options):
@@ -88,7 +100,9 @@ def test_the_keywords_are_the_options_of_the_header_and_each_is_documented():
     structs = re.findall(r"struct (?:Plan|Collate)Options \{\n(.*?)\n\};", header, re.S)
     fields = re.findall(r"^  [\w:<>, ]+ (\w+)(?:\{\}| = .*?);", "\n".join(structs), re.M)
     keywords = [name for name in inspect.signature(Loader).parameters if name != "corpus"]
-    assert [name for name in keywords if name not in ("device", "stream_bytes")] == fields == list(EFFECTS)
+    fields = [name for name in fields if not name.endswith("_by_sequence")]  # In Python, these are dicts.
+    assert [name for name in keywords if name not in ("device", "stream_bytes")] == fields
+    assert set(fields) - set(EFFECTS) == TESTED_ELSEWHERE
     assert all(f"    {name}: " in Loader.__doc__ for name in keywords)
 
 
@@ -102,6 +116,12 @@ def test_the_keywords_are_the_options_of_the_header_and_each_is_documented():
         (CORPUS, MaskedLM(**MASKED), {"vocab_size": 200}),
         (CORPUS, MaskedLM(**MASKED), {"special_ids": list(range(50))}),
         (CORPUS, MaskedLM(**MASKED), {"probability": 0.5}),
+        (CORPUS, MaskedLM(**MASKED), {"random_ids": (5, 9)}),
+        (WORDS, MaskedLM(**MASKED), {"word_starts": "starts"}),
+        (IDS, SPANS, {"first_sentinel_id": 250}),
+        (IDS, SPANS, {"eos_id": 2}),
+        (IDS, SPANS, {"density": 0.5}),
+        (IDS, SPANS, {"mean_span": 1}),
         (PAIRS, Seq2Seq(), {"decoder_start_id": 0}),
     ],
 )

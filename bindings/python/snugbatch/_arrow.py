@@ -69,11 +69,20 @@ def _frame_shape(name: str, levels: list[NDArray[np.int64]]) -> list[int]:
     return shape
 
 
+def _tensor_shape(name: str, kind: pa.DataType) -> list[int] | None:
+    """Arrow stores each tensor as one flat list."""
+    if isinstance(kind, _ListType):
+        return _tensor_shape(name, kind.value_type)
+    if not isinstance(kind, pa.FixedShapeTensorType):
+        return None
+    if kind.permutation not in (None, sorted(kind.permutation or [])):
+        refuse_column(name, f"holds permuted tensors; store them in row-major order, or {LEAVE_OUT}")
+    return list(kind.shape)
+
+
 def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = None) -> Column:
     """`rows` chooses and orders the rows."""
-    tensor = data.type if isinstance(data.type, pa.FixedShapeTensorType) else None
-    if tensor is not None and tensor.permutation not in (None, sorted(tensor.permutation or [])):
-        refuse_column(name, f"holds permuted tensors; store them in row-major order, or {LEAVE_OUT}")
+    tensor_shape = _tensor_shape(name, data.type)
     data = _decoded(data)
     if rows is not None:  # Taking joins the chunks, which could overflow a list's 32-bit offsets.
         data = data.cast(pa.large_list(data.type.value_type)) if pa.types.is_list(data.type) else data
@@ -89,11 +98,13 @@ def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = N
         levels.append(offsets_of(pc.list_value_length(data).to_numpy()))
         data = _decoded(pc.list_flatten(data))
 
-    if tensor is not None:
-        return Column(name, _numbers(name, data).reshape(-1, *tensor.shape))
+    if tensor_shape is not None and len(levels) == 1:
+        return Column(name, _numbers(name, data).reshape(-1, *tensor_shape))
     if len(levels) <= 1:
         return Column(name, _numbers(name, data, has_rows), levels[0] if levels else None)
-    frames = _numbers(name, data).reshape(levels[0][-1], *_frame_shape(name, levels))
+    shape = _frame_shape(name, levels)
+    shape[-1:] = tensor_shape or shape[-1:]
+    frames = _numbers(name, data).reshape(levels[0][-1], *shape)
     lengths = np.unique(np.diff(levels[0]))
     if len(lengths) == 1 and not is_sequence(name):
         return Column(name, frames.reshape(len(levels[0]) - 1, lengths[0], *frames.shape[1:]))

@@ -65,7 +65,7 @@ class Batch(dict[str, Any]):
 
     def _host_lengths(self) -> dict[str, list[int]] | None:
         source = getattr(self, "_source", {})
-        return source.get("host_lengths") if isinstance(source, dict) else source.host_lengths  # type: ignore[no-any-return]
+        return source.get("host_lengths") if isinstance(source, dict) else source.host_lengths
 
     def lengths_of(self, sequence: str) -> torch.Tensor:
         """As `lengths`, for a sequence such as "rejected_input_ids", or "labels" under `Seq2Seq`."""
@@ -229,7 +229,7 @@ def segment_mask(
         raise ValueError(
             "snugbatch: segment_mask is for flat and packed batches; a padded one has its attention_mask"
         )
-    rows, width = batch[sequence].shape
+    rows, width = batch[sequence].shape[:2]
     place = place_for(batch[sequence].device)
     bounds = array_at(batch[bounds_name].to(torch.int32).flatten(), place, bounds_name)
     return _core.segment_mask(bounds, rows, width, bool(causal), dtype_number(dtype, "segment_mask"), place)

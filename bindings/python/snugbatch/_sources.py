@@ -10,7 +10,7 @@ import torch
 
 from . import _core
 from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
-from ._columns import Column, decide_shapes, is_sequence, offsets_of, refuse_column
+from ._columns import Column, Values, decide_shapes, is_audio, is_sequence, offsets_of, refuse_column
 
 Gathered = tuple[list[Column], pa.Schema | None]
 """Columns, and their schema if they came from a table."""
@@ -34,21 +34,22 @@ def _chosen(available: Sequence[str], columns: Sequence[str] | None) -> Sequence
     return available if columns is None else _with_masks(available, columns)
 
 
+def _require_like_frames(name: str, rows: Sequence[Any], first: Values) -> None:
+    for number, row in enumerate(rows):
+        is_bare = row.shape == (0,) and first.ndim > 0
+        if (row.ndim, row.shape[1:]) != (first.ndim, first.shape[1:]) and not is_bare:
+            shapes = f"{tuple(first.shape)}, but row {number} has {tuple(row.shape)}"
+            remedy = "only the first dimension may differ, so put time first"
+            refuse_column(name, f"starts with the shape {shapes}; {remedy}")
+
+
 def _join_tensors(name: str, rows: Sequence[Any]) -> Column:
     for number, row in enumerate(rows):
         if not isinstance(row, torch.Tensor):
             refuse_column(name, f"starts with a tensor, but row {number} is {type(row).__name__}")
     # An empty tensor is float by default, and 1-D, so empty rows decide neither type nor shape.
     filled = [row for row in rows if row.numel() > 0] or [rows[0]]
-    for number, row in enumerate(rows):
-        if (row.ndim, row.shape[1:]) != (filled[0].ndim, filled[0].shape[1:]) and (
-            row.shape != (0,) or not filled[0].ndim
-        ):
-            shapes = f"{tuple(filled[0].shape)}, but row {number} has {tuple(row.shape)}"
-            refuse_column(
-                name,
-                f"starts with the shape {shapes}; only the first dimension may differ, so put time first",
-            )
+    _require_like_frames(name, rows, filled[0])
     if len({row.is_floating_point() for row in filled}) > 1:
         refuse_column(name, "mixes tensors of integers and of floats")
     if filled[0].ndim != 1 and len({row.shape for row in rows}) == 1:
@@ -57,11 +58,22 @@ def _join_tensors(name: str, rows: Sequence[Any]) -> Column:
     return Column(name, values, offsets_of(np.array([len(row) for row in rows])))
 
 
-def _are_frames(rows: Sequence[Any]) -> bool:
-    """Whether these are NumPy arrays of frames that can be joined as they are, which keeps their dtype."""
-    if not all(type(row) is np.ndarray and row.ndim > 1 and row.dtype.kind in "biuf" for row in rows):
-        return False
-    return len({(row.dtype, row.shape[1:]) for row in rows}) == 1 and len({len(row) for row in rows}) > 1
+def _join_arrays(name: str, rows: Sequence[Any], role: str | None) -> Column | None:
+    """Joins NumPy arrays of frames in their own dtype. None leaves the rows to Arrow."""
+    if not all(type(row) is np.ndarray and row.ndim > 0 and row.dtype.kind in "biuf" for row in rows):
+        return None
+    filled = [row for row in rows if len(row) > 0]
+    if len({row.shape[1:] for row in filled}) > 1:
+        _require_like_frames(name, rows, filled[0])
+    if len({row.dtype for row in filled}) != 1:
+        return None
+    lengths, first = np.array([len(row) for row in rows]), filled[0]
+    if first.ndim == 1 and role != "sequence":  # Arrow makes float32 of other doubles, as collators do.
+        return None
+    if first.ndim == 1 or lengths.min() < lengths.max():
+        return Column(name, np.concatenate(filled), offsets_of(lengths))
+    keeps_dtype = role in ("sequence", "per_token") or first.dtype == np.float32
+    return Column(name, np.stack(filled)) if keeps_dtype else None
 
 
 def _to_arrow(name: str, rows: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
@@ -81,7 +93,7 @@ def _is_pandas(data: object, kind: str) -> bool:
     return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
 
 
-def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: ANN401
+def _any_column(name: str, data: Any, named: bool, role: str | None) -> Column | None:  # noqa: ANN401
     if joined := _core.join_lists(data):
         return Column(name, np.frombuffer(joined[0], np.int64), np.frombuffer(joined[1], np.int64))
     if isinstance(data, torch.Tensor) and data.is_nested:
@@ -91,7 +103,7 @@ def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: AN
             and data.is_contiguous()
             and data.values().numel()
         ):
-            offsets = data.offsets().cpu().numpy().astype(np.int64)  # type: ignore[attr-defined]
+            offsets = data.offsets().cpu().numpy().astype(np.int64)
             return Column(name, data.values()[offsets[0] : offsets[-1]], offsets - offsets[0])
         data = data.unbind()
     if np.ma.is_masked(data):
@@ -106,8 +118,8 @@ def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: AN
         rows = data if isinstance(data, list | tuple) else list(data)
         if rows and isinstance(rows[0], torch.Tensor):
             return _join_tensors(name, rows)
-        if _are_frames(rows):
-            return Column(name, np.concatenate(rows), offsets_of(np.array([len(row) for row in rows])))
+        if frames := _join_arrays(name, rows, role):
+            return frames
         data = _to_arrow(name, rows)
         if not rows and name.endswith("input_ids"):
             data = pa.array([], pa.list_(pa.int64()))
@@ -116,17 +128,24 @@ def _any_column(name: str, data: Any, named: bool) -> Column | None:  # noqa: AN
     return column_of(name, pa.chunked_array([data]) if isinstance(data, pa.Array) else data)
 
 
-def _from_mapping(data: Mapping[str, Any], columns: Sequence[str] | None) -> Gathered:
-    found = (_any_column(name, data[name], columns is not None) for name in _chosen(list(data), columns))
+def _from_mapping(
+    data: Mapping[str, Any], columns: Sequence[str] | None, roles: Mapping[str, str]
+) -> Gathered:
+    names = _chosen(list(data), columns)
+    if not any(map(is_sequence, names)):
+        roles = dict.fromkeys(filter(is_audio, names), "sequence") | dict(roles)
+    found = (_any_column(name, data[name], columns is not None, roles.get(name)) for name in names)
     return [column for column in found if column is not None], None
 
 
-def _from_records(records: Sequence[Any], columns: Sequence[str] | None) -> Gathered:
+def _from_records(
+    records: Sequence[Any], columns: Sequence[str] | None, roles: Mapping[str, str]
+) -> Gathered:
     for number, record in enumerate(records):
         if not isinstance(record, Mapping):
             raise TypeError(f"snugbatch: row 0 is a dict, but row {number} is {type(record).__name__}")
     names = _chosen(list(dict.fromkeys(name for record in records for name in record)), columns)
-    return _from_mapping({name: [record.get(name) for record in records] for name in names}, columns)
+    return _from_mapping({name: [record.get(name) for record in records] for name in names}, columns, roles)
 
 
 def _from_table(table: pa.Table, columns: Sequence[str] | None, rows: pa.ChunkedArray | None) -> Gathered:
@@ -150,20 +169,20 @@ def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # n
     return _from_table(table, columns, rows)
 
 
-def _gather(data: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN401
+def _gather(data: Any, columns: Sequence[str] | None, roles: Mapping[str, str]) -> Gathered:  # noqa: ANN401
     if type(data) is list and data and type(data[0]) is list:  # The commonest, before the slower tests.
-        return _from_mapping({"input_ids": data}, columns)
+        return _from_mapping({"input_ids": data}, columns, roles)
     if datasets := sys.modules.get("datasets"):
         if isinstance(data, datasets.Dataset):
             return _from_dataset(data, columns)
         if isinstance(data, datasets.DatasetDict):
             raise TypeError(f"snugbatch: choose one split of this DatasetDict: {', '.join(map(str, data))}")
     if isinstance(data, Mapping):
-        return _from_mapping(data, columns)
+        return _from_mapping(data, columns, roles)
     if isinstance(data, np.ndarray | torch.Tensor | pa.Array | pa.ChunkedArray) or _is_pandas(data, "Series"):
-        return _from_mapping({"input_ids": data}, columns)
+        return _from_mapping({"input_ids": data}, columns, roles)
     if _is_pandas(data, "DataFrame"):  # Column by column, so that those left out need not suit Arrow.
-        return _from_mapping(dict(data.items()), columns)
+        return _from_mapping(dict(data.items()), columns, roles)
     if hasattr(data, "__arrow_c_stream__"):
         return _from_table(pa.table(data), columns, None)
     if isinstance(data, str | bytes) or not (hasattr(data, "__len__") and hasattr(data, "__getitem__")):
@@ -173,10 +192,10 @@ def _gather(data: Any, columns: Sequence[str] | None) -> Gathered:  # noqa: ANN4
         )
     rows = [data[number] for number in range(len(data))]
     if rows and isinstance(rows[0], Mapping):
-        return _from_records(rows, columns)
+        return _from_records(rows, columns, roles)
     if rows and isinstance(rows[0], tuple) and any(isinstance(item, Iterable) for item in rows[0]):
         raise TypeError("snugbatch: the rows are tuples, whose columns have no names; make each row a dict")
-    return _from_mapping({"input_ids": rows}, columns)
+    return _from_mapping({"input_ids": rows}, columns, roles)
 
 
 def gather(
@@ -191,7 +210,7 @@ def gather(
         shown = data.format["columns"]
         hidden = set(data.column_names) - set(_with_masks(data.column_names, shown))
         data = data.remove_columns(list(hidden)) if hidden else data
-    found, schema = _gather(data, columns)
+    found, schema = _gather(data, columns, roles)
     if not found:
         raise ValueError(
             "snugbatch: the data has no column of numbers; tokenize it first, as `snugbatch prepare` does"

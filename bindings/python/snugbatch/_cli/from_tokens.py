@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 
 from .._arrow import holds_numbers
-from .._columns import LABEL_COLUMNS
+from .._columns import LABEL_COLUMNS, is_audio
 from .._corpus import Corpus, concat
 from .._files import load
 from .._reading import TABLE_FORMATS, open_sources, read_parts
@@ -54,8 +54,8 @@ def _relabelled(part: Part, source: Source, column: str, labels: Labels) -> Part
 
 def _check_columns(part: Part, roles: Roles, relabelled: bool) -> None:
     names = part.table.column_names
-    if not any(holds_ids(name, roles) for name in [*names, *roles]):
-        other = "for ids under another name, give --role COLUMN=sequence"
+    if not any(holds_ids(name, roles) or is_audio(name) for name in [*names, *roles]):
+        other = "for ids or frames under another name, give --role COLUMN=sequence"
         refuse(part.path, f"there is no column input_ids; {_NEEDS_TOKENIZER}; {other}")
     for name in () if relabelled else set(LABEL_COLUMNS) & set(names):
         if not holds_numbers(part.table.schema.field(name).type):

@@ -104,7 +104,7 @@ def _open(arguments: argparse.Namespace, roles: Roles, path: Path) -> Corpus:
         corpus = load(path, end_of_text_id=arguments.end_of_text_id, dtype=arguments.dtype)
         corpus = declared(corpus, path, columns, roles)
     if "sequence" not in corpus.roles.values():
-        remedy = "for ids under another name, give --role COLUMN=sequence"
+        remedy = "for other ids, or frames with time first, give --role COLUMN=sequence"
         refuse(path, f"there is no column input_ids, only {listed(corpus.columns)}; {remedy}")
     if len(corpus) == 0:
         refuse(path, "there is no example in it")

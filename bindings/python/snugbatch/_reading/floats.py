@@ -8,9 +8,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._arrow import LEAVE_OUT
+from .._columns import is_sequence
 from .common import Part, Roles, at_row, holds_ids, holds_labels, quoted, refuse
 
 _NOT_AN_ID = "but token ids are integers"
+
+
+def _must_be_whole(name: str, roles: Roles) -> bool:
+    """A sequence of another name may hold frames."""
+    return is_sequence(name) and holds_ids(name, roles)
 
 
 def _leaf_type(kind: pa.DataType) -> pa.DataType:
@@ -35,7 +41,7 @@ class FloatCheck:
 
     def __init__(self, name: str, roles: Roles, where: Callable[[int], str]) -> None:
         self._name, self._where = name, where
-        self._is_ids, self._is_labels = holds_ids(name, roles), holds_labels(name, roles)
+        self._is_ids, self._is_labels = _must_be_whole(name, roles), holds_labels(name, roles)
         self._not_finite: tuple[int, float] | None = None
         self._has_integer = self._has_finite_float = False
 
@@ -101,7 +107,7 @@ def check_typed_floats(parts: Sequence[Part], roles: Roles) -> None:
     """The same for shards with a schema, in which one NaN has already made every integer a float."""
     for name in dict.fromkeys(name for part in parts for name in part.table.column_names):
         having = [part for part in parts if name in part.table.column_names]
-        if holds_ids(name, roles):
+        if _must_be_whole(name, roles):
             for part in having:
                 _check_typed_ids(name, part)
         elif holds_labels(name, roles):

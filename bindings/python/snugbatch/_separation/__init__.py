@@ -22,9 +22,9 @@ def check_separation(
         check_separation(encoder, {**batch, "attention_mask": segment_mask(batch, causal=False)})
         check_separation(own, batch, lambda model, batch: model(batch["input_ids"], batch["cu_seq_lens_q"]))
 
-    The gradient of an example's outputs must be exactly zero at the token embeddings of its neighbours. That
-    takes about three forward and backward passes, so call it once. The model, its gradients, the batch and
-    Torch's random state stay as they were. If no row has two examples, one is cut in two for the test. A
+    The gradient of an example's outputs must be exactly zero at its neighbours' token embeddings or frames.
+    That takes about three forward and backward passes, so call it once. The model, its gradients, the batch
+    and Torch's random state stay as they were. If no row has two examples, one is cut in two for the test. A
     padded batch passes at once.
 
     Args:

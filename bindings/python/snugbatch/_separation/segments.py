@@ -24,13 +24,13 @@ class Segments:
     def __init__(self, batch: Mapping[str, Any], sequence: str, prefix: str) -> None:
         self.sequence, self.prefix = sequence, prefix
         ids = batch[sequence].cpu()
-        self.rows, self.width = ids.shape
+        self.rows, self.width = ids.shape[:2]
         self.all: list[Segment] = []
         for first, last in pairwise(batch[prefix + "cu_seq_lens_q"].flatten().unique().tolist()):
             row, start = divmod(first, self.width)
             end = start + last - first
             # An example that looks like a tail is still watched. Only its own outputs are not traced.
-            is_tail = end == self.width and len(ids[row, start:].unique()) == 1
+            is_tail = end == self.width and bool((ids[row, start:] == ids[row, start]).all())
             self.all.append(Segment(row, start, end, not is_tail))
 
     def have_neighbours(self) -> bool:

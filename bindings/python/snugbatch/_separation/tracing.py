@@ -59,23 +59,26 @@ class Tracer:
         ids = batch[self._sequence]
         probes: list[torch.Tensor] = []
         with ExitStack() as stack:
-            for table, is_certain in self._tables(batch):
-                stack.enter_context(table.register_forward_hook(self._hook(ids, is_certain, probes)))
-            # Copies, since a model may write to its inputs.
-            outputs = self._forward(self.model, batch._map(torch.Tensor.clone))
+            inputs = batch._map(torch.Tensor.clone)  # A model may write to its inputs.
+            if ids.is_floating_point():  # Frames are their own embeddings.
+                inputs[self._sequence] = self._with_probe(ids, probes)
+            else:
+                for table, is_certain in self._tables(batch):
+                    stack.enter_context(table.register_forward_hook(self._hook(ids, is_certain, probes)))
+            outputs = self._forward(self.model, inputs)
             if not probes:
                 raise UntraceableError(
                     f"looks {self._sequence} up in no nn.Embedding; name the module that embeds them in a "
                     "method get_input_embeddings()"
                 )
-            total = sum(self._weighted_sum(each, sources) for each in _per_cell(outputs, *ids.shape))
+            total = sum(self._weighted_sum(each, sources) for each in _per_cell(outputs, *ids.shape[:2]))
             del outputs
             if isinstance(total, torch.Tensor) and total.requires_grad:
                 _backward(total, probes, self.model)
-        largest = torch.zeros(ids.shape, dtype=torch.float64, device="cpu")
+        largest = torch.zeros(ids.shape[:2], dtype=torch.float64, device="cpu")
         for probe in probes:
             if probe.grad is not None:
-                largest = largest.maximum(probe.grad.abs().amax(2).cpu().double())
+                largest = largest.maximum(probe.grad.abs().reshape(*largest.shape, -1).amax(2).cpu().double())
         return largest
 
     def _tables(self, batch: Batch) -> Iterator[tuple[nn.Module, bool]]:
@@ -94,6 +97,10 @@ class Tracer:
                 return None
             looked_up = given[0] if given and isinstance(given[0], torch.Tensor) else ids.new_empty(0)
             looked_up, cells = looked_up.to(ids.device), embedded.shape[:-1]
+            if ids.ndim > 2:  # Vectors of codes are looked up all at once, or one codebook at a time.
+                is_codebook = any(torch.equal(looked_up, each) for each in ids.flatten(2).unbind(2))
+                is_ours = cells == looked_up.shape and (is_codebook or cells == ids.shape)
+                return self._with_probe(embedded, probes) if is_ours else None
             if cells == looked_up.shape and torch.equal(looked_up.flatten(), ids.flatten()):
                 transposed = False
             elif cells == looked_up.shape and torch.equal(looked_up, ids.T):
@@ -102,12 +109,15 @@ class Tracer:
                 transposed = False
             else:
                 return None
-            # Noise, since products of zeros would have no gradient. Padding is often embedded as zeros.
-            noise = self._random(*ids.shape, embedded.shape[-1]) * _NOISE
-            probes.append(probe := noise.to(embedded).requires_grad_())
+            probe = self._with_probe(embedded.new_zeros(*ids.shape, embedded.shape[-1]), probes)
             return embedded + (probe.transpose(0, 1) if transposed else probe.view_as(embedded))
 
         return add_probe
+
+    def _with_probe(self, values: torch.Tensor, probes: list[torch.Tensor]) -> torch.Tensor:
+        # Noise, since products of zeros would have no gradient. Padding is often embedded as zeros.
+        probes.append((self._random(*values.shape) * _NOISE).to(values).requires_grad_())
+        return values + probes[-1]
 
     def _weighted_sum(self, output: torch.Tensor, sources: torch.Tensor) -> torch.Tensor:
         # Random weights, since a plain sum is constant after a softmax or a layer norm.
