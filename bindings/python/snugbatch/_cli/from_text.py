@@ -13,6 +13,7 @@ from .tokenizing import Encoder
 from .writing import Cases, ColumnWriter, Tally, check_size, chunks, problem_of_text
 
 _TOTALS = ("total", "totals", "grand total", "sum")  # What a spreadsheet puts below a table.
+_TYPES = {"token_type_ids": np.uint8, "word_starts": np.bool_}
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def tokenize(
     for source, chunk in chunks(sources, lambda values: sum(map(len, values[:count])), examples):
         encoded = encoder.columns([columns.texts(values) for _, values in chunk])
         for name, rows in encoded.ragged.items():
-            writer.append_rows(name, rows, np.uint8 if name == "token_type_ids" else encoder.id_type)
+            writer.append_rows(name, rows, _TYPES.get(name, encoder.id_type))
         for name, numbers in encoded.per_example.items():
             writer.append(name, np.array(numbers, np.int32))
         if labels:

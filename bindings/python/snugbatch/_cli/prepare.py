@@ -147,8 +147,10 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None, scratch: P
     column = arguments.target[0] if arguments.target else second and getattr(arguments, second)
     between = "\n" if arguments.between_texts is None else arguments.between_texts
     texts = from_text.TextColumns(arguments.text or ["text"], column, between)
-    once = bool(arguments.special_tokens_once)
-    encoder = Encoder(arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once)
+    once, words = bool(arguments.special_tokens_once), bool(arguments.word_starts)
+    encoder = Encoder(
+        arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once, words
+    )
     with showing_progress():
         sources = _open_texts(arguments, texts)
         tally = from_text.check(sources, texts, labels)
@@ -166,6 +168,8 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None, scratch: P
         lines.append("This tokenizer puts no token between the texts of a pair.")
     elif not encoder.adds_tokens and arguments.end_of_text is None and not labels:
         lines.append(f"This tokenizer marks no end of text, but --end-of-text can{encoder.special_tokens()}.")
+    if words:
+        lines.append('Load it with objective=snugbatch.MaskedLM(..., word_starts="word_starts").')
     if second == "target":
         lines.append("Load it with objective=snugbatch.Seq2Seq().")
     if second == "completion":

@@ -13,7 +13,7 @@ from .labels import LabelType
 # Each flag needs one of the flags after it.
 _NEEDS = {
     **dict.fromkeys(("text", "messages", "words"), ("tokenizer",)),
-    **dict.fromkeys(("end_of_text", "special_tokens_once", "one_per_line"), ("tokenizer",)),
+    **dict.fromkeys(("end_of_text", "special_tokens_once", "word_starts", "one_per_line"), ("tokenizer",)),
     **dict.fromkeys(("separator", "quotes", "no_header"), ("text", "messages")),
     **dict.fromkeys(("pair", "completion"), ("text",)),
     **dict.fromkeys(("label_type", "label_names", "labels_from"), ("label", "tags")),
@@ -22,11 +22,12 @@ _NEEDS = {
     "chat_template": ("messages",),
     "tags": ("words",),
 }
-_OF_TEXTS = ("text", "target", "label", "end_of_text", "special_tokens_once")
+_OF_TEXTS = ("text", "target", "label", "end_of_text", "special_tokens_once", "word_starts")
 _CLASHES = {
     "messages": ("words", *_OF_TEXTS),
     "words": (*_OF_TEXTS, "one_per_line"),
     "label": ("target", "completion"),
+    "word_starts": ("target", "completion"),  # MaskedLM takes neither.
     "columns": ("tokenizer",),
     "role": ("tokenizer",),
 }
@@ -73,6 +74,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         default=None,
         help="add no start or end token that the text already has",
     )
+    flag("--word-starts", action="store_true", default=None, help="add `word_starts`, to mask whole words")
     second = group.add_mutually_exclusive_group().add_argument
     second("--pair", metavar="COLUMN", help="a second text in the same sequence, as BERT takes pairs")
     second(

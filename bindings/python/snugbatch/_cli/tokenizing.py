@@ -79,11 +79,23 @@ class Encoder:
     """Makes the columns of a corpus from one or two texts for each example."""
 
     def __init__(
-        self, name: str, second: Second | None, end_of_text: str | None, after_prompt: str, once: bool
+        self,
+        name: str,
+        second: Second | None,
+        end_of_text: str | None,
+        after_prompt: str,
+        once: bool,
+        words: bool,
     ) -> None:
-        """With `once`, a special token that both the text and the tokenizer supply is kept only once."""
+        """With `once`, a special token that both the text and the tokenizer supply is kept only once.
+
+        `words` adds the column `word_starts`.
+        """
+        self._words = words
         self._name, self._second, self._after_prompt, self._once = name, second, after_prompt, once
         self._tokenizer = open_tokenizer(name)
+        known = self._tokenizer.get_added_tokens_decoder()
+        self._special = {number: known[number].content for number in sorted(known) if known[number].special}
         self._end_id = None if end_of_text is None else self._tokenizer.token_to_id(end_of_text)
         if end_of_text is not None and self._end_id is None:
             refuse("--end-of-text", f"{name} has no token {end_of_text!r}{self.special_tokens()}")
@@ -95,15 +107,18 @@ class Encoder:
         # GPT-2's tokenizer also gives type ids, but its model would embed them as tokens.
         self._with_types = second == "pair" and any(added.type_ids)
         self.id_type = id_type_of(self._tokenizer, added.ids)
+        if words and len(set(self._encode(["a b"])[0].word_ids) - {None}) < 2:
+            problem = f"{name} does not split a text into words, so each text would be one word"
+            refuse("--word-starts", f"{problem}; leave the flag out, and mask single tokens")
 
     def special_tokens(self) -> str:
-        added = self._tokenizer.get_added_tokens_decoder()
-        tokens = [repr(added[number].content) for number in sorted(added) if added[number].special]
+        tokens = list(map(repr, self._special.values()))
         return f"; its special tokens include {', '.join(tokens[:6])}" if tokens else ""
 
     def _encode(self, texts: Sequence[str | tuple[str, str]], offsets: bool = False) -> list[Any]:
         try:
-            encode = self._tokenizer.encode_batch if offsets else self._tokenizer.encode_batch_fast
+            fast = not (offsets or self._words)  # The fast way finds neither.
+            encode = self._tokenizer.encode_batch_fast if fast else self._tokenizer.encode_batch
             return list(encode(list(texts)))
         except Exception as error:
             refuse(f"--tokenizer {self._name}", f"it fails on this text: {error}")
@@ -129,7 +144,19 @@ class Encoder:
             if self._end_id is not None and ids[-1:] != [self._end_id]:
                 ids.append(self._end_id)
             result.ragged[name].append(ids)
+            if self._words:
+                starts = _without(self._word_starts(encoding), removed[-1])
+                result.ragged.setdefault("word_starts", []).append(starts + [0] * (len(ids) - len(starts)))
         return removed
+
+    def _word_starts(self, encoding: Any) -> list[int]:  # noqa: ANN401
+        """Each text of a pair numbers its words from 0."""
+        starts, previous = [], None
+        for token, text, word in zip(encoding.ids, encoding.sequence_ids, encoding.word_ids, strict=True):
+            current = None if word is None or token in self._special else (text, word)
+            starts.append(int(current not in (None, previous)))
+            previous = current
+        return starts
 
     def _add_pairs(self, texts: Sequence[Sequence[str]], result: Encoded) -> None:
         encodings = self._encode([(first, second) for first, second in texts])
