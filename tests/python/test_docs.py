@@ -1,10 +1,13 @@
 """Runs the manual's Python programs and two examples, and checks its links. tests/docs runs the C++."""
 
+import itertools
+import json
 import os
 import re
 import runpy
 import shlex
 import socket
+import string
 import subprocess
 import sys
 from argparse import Namespace
@@ -19,6 +22,7 @@ import tokenizers
 import torch
 import trainer_runs
 import transformers
+from test_trainer_parts import strided_loss
 from torch._dynamo.testing import CompileCounter
 
 import snugbatch
@@ -29,6 +33,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TASKS = ROOT / "docs/tasks"
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 CHAT_MODEL = f"{DECODER}-Instruct"
+READER = "distilbert/distilbert-base-cased-distilled-squad"
 CHAT_TEMPLATE = (
     "{% for m in messages %}<s> {{ m.content }} </s> {% endfor %}{{ '<s> ' if add_generation_prompt }}"
 )
@@ -37,6 +42,8 @@ MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("bert", "SequenceClassification"),
     DECODER: ("llama", "CausalLM"),
     CHAT_MODEL: ("llama", "CausalLM"),
+    "openai-community/gpt2": ("gpt2", "CausalLM"),
+    READER: ("distilbert", "QuestionAnswering"),
 }
 
 
@@ -68,10 +75,25 @@ def hub(tmp_path_factory):
         if name == CHAT_MODEL:
             special |= {"bos_token": "<s>", "eos_token": "</s>", "chat_template": CHAT_TEMPLATE}
         tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, **special)
+        if name == READER:
+            tokenizer.backend_tokenizer.post_processor = tokenizers.processors.BertProcessing(
+                ("</s>", 2), ("<s>", 0)
+            )
         tokenizer.save_pretrained(folder / name)
         model = tiny_models.model(family, head, vocab_size=len(words), max_position_embeddings=128)
         model.save_pretrained(folder / name)
+    save_wav2vec2(folder / "facebook/wav2vec2-base-960h")
     return folder
+
+
+def save_wav2vec2(folder):
+    tiny_models.model("wav2vec2", "CTC", conv_stride=(40, 8), feat_extract_norm="group").save_pretrained(
+        folder
+    )
+    letters = ["<s>", "<pad>", "</s>", "<unk>", "|", *string.ascii_uppercase]
+    (folder / "vocab.json").write_text(json.dumps({letter: i for i, letter in enumerate(letters)}))
+    tokenizer = transformers.Wav2Vec2CTCTokenizer(folder / "vocab.json")
+    transformers.Wav2Vec2Processor(transformers.Wav2Vec2FeatureExtractor(), tokenizer).save_pretrained(folder)
 
 
 @pytest.fixture
@@ -123,6 +145,8 @@ def test_every_page_with_python_has_a_test():
         "tutorial.md",
         "micro-batches.md",
         "mixing.md",
+        "frames.md",
+        "parts.md",
         "frames.md",
         "parts.md",
         "tasks/corpus.md",
@@ -210,6 +234,41 @@ def test_packing_keeps_the_examples_apart(run):
     expected = tiny_models.mean_loss(model, {"input_ids": data["input_ids"]}, range(len(names["texts"])))
     torch.testing.assert_close(model(**batch).loss, expected)
     assert names["tagger"].classifier.weight.grad.any()
+
+
+def test_perplexity_is_that_of_a_plain_loop(run):
+    names = run(TASKS / "perplexity.md")
+    (ids,) = names["tokenizer"](names["texts"])["input_ids"]
+    assert names["labels"] == len(ids) - 1 > 32
+    assert names["total"] / names["labels"] == pytest.approx(
+        strided_loss(names["model"], ids, 16, 8), rel=1e-5
+    )
+
+
+def test_question_answering_reads_the_best_span_of_the_tokenizers_windows(run):
+    names = run(TASKS / "question-answering.md")
+    tokenizer, model = names["tokenizer"], names["model"].eval()
+    options = {"max_length": 32, "stride": 8, "truncation": "only_second", "return_overflowing_tokens": True}
+    windows = tokenizer(names["question"], names["context"], **options)  # Of the last example.
+    assert len(windows["input_ids"]) == list(names["output"].example_ids).count(1) > 1
+    spans = []
+    for number, ids in enumerate(windows["input_ids"]):
+        output = model(torch.tensor([ids]))
+        cells = [cell for cell, text in enumerate(windows.sequence_ids(number)) if text == 1]
+        for first, last in itertools.combinations_with_replacement(cells, 2):
+            score = output.start_logits[0, first] + output.end_logits[0, last]
+            spans.append((score.item(), tokenizer.decode(ids[first : last + 1])))
+    assert names["answers"][1] == max(spans)[1]
+
+
+def test_speech_groups_recordings_within_its_budget(run):
+    names = run(TASKS / "speech.md", count=1)
+    batches = list(names["trainer"].get_train_dataloader())
+    assert sorted(list(batch["input_values"].shape) for batch in batches) == [[2, 17_600], [2, 40_000]]
+    assert names["trainer"].state.global_step == 4
+    assert len(names["best"]) == 4
+    assert tiny_models.weights(names["model"]).isfinite().all()
+    assert run(TASKS / "speech.md")["loss"].isfinite()
 
 
 def test_generation_answers_each_prompt_as_if_alone(run):

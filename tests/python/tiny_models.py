@@ -19,6 +19,16 @@ _STACK = _COMMON | {
     "initializer_range": 0.2,
 }
 _ENCODER = _STACK | {"intermediate_size": 16, "hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+_SPEECH = (
+    _COMMON
+    | {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 16, "decoder_ffn_dim": 16}
+    | {
+        "encoder_attention_heads": 2,
+        "decoder_attention_heads": 2,
+        "dropout": 0.0,
+        "decoder_start_token_id": 0,
+    }
+)
 _CONFIGS = {
     "bert": _ENCODER,
     "roberta": _ENCODER,
@@ -32,6 +42,19 @@ _CONFIGS = {
         "num_local_experts": 4,
         "router_aux_loss_coef": 1.0,
     },
+    "distilbert": _COMMON | {"dim": 16, "n_layers": 1, "n_heads": 2, "hidden_dim": 16},
+    "wav2vec2": _COMMON
+    | {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 16}
+    | {"conv_dim": (8, 8), "conv_stride": (4, 2), "conv_kernel": (8, 3), "feat_extract_norm": "layer"}
+    | {
+        "num_conv_pos_embeddings": 4,
+        "num_conv_pos_embedding_groups": 2,
+        "mask_time_prob": 0.0,
+        "layerdrop": 0.0,
+    }
+    | dict.fromkeys(("hidden_dropout", "activation_dropout", "attention_dropout", "final_dropout"), 0.0),
+    "speech_to_text": _SPEECH | {"input_feat_per_channel": 6, "conv_channels": 8, "max_target_positions": 8},
+    "whisper": _SPEECH | {"num_mel_bins": 6, "max_source_positions": 5, "suppress_tokens": None},
     "bart": _COMMON
     | {"d_model": 16, "encoder_layers": 1, "decoder_layers": 1, "max_position_embeddings": 64}
     | {"encoder_ffn_dim": 16, "decoder_ffn_dim": 16},

@@ -139,8 +139,15 @@ def assert_parts_are_in_order(folder, options):
     assert [[token for token in row if token >= 5] for row in seen[0].inputs.tolist()] == parts
     examples = [number for number, row in enumerate(data["input_ids"]) for _ in range(0, len(row), 4)]
     assert seen[0].example_ids.tolist() == examples
-    with pytest.raises(ValueError, match=r"cannot split .* raise max_length"):
-        split.predict(split.eval_dataset)
+    starts = [start for row in data["input_ids"] for start in range(0, len(row), 4)]
+    assert seen[0].starts.tolist() == starts
+    output = split.predict(split.eval_dataset)
+    assert (output.example_ids.tolist(), output.starts.tolist()) == (examples, starts)
+    predictions, _, _ = output
+    for part, logits in zip(parts, predictions, strict=True):
+        np.testing.assert_allclose(
+            logits[: len(part)], model(torch.tensor([part])).logits[0].detach(), atol=1e-4
+        )
 
 
 @torch.no_grad()

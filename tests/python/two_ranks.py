@@ -14,6 +14,7 @@ import accelerate
 import lightning
 import pytest
 import test_rollouts as ppo
+import test_trainer_speech as speech
 import tiny_models
 import torch
 import torch.distributed as dist
@@ -121,6 +122,18 @@ def trainer_evaluation(folder):
 def trainer_split_evaluation(folder):
     for max_tokens in (8, 12, 24, 1000):
         runs.assert_parts_are_in_order(folder, {"max_tokens": max_tokens})
+
+
+def trainer_speech(folder):
+    # Three examples, one to a batch, leave a rank with a filler.
+    for family, settings in [("wav2vec2", {}), ("wav2vec2", speech.MEAN), ("speech_to_text", {})]:
+        model, data = speech.task(family, count=3, **settings)
+        reference = copy.deepcopy(model)
+        trainer = runs.trainer(folder, model, data, {"batch_size": 1})
+        trainer.train()
+        speech.descend(reference, data, [[[each] for each in step] for step in joined(trainer.steps)])
+        runs.assert_same_weights(model, reference)
+        assert len(trainer.predict(trainer.eval_dataset).label_ids) == 3
 
 
 def every_trainer(folder):
@@ -363,6 +376,7 @@ SCENARIOS = [
     trainer_gradients,
     trainer_evaluation,
     trainer_split_evaluation,
+    trainer_speech,
     every_trainer,
     sharded_model,
     trainer_resume,

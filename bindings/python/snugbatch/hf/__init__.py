@@ -22,7 +22,7 @@ from ._base_loader import LossMean, TrainerLoader
 from ._choice import Loaders, why_collator_runs
 from ._corpora import as_one_dataset
 from ._counters import RealTokensCallback
-from ._evaluation import Evaluation
+from ._evaluation import Evaluation, Predictions
 
 _hooks.check_version()
 
@@ -69,6 +69,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._resize_on_resume = resize_on_resume
         self._resumed: dict[str, Any] | None = None
         self._train_loader: TrainerLoader | None = None
+        self._evaluations: list[Evaluation] | None = None  # Kept only during `predict`.
         self._sft_on_corpus = False
         self._assistant_only_loss = False  # As given, since SFTConfig's is off while TRL sees a stand-in.
         with _trl.construction(self, args, named) as (args, named):
@@ -142,6 +143,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self.eval_dataset: Any = as_one_dataset(self.eval_dataset)
         return super().evaluate(as_one_dataset(eval_dataset), *args, **named)
 
+    def predict(self, test_dataset: object, *args: object, **named: object) -> Any:  # noqa: ANN401
+        """The result also has each row's `example_ids` and `starts`."""
+        evaluations: list[Evaluation] = []
+        with _hooks.swapped(self, _evaluations=evaluations):
+            output = super().predict(test_dataset, *args, **named)
+        is_usual = evaluations and type(output) is transformers.trainer_utils.PredictionOutput
+        return evaluations[0].with_origins(Predictions(*output)) if is_usual else output
+
     def _prepare_dataset(self, dataset: object, *args: Any, **named: Any) -> Any:  # noqa: ANN401
         """A hook of TRL's trainers."""
         prepare = partial(super()._prepare_dataset, **named)
@@ -214,7 +223,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def _track_num_input_tokens(self, inputs: Batch) -> None:
         counted = self.args.include_num_input_tokens_seen != "no"
-        if counted and self._train_loader is not None and "input_ids" in inputs:
+        has_tokens = "input_ids" in inputs or getattr(self._train_loader, "frames", None)
+        if counted and self._train_loader is not None and has_tokens:
             self.state.num_input_tokens_seen += self._count_tokens(self._train_loader, [inputs])
         else:
             super()._track_num_input_tokens(inputs)
@@ -238,7 +248,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not isinstance(dataloader, TrainerLoader):
             return loop()
         self._check_ranks(dataloader)
-        return Evaluation(self, dataloader).run(loop, metric_key_prefix)
+        evaluation = Evaluation(self, dataloader)
+        if self._evaluations is not None:
+            self._evaluations.append(evaluation)
+        return evaluation.run(loop, metric_key_prefix)
 
 
 class Trainer(TrainerMixin, transformers.Trainer):  # type: ignore[misc]

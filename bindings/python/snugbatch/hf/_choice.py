@@ -7,7 +7,7 @@ from typing import Any
 import transformers
 
 from .._corpus import Corpus
-from . import _options, _trainers
+from . import _audio, _options, _trainers
 from ._base_loader import LossMean, TrainerLoader
 from ._collating import Collating
 from ._collator_loader import CollatorLoader, Measured, needs_lengths
@@ -62,7 +62,9 @@ class Loaders:
             columns = set(trainer._signature_columns)
             _refuse_unused_masks(trainer, dataset, columns)
         mean = self.mean or ("examples" if _trainers.averages_over_examples(trainer) else None)
-        collating = Collating(dataset, trainer.data_collator, columns)
+        is_standard = _options.why_not_replaced(trainer.data_collator) is None
+        standard = why_collator_runs(trainer, dataset) if is_standard else None
+        collating = Collating(dataset, trainer.data_collator, columns, standard)
         return Measured(trainer, dataset, collating, Terms.of(trainer, mean), options)
 
     def _with_collator(
@@ -91,6 +93,10 @@ class Loaders:
         corpus = self._once(role, dataset, settings, lambda: corpus_of(trainer, dataset, options))
         objective = _options.objective_for(trainer, options, corpus.columns)
         options = with_label_fills(trainer, corpus, options | {"objective": objective}, self.mean)
+        if role != "train" and objective is None and "labels" not in corpus.columns:
+            options = _options.with_target(options, None)
+        if (audio := _audio.sequence_in(corpus)) and "input_ids" not in corpus.columns:
+            options = _audio.with_padding(trainer, audio, options)
         return ModelLoader(corpus, trainer, options, self.mean)
 
     def make(
@@ -102,10 +108,11 @@ class Loaders:
         collator_runs: str | None,
         predicting: bool = False,
     ) -> TrainerLoader:
-        _trainers.refuse_uncountable_loss(trainer)
+        _trainers.refuse_uncountable_loss(trainer, self.mean)
         overlong = options.get("overlong")
-        if predicting and overlong == "split":
-            options = options | {"overlong": "drop"}  # Only to count them.
+        if predicting and overlong == "split" != trainer._loader_options.get("overlong"):
+            # Only a layout implies it, so the user expects no parts. They are dropped just to be counted.
+            options = options | {"overlong": "drop"}
         loader = (self._with_collator if collator_runs else self._with_kernels)(
             trainer, dataset, role, options
         )
@@ -113,7 +120,8 @@ class Loaders:
         if predicting and report.dropped_examples:
             raise ValueError(
                 f"snugbatch: predict returns one row for each example, so it cannot {overlong} those beyond "
-                f"max_length, of which there are {report.dropped_examples}; raise max_length, or shorten them"
+                f"max_length, of which there are {report.dropped_examples}; raise max_length, shorten them, "
+                'or give overlong="split" for a row for each part'
             )
         if role == "train" and report.dropped_examples and not report.examples:
             raise ValueError(

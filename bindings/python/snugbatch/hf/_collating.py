@@ -34,11 +34,22 @@ def _seeded(entropy: Sequence[int]) -> Iterator[None]:
         torch.set_rng_state(states[2])
 
 
+def _uneven(rows: list[Any]) -> str:
+    """The columns of numbers whose lengths differ among the rows."""
+    lengths: dict[str, set[int]] = {}
+    for row in rows:
+        for name, item in row.items() if isinstance(row, Mapping) else ():
+            if isinstance(item, list) or getattr(item, "ndim", 0) > 0:
+                lengths.setdefault(name, set()).add(len(item))
+    return " and ".join(name for name, found in lengths.items() if len(found) > 1)
+
+
 class Collating(torch.utils.data.Dataset[Any]):
     """Maps a `Job` to the collator's batch. Each job has its own seed, so workers and resumes change no draw.
 
     Args:
         columns: Those that the collator may see, or None for all.
+        standard: Why the collator runs, if it is one that the kernels usually replace.
     """
 
     def __init__(
@@ -46,6 +57,7 @@ class Collating(torch.utils.data.Dataset[Any]):
         dataset: Any,  # noqa: ANN401
         collator: transformers.DataCollator,
         columns: Collection[str] | None,
+        standard: str | None,
     ) -> None:
         if isinstance(dataset, Corpus | Mapping):
             dataset = rows_of(dataset)
@@ -64,6 +76,7 @@ class Collating(torch.utils.data.Dataset[Any]):
             dataset = dataset.remove_columns([name for name in dataset.column_names if name not in used])
             columns = None
         self._dataset, self._collator, self._columns = dataset, collator, columns
+        self._standard = standard
 
     def __len__(self) -> int:
         return len(self._dataset)
@@ -80,7 +93,15 @@ class Collating(torch.utils.data.Dataset[Any]):
         return [{name: row[name] for name in row if name in self._columns} for row in rows]
 
     def collate(self, rows: list[Any]) -> dict[str, Any]:
-        batch = self._collator(rows)
+        try:
+            batch = self._collator(rows)
+        except (ValueError, RuntimeError) as error:
+            if self._standard and (uneven := _uneven(rows)):
+                raise ValueError(
+                    f"snugbatch: {self._standard}, and fails on {uneven} of unequal length; give a "
+                    "data_collator that pads them"
+                ) from error
+            raise
         if not isinstance(batch, Mapping):
             raise TypeError(f"snugbatch: the data_collator must return a dict, not a {type(batch).__name__}")
         return dict(batch)

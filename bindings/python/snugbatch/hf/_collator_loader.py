@@ -16,10 +16,11 @@ from .._corpus import Corpus
 from .._loader import Loader
 from ._base_loader import TrainerLoader
 from ._collating import Collating, EachAlone, Job, run_jobs
-from ._options import Options, is_mix
+from ._options import Options, is_mix, with_target
 from ._terms import Terms
 
 _MEASURED_AT_ONCE = 64
+_TARGET = "target_input_ids"
 _NEED_LENGTHS = ("max_tokens", "max_length", "buckets", "num_buckets")
 
 
@@ -27,7 +28,7 @@ def _describe(terms: Terms, batch: Mapping[str, Any]) -> tuple[dict[str, int], b
     """Of one collated example: its cells in each sequence, and whether it has a term in the loss."""
     names = {name: name for name in batch if name.endswith("input_ids") and name != "decoder_input_ids"}
     if names and terms.has_targets and "labels" in batch:
-        names["target_input_ids"] = "labels"
+        names[_TARGET] = "labels"
     cells = {name: torch.as_tensor(batch[source]).numel() for name, source in names.items()}
     return cells, terms.count(batch) != 0
 
@@ -100,6 +101,8 @@ class CollatorLoader(TrainerLoader):
             raise ValueError(
                 'snugbatch: the collator\'s batches have no input_ids to count; give weigh_by="examples"'
             )
+        if data.terms.has_targets:
+            options = with_target(options, _TARGET if _TARGET in data.corpus.columns else None)
         self._plan_options = options if data.has_lengths else options | {"group_by_length": False}
         super().__init__(data.corpus, **self._plan_options)
         self._data, self._args = data, args

@@ -10,11 +10,11 @@ import torch
 import transformers
 
 from .. import _core
-from .._columns import is_mask, is_sequence
+from .._columns import is_audio, is_mask, is_sequence
 from .._corpus import Corpus, refuse_unjoined
 from .._loader import Loader
-from .._objectives import CausalLM
-from . import _options, _trainers
+from .._objectives import CausalLM, MaskedLM
+from . import _audio, _options, _trainers
 
 _log = logging.getLogger(__package__)
 
@@ -24,7 +24,7 @@ _CELLS_AT_ONCE = 1 << 20
 
 def is_dict_of_datasets(data: object) -> bool:
     """A dict with a key such as `input_ids` is one dataset, given as columns."""
-    return isinstance(data, dict) and not any(is_sequence(str(name)) for name in data)
+    return isinstance(data, dict) and not any(is_sequence(str(name)) or is_audio(name) for name in data)
 
 
 def as_one_dataset(dataset: object) -> object:
@@ -47,6 +47,11 @@ def why_not_a_corpus(trainer: transformers.Trainer, dataset: Any) -> str | None:
     ids = row.get("input_ids")
     if isinstance(ids, Sequence | np.ndarray | torch.Tensor) and np.ndim(ids[:1]) > 1:
         return "each example has several rows of input_ids"
+    names = (
+        dataset.columns if isinstance(dataset, Corpus) else dataset if isinstance(dataset, Mapping) else row
+    )
+    if not any(map(is_sequence, names)) and (audio := next(filter(is_audio, names), None)):
+        return _audio.why_not_frames(trainer.model, dataset, audio)
     if (
         row
         and not any(map(is_sequence, row))
@@ -85,7 +90,9 @@ def _roles_to_apply(
     return {name: role for name, role in roles.items() if role and role in applied}
 
 
-def _columns(trainer: transformers.Trainer, available: Collection[str], objective: object) -> set[str]:
+def _columns(
+    trainer: transformers.Trainer, available: Collection[str], declared: Mapping[str, str], objective: object
+) -> set[str]:
     trainer._set_signature_columns_if_needed()  # A subclass adds the columns that its loss reads.
     wanted = set(trainer._signature_columns if trainer.args.remove_unused_columns else available)
     if type(trainer.data_collator) is transformers.DataCollatorForLanguageModeling:
@@ -99,8 +106,17 @@ def _columns(trainer: transformers.Trainer, available: Collection[str], objectiv
         wanted = {"labels"}
     if isinstance(objective, CausalLM):
         wanted |= {objective.loss_mask, objective.prompt_length}
+    if isinstance(objective, MaskedLM):
+        wanted |= {objective.word_starts}
     if "input_ids" in available:
         return wanted | {"input_ids"}
+    frames = [name for name in available if is_audio(name) or declared.get(name) == "sequence"]
+    if frames and not any(is_sequence(name) and name != "decoder_input_ids" for name in available):
+        if wanted.isdisjoint(frames) and not _trainers.has_own_loss(trainer):
+            raise ValueError(
+                f"snugbatch: the model does not take {frames[0]}; give that column the name of its argument"
+            )
+        return wanted | set(frames) if wanted.isdisjoint(frames) else wanted
     prefixes = tuple(name.removesuffix("input_ids") for name in available if is_sequence(name))
     if not prefixes:
         raise ValueError(
@@ -149,7 +165,9 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options
     roles = _roles_to_apply(available, declared, objective)
     if _options.is_trl_collator(trainer.data_collator) and is_table and "labels" in available:
         roles = {}  # TRL has made the labels of those masks that its settings ask for.
-    wanted = _columns(trainer, available, objective) | set(roles)
+    wanted = _columns(trainer, available, declared, objective) | set(roles)
+    if isinstance(prefix := options.get("split_prefix"), str):
+        wanted.add(prefix)
     used = [name for name in available if name in wanted or is_mask(name)]
     if is_table:
         dataset = Corpus(dataset.select_columns(used))
@@ -166,9 +184,14 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options
             )
     if objective is None and len(label_names := _trainers.label_names(trainer)) == 1:
         (name,) = label_names
-        if corpus.roles.get(name) == "per_token" and name not in declared and not _has_token_labels(corpus):
+        is_plain = corpus.roles.get(name) == "per_token" and name not in declared
+        if is_plain and not _holds_vectors(corpus, name) and not _has_token_labels(corpus):
             roles[name] = "labels"
     return corpus.with_roles(roles)
+
+
+def _holds_vectors(corpus: Corpus, name: str) -> bool:
+    return " x " in corpus._data.kind_of(name)
 
 
 def _holds_tags(corpus: Corpus, name: str) -> bool:

@@ -7,7 +7,9 @@ import numpy as np
 import torch
 import transformers
 from accelerate.utils import recursively_apply
+from numpy.typing import NDArray
 from transformers import EvalPrediction
+from transformers.trainer_utils import PredictionOutput
 
 from .._batch import Batch
 from ._base_loader import TrainerLoader
@@ -20,6 +22,13 @@ def _is_array(item: object) -> bool:
     return isinstance(item, np.ndarray)
 
 
+class Predictions(PredictionOutput):  # type: ignore[misc]
+    """transformers' three fields, and each row's example and where in that example the row begins."""
+
+    example_ids: NDArray[np.int64]
+    starts: NDArray[np.int64]
+
+
 class Evaluation:
     """Weights each batch's loss by its number of terms, and puts the results back in input order."""
 
@@ -27,7 +36,7 @@ class Evaluation:
         self._trainer, self._loader = trainer, loader
         self._prediction_step, self._compute_metrics = trainer.prediction_step, trainer.compute_metrics
         self._losses: list[tuple[torch.Tensor, int]] = []
-        self._example_ids: list[torch.Tensor] = []  # For each step, over all ranks.
+        self._origins: list[torch.Tensor] = []  # Each row's example and start, for each step of all ranks.
         self._example_losses: list[torch.Tensor] = []
         self._rows = 0  # In this rank's batch.
         self._counts: list[int] = []  # Each rank's examples in this step.
@@ -50,7 +59,7 @@ class Evaluation:
 
     def _step(self, model: object, batch: Batch, *given: object, **named: object) -> tuple[None, Any, Any]:
         args, terms = self._trainer.args, self._loader.terms(batch)
-        examples, example_ids = batch.num_examples, batch.example_ids
+        examples = batch.num_examples
         self._rows = self._loader.rows(batch)
         with batch_mean(self._trainer, batch, terms):
             loss, logits, labels = self._prediction_step(model, batch, *given, **named)
@@ -61,7 +70,8 @@ class Evaluation:
             if args.world_size > 1:
                 count = torch.full((1,), examples, device=args.device)
                 self._counts = self._trainer.accelerator.gather(count).tolist()
-            self._example_ids.append(self._gather(example_ids[: self._rows].to(args.device)))
+            origins = torch.stack([batch.example_ids, batch.starts], 1)
+            self._origins.append(self._gather(origins[: self._rows].to(args.device)))
             if loss is not None and "loss" in args.include_for_metrics:
                 self._example_losses.append(self._gather(loss.repeat(self._rows)))
         return None, logits, labels  # No loss, since the loop would give every batch the same weight.
@@ -81,10 +91,21 @@ class Evaluation:
             return rows[: self._counts[0]]
         return gather_rows(self._trainer.accelerator.gather, rows, self._counts)
 
+    def _all_origins(self) -> NDArray[np.int64]:
+        return torch.cat(self._origins).numpy(force=True) if self._origins else np.zeros((0, 2), np.int64)
+
+    def _order(self) -> NDArray[np.intp]:
+        example_ids, starts = self._all_origins().T
+        return np.lexsort((starts, example_ids))
+
+    def with_origins(self, ordered: Any) -> Any:  # noqa: ANN401
+        ordered.example_ids, ordered.starts = self._all_origins()[self._order()].T.copy()
+        return ordered
+
     def _in_order(self, results: Any) -> Any:  # noqa: ANN401
         if results is None:
             return None
-        order = torch.cat(self._example_ids).argsort(stable=True).numpy(force=True)
+        order = self._order()
 
         def take(nested: object, rows: object) -> object:
             return recursively_apply(lambda array: array[rows], nested, test_type=_is_array)
@@ -92,7 +113,7 @@ class Evaluation:
         if self._trainer.args.eval_do_concat_batches:
             return take(results, order)
         # `results` is a list of batches, whose examples are not consecutive. Return one example a batch.
-        steps = zip(results, self._example_ids, strict=True)
+        steps = zip(results, self._origins, strict=True)
         examples = [take(batch, slice(row, row + 1)) for batch, ids in steps for row in range(len(ids))]
         return [examples[index] for index in order]
 
@@ -101,12 +122,10 @@ class Evaluation:
         if args.batch_eval_metrics:
             latest = self._example_losses[-1] if self._example_losses else None
             found = EvalPrediction(found.predictions, found.label_ids, found.inputs, latest)
-            found.example_ids = self._example_ids[-1].numpy(force=True)
+            found.example_ids, found.starts = self._origins[-1].numpy(force=True).T.copy()
             return self._compute_metrics(found, compute_result=self._loader.batches_left == 0)
         losses: Any = [each.float().numpy(force=True) for each in self._example_losses] or None
         if losses and args.eval_do_concat_batches:
             losses = np.concatenate(losses)
         parts = (found.predictions, found.label_ids, found.inputs, losses)
-        ordered = EvalPrediction(*map(self._in_order, parts))
-        ordered.example_ids = torch.cat(self._example_ids).sort().values.numpy(force=True)
-        return self._compute_metrics(ordered)
+        return self._compute_metrics(self.with_origins(EvalPrediction(*map(self._in_order, parts))))

@@ -9,9 +9,11 @@ from accelerate import Accelerator
 
 from .._batch import Batch, segment_mask, sequence_and_prefix
 from .._block_mask import block_mask
+from .._columns import is_sequence
 from .._corpus import Corpus
-from .._objectives import CausalLM, Seq2Seq
-from . import _model, _trainers
+from .._loader import Loader
+from .._objectives import CausalLM, Seq2Seq, SpanCorruption
+from . import _audio, _model, _trainers
 from ._base_loader import LossMean, TrainerLoader
 from ._probe import Probe
 from ._terms import count_labels
@@ -36,6 +38,28 @@ def _refuse_loss_from_labels(trainer: transformers.Trainer) -> None:
         _refuse_ignored_shift_labels(name)
 
 
+def _refuse_unknown_targets(
+    trainer: transformers.Trainer, objective: object, audio: str | None, mean: LossMean | None
+) -> None:
+    model, name = trainer.model, type(_model.unwrapped(trainer.model)).__name__
+    if _model.is_seq2seq_lm(model) or _model.is_ctc(model):
+        return
+    if (
+        isinstance(objective, SpanCorruption)
+        and hasattr(model, "can_generate")
+        and not _trainers.has_own_loss(trainer)
+    ):
+        raise ValueError(
+            f"snugbatch: SpanCorruption is for an encoder-decoder such as T5, but the model is a {name}; use "
+            "MaskedLM or CausalLM"
+        )
+    if isinstance(objective, Seq2Seq) and audio and mean is None:
+        raise ValueError(
+            f"snugbatch: cannot tell what the loss of {name} is a mean over; give the trainer "
+            'loss_mean="examples" for CTC, or loss_mean="labels" for a decoder'
+        )
+
+
 class ModelLoader(TrainerLoader):
     def __init__(
         self, corpus: Corpus, trainer: transformers.Trainer, options: dict[str, Any], mean: LossMean | None
@@ -43,12 +67,21 @@ class ModelLoader(TrainerLoader):
         super().__init__(corpus, **options)
         self._model = model = trainer.model
         self._sequences = [name for name, role in corpus.roles.items() if role == "sequence"]
-        is_pair = "input_ids" not in self._sequences
-        self._over_examples = mean == "examples" or (mean is None and is_pair)
+        audio, has_ids = _audio.sequence_in(corpus), "input_ids" in self._sequences
+        is_pair = not has_ids and any(
+            is_sequence(name) and name != "decoder_input_ids" for name in self._sequences
+        )
+        self._over_examples = (
+            mean == "examples" or (mean is None and is_pair) or _trainers.has_ctc_loss(trainer)
+        )
+        self.frames = _audio.Frames(trainer, audio, beside_tokens=has_ids or is_pair) if audio else None
+        self._main_input = "input_ids" if has_ids else audio
         self._router_loss = _trainers.has_router_loss(trainer)
         self._has_images = any(name.startswith("pixel_values") for name in corpus.columns)
         self._smoothed = trainer.label_smoother is not None
         self._objective = self._options["objective"]
+        self._has_target = isinstance(self._objective, Seq2Seq | SpanCorruption)
+        _refuse_unknown_targets(trainer, self._objective, audio, mean)
         self._has_token_labels = "labels" in self._batcher.per_token_outputs()
         self.padded = self._options["layout"] == "padded"
         self._causal = _model.attends_causally(model)
@@ -60,6 +93,10 @@ class ModelLoader(TrainerLoader):
         self._first_batch: Batch | None = None
         self._virtual_tokens = isinstance(self._objective, CausalLM) and _model.has_virtual_tokens(model)
         self._refuse_to_part_images_from_tokens()
+        if audio and self._has_target and self.report().truncated_tokens:
+            raise ValueError(
+                f'snugbatch: overlong="truncate" would part {audio} from its labels; use overlong="drop"'
+            )
         if not self.padded:
             self._refuse_unsuitable_model()
         self._carries = self._options["layout"] == "concatenated" and isinstance(self._objective, CausalLM)
@@ -67,9 +104,9 @@ class ModelLoader(TrainerLoader):
             _refuse_loss_from_labels(trainer)
         self._limits = _model.position_limits(model)
         if "input_ids" in self._limits:
-            for sequence in self._sequences if is_pair else ["input_ids"]:
+            for sequence in ["input_ids"] if has_ids else filter(is_sequence, self._sequences):
                 self._refuse_overlong(sequence, self._limits["input_ids"])
-        if "labels" in self._limits and isinstance(self._objective, Seq2Seq):
+        if "labels" in self._limits and self._has_target:
             self._refuse_overlong("labels", self._limits["labels"])
 
     def has_no_label(self) -> bool:
@@ -80,7 +117,8 @@ class ModelLoader(TrainerLoader):
         return len(batch[sequence_and_prefix(batch)[0]])
 
     def real_tokens(self, batch: Batch) -> torch.Tensor:
-        return batch.lengths[: batch.num_examples].sum()
+        lengths = batch.lengths_of(self._main_input) if self._main_input else batch.lengths
+        return lengths[: batch.num_examples].sum()
 
     def terms(self, batch: Batch) -> int:
         if self._over_examples:
@@ -109,12 +147,18 @@ class ModelLoader(TrainerLoader):
                 self._first_batch = batch.copy()
             return self._separate_examples(batch)
         self._drop_fillers_with_a_loss(batch)
+        if self.frames:
+            if batch.num_examples == 0:
+                self.frames.widen_filler(
+                    batch, self._batcher.per_token_outputs(), self._longest(self.frames.name)
+                )
+            self.frames.adapt(batch)
         if isinstance(self._objective, CausalLM):
             keeps_shift = self._objective.shift and not (self._smoothed or self._virtual_tokens)
             if "shift_labels" in batch and not keeps_shift:
                 # Left padding. Label smoothing, `generate` and some models know nothing of `shift_labels`.
                 batch["labels"] = torch.nn.functional.pad(batch.pop("shift_labels"), (1, -1), value=-100)
-        elif isinstance(self._objective, Seq2Seq) and "decoder_input_ids" not in batch:
+        elif self._has_target and "decoder_input_ids" not in batch:
             # The model could shift its labels, but label smoothing and `compute_loss_func` withhold them.
             shift = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
             if shift is not None:
@@ -134,7 +178,7 @@ class ModelLoader(TrainerLoader):
             and (self._has_token_labels or labels[0].numel() == 1)
         )
         # Only a loss over classes ignores a filler row, and a filler's image has no image tokens.
-        if not are_classes or self._over_examples or self._router_loss or self._has_images:
+        if not are_classes or self._over_examples or self._router_loss or self._has_images or self.frames:
             for name, item in batch.items():
                 batch[name] = item[: max(examples, 1)] if isinstance(item, torch.Tensor) else item
 
@@ -174,13 +218,13 @@ class ModelLoader(TrainerLoader):
 
     def _refuse_unsuitable_model(self) -> None:
         options = self._options
-        if "input_ids" not in self._sequences:
+        if "input_ids" not in self._sequences or self.frames:
             self._refuse(f"would get {' and '.join(self._sequences)}, which the Trainer cannot keep apart")
         if _model.peft_setting(self._model, "is_prompt_learning"):
             self._refuse("has PEFT's learned prompt, which only the first of them would follow")
         if _model.peft_setting(self._model, "alora_invocation_tokens"):
             self._refuse("has an activated LoRA, which looks for one invocation in each row")
-        has_tail = options["layout"] != "flat" or options["fixed_shapes"] or options["pad_to_multiple_of"] > 1
+        has_tail = options["layout"] != "flat" or options["fixed_shapes"] or self._multiple("input_ids") > 1
         if self._router_loss and has_tail:
             raise ValueError(
                 "snugbatch: the router's loss would count the padding at the end of a row; use "
@@ -196,6 +240,10 @@ class ModelLoader(TrainerLoader):
         if windowed and not self._causal and not self._varlen:
             self._refuse("would lose its sliding window to the mask that keeps them apart")
 
+    def _multiple(self, sequence: str) -> int:
+        multiple = self._options["pad_to_multiple_of"]
+        return int(multiple.get(sequence, 1) if isinstance(multiple, Mapping) else multiple)
+
     def _longest(self, sequence: str) -> int:
         """The length of the longest example, once `indices` and `overlong` have been applied."""
         lengths, indices = self._corpus.lengths(sequence), self._options["indices"]
@@ -209,14 +257,20 @@ class ModelLoader(TrainerLoader):
         return int(lengths.max()) if len(lengths) else 0
 
     def _refuse_overlong(self, sequence: str, limit: int) -> None:
-        options, longest = self._options, self._longest(sequence)
+        options, corrupts = self._options, isinstance(self._objective, SpanCorruption)
+        longest = self._longest("input_ids" if corrupts else sequence)
+        if corrupts:  # Both lengths depend on the stored one alone.
+            alone = Loader(Corpus([[0] * longest]), batch_size=1, world_size=1, objective=self._objective)
+            longest = int(alone.next().lengths_of(sequence))
         takes = f"snugbatch: {type(_model.unwrapped(self._model)).__name__} has positions for {limit} tokens"
         if longest > limit:
+            most = {sequence: limit} if self.frames else limit  # Or the audio would be cut too.
+            overlong = "drop" if self.frames else "truncate"
             raise ValueError(
                 f"{takes}, but an example has {longest} in {sequence}; in loader_options, give "
-                f'max_length={limit} and overlong="truncate"'
+                f'max_length={most} and overlong="{overlong}"'
             )
-        width = longest + -longest % options["pad_to_multiple_of"]
+        width = longest + -longest % self._multiple(sequence)
         if sequence == "input_ids" and (options["pad_to_bucket"] or options["fixed_shapes"]):
             width = next((each for each in options["buckets"] or () if each >= width), width)
         if self.padded and width > limit:

@@ -54,6 +54,8 @@ def batch_mean(
         counted = any(name in batch for name in ("labels", *_trainers.label_names(trainer)))
     else:  # Given a count of examples, a model would divide its sum over tokens by it. So it gets no count.
         counted = "labels" in batch and trainer._loaders.mean != "examples"
+    if _trainers.sums_loss(trainer):
+        weight /= max(terms, 1)
 
     def scaled(loss: torch.Tensor) -> torch.Tensor:
         return (loss if terms else loss.nan_to_num()) * weight  # The mean of nothing is NaN.
@@ -86,7 +88,10 @@ def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
             return training_step(model, batch, terms_in_step)
         ends_step, terms = batch.ends_step, trainer._train_loader.terms(batch)
         world_size = trainer.args.world_size  # Gradients are averaged over ranks.
-        with batch_mean(trainer, batch, terms, terms * world_size / terms_in_step) as calls:
+        divisor = (
+            1 if _trainers.sums_loss(trainer) else terms_in_step
+        )  # A sum stays one, as in one big batch.
+        with batch_mean(trainer, batch, terms, terms * world_size / divisor) as calls:
             loss = training_step(model, batch, None)
         if not calls:
             raise RuntimeError(

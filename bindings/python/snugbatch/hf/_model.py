@@ -35,14 +35,30 @@ def is_causal_lm(model: object) -> bool:
     return any(name in listed or name.endswith("ForCausalLM") for name in names)
 
 
+def _has_head(model: object, *heads: str) -> bool:
+    return any(kind.__name__.endswith(heads) for kind in type(unwrapped(model)).__mro__)
+
+
+def is_ctc(model: object) -> bool:
+    return _has_head(model, "ForCTC")
+
+
+def is_transducer(model: object) -> bool:
+    return _has_head(model, "ForRNNT", "ForTDT")
+
+
 def is_seq2seq_lm(model: object) -> bool:
     return bool(setting(model, "is_encoder_decoder") and unwrapped(model).can_generate())
 
 
+def generates(model: object) -> bool:
+    return bool(getattr(unwrapped(model), "can_generate", lambda: False)())
+
+
 def predicts_next_token(model: object) -> bool:
     """Also true of a decoder that reads images, whose class has another name."""
-    generates = getattr(unwrapped(model), "can_generate", lambda: False)()
-    return is_causal_lm(model) or (generates and not setting(model, "is_encoder_decoder"))
+    has_other_loss = setting(model, "is_encoder_decoder") or is_ctc(model)
+    return is_causal_lm(model) or (generates(model) and not has_other_loss)
 
 
 def peft_setting(model: object, name: str) -> Any:  # noqa: ANN401

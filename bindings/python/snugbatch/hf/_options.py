@@ -53,8 +53,8 @@ def _padding(collator: transformers.DataCollator) -> Options:
     multiple = collator.pad_to_multiple_of or 1
     if getattr(collator, "padding", True) != "max_length":
         return {"pad_to_multiple_of": multiple}
-    width = collator.max_length or collator.tokenizer.model_max_length
-    if width > transformers.tokenization_utils_base.LARGE_INTEGER:
+    width = collator.max_length or getattr(collator.tokenizer, "model_max_length", None)
+    if width is None or width > transformers.tokenization_utils_base.LARGE_INTEGER:
         raise _NoEquivalentError("it pads to a max_length that is not set")
     return {"pad_to_multiple_of": multiple, "buckets": [width], "pad_to_bucket": True}
 
@@ -125,8 +125,10 @@ def _truncation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Opti
         return {}
     side = given.get("truncation_side", tokenizer.truncation_side)
     added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
-    from_the_cut = added if side == "left" else added[::-1]
-    return {"truncation_side": side, "truncation_keep": from_the_cut.index(0) if 0 in added else 0}
+    left, right = (added.index(0), added[::-1].index(0)) if 0 in added else (0, 0)
+    # A crop keeps as many at both ends, and an ordinary token there would get a false neighbour.
+    keep = {"left": left, "right": right}.get(side, min(left, right))
+    return {"truncation_side": side, "truncation_keep": keep}
 
 
 def _of_tokenizer(trainer: transformers.Trainer) -> Options:
@@ -202,11 +204,16 @@ def _common(
 
 def _shrunk(options: Mapping[str, Any], now: int, at_first: int) -> Options:
     """The user's own limits, lowered as `auto_find_batch_size` has lowered the batch size."""
+
+    def lowered(limit: Any) -> Any:  # noqa: ANN401
+        if isinstance(limit, Mapping):
+            return {name: lowered(each) for name, each in limit.items()}
+        return max(int(limit) * now // at_first, 1)
+
     names = (name for name in ("max_tokens", "batch_size") if options.get(name) is not None)
-    shrunk: Options = {name: max(options[name] * now // at_first, 1) for name in names}
+    shrunk: Options = {name: lowered(options[name]) for name in names}
     if options.get("bucket_batch_sizes") is not None:
-        sizes = options["bucket_batch_sizes"]
-        shrunk["bucket_batch_sizes"] = [max(int(size) * now // at_first, 1) for size in sizes]
+        shrunk["bucket_batch_sizes"] = list(map(lowered, options["bucket_batch_sizes"]))
     return shrunk
 
 
@@ -251,18 +258,26 @@ def for_evaluation(
     generates = getattr(trainer.args, "predict_with_generate", False)
     if generates and collator_runs is None and _model.predicts_next_token(trainer.model):
         options["padding_side"] = "left"  # A decoder continues from the last cell of its row.
-    if options.get("overlong") == "split":  # Only the order of the batches tells an example's parts apart.
-        options |= {"group_by_length": False, "fixed_shapes": False, "pad_to_bucket": False}
-        options |= {"buckets": None, "num_buckets": None}
-        if sizes := list(options.pop("bucket_batch_sizes", None) or ()):
-            options["batch_size"] = int(min(sizes))
-    return options | {"shuffle": False, "noise": 0.0}
+    return options | {"shuffle": False, "noise": 0.0, "same_every_epoch": True}
+
+
+def with_target(options: Options, name: str | None) -> Options:
+    """`options`, with the limits for "labels" under `name`, or without them."""
+    changed: Options = {}
+    for option in ("max_tokens", "max_length", "pad_to_multiple_of"):
+        if isinstance(limits := options.get(option), Mapping) and "labels" in limits:
+            changed[option] = {each: limit for each, limit in limits.items() if each != "labels"}
+            changed[option] |= {name: limits["labels"]} if name else {}
+    if changed.get("max_length") == {}:
+        changed |= {"max_length": None, "overlong": "error", "truncation_side": "right", "truncation_keep": 0}
+    return options | changed
 
 
 def objective_for(trainer: transformers.Trainer, options: Options, columns: Collection[str]) -> object:
     """The objective in `options`, completed from the names of the columns."""
     objective = options.get("objective")
-    if objective is None and "labels" in columns and _model.is_seq2seq_lm(trainer.model):
+    has_targets = _model.is_seq2seq_lm(trainer.model) or _model.is_ctc(trainer.model)
+    if objective is None and "labels" in columns and has_targets:
         return Seq2Seq()  # Such labels have a width of their own.
     if objective is None and "labels" in columns and _model.predicts_next_token(trainer.model):
         return CausalLM()  # The model shifts them, so a row's first label does not count.

@@ -35,8 +35,15 @@ def refuse_unsupported(trainer: object) -> None:
         )
 
 
-def refuse_uncountable_loss(trainer: transformers.Trainer) -> None:
+def refuse_uncountable_loss(trainer: transformers.Trainer, mean: str | None) -> None:
     model = trainer.model
+    if has_ctc_loss(trainer) and mean == "labels":
+        raise ValueError('snugbatch: a CTC loss has a term for each example; leave out loss_mean="labels"')
+    if _model.is_ctc(model) and _replaces_loss(trainer) and mean is None:
+        raise ValueError(
+            "snugbatch: cannot tell how to weight your own loss of a CTC model; make it a mean over "
+            'examples, as ctc_loss_reduction="mean" does, and give the trainer loss_mean="examples"'
+        )
     if _model.peft_setting(model, "peft_type") == "CPT":
         raise ValueError(
             "snugbatch: PEFT's CPT weights the terms of its loss itself, so batches of unequal size cannot "
@@ -78,8 +85,21 @@ def label_names(trainer: transformers.Trainer) -> tuple[str, ...]:
     return tuple(name for name in trainer.label_names if not name.endswith(no_labels))
 
 
+def _replaces_loss(trainer: transformers.Trainer) -> bool:
+    return has_own_loss(trainer) or trainer.compute_loss_func is not None
+
+
+def has_ctc_loss(trainer: transformers.Trainer) -> bool:
+    """It has one term for each example, however long the transcript is."""
+    return _model.is_ctc(trainer.model) and not _replaces_loss(trainer)
+
+
+def sums_loss(trainer: transformers.Trainer) -> bool:
+    return has_ctc_loss(trainer) and _model.setting(trainer.model, "ctc_loss_reduction") == "sum"
+
+
 def averages_over_examples(trainer: transformers.Trainer) -> bool:
-    return trl_name(trainer) in _PREFERENCE_TRAINERS or is_sentence_trainer(trainer)
+    return trl_name(trainer) in _PREFERENCE_TRAINERS or is_sentence_trainer(trainer) or has_ctc_loss(trainer)
 
 
 def compares_batch_mates(trainer: transformers.Trainer) -> bool:
