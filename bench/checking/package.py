@@ -101,12 +101,9 @@ def compare(context: Context) -> Outcome:
     )
 
 
-def time_masks(context: Context) -> Outcome:
-    command: Command = [
-        *(context.machine.python, ROOT / "bench/python/long_context.py", "--device", "cuda"),
-        *("--parts", "masks"),
-    ]
-    context.runner.run(command, 90, importing(MODULE), stdout=context.out / "masks.md").require_success()
+def time_on_gpu(context: Context, script: str, result: str, *flags: str) -> Outcome:
+    command: Command = [context.machine.python, ROOT / "bench/python" / script, "--device", "cuda", *flags]
+    context.runner.run(command, 90, importing(MODULE), stdout=context.out / result).require_success()
     return passed()
 
 
@@ -118,4 +115,9 @@ def python(context: Context) -> Iterator[Step]:
     obstacle = context.machine.without_real_gpu or without("pytest", "transformers")
     action = partial(run_pytest, context, MODULE, "test_flex_attention.py", 60, {})
     yield Step("python: block masks", action, (MODULE,), obstacle)
-    yield Step("python: block masks' times", partial(time_masks, context), (MODULE,), obstacle, "masks.md")
+    for name, script, *flags in [
+        ("masks", "long_context.py", "--parts", "masks"),
+        ("frames", "frames_and_objectives.py"),
+    ]:
+        timing = partial(time_on_gpu, context, script, f"{name}.md", *flags)
+        yield Step(f"python: times of {name}", timing, (MODULE,), obstacle, f"{name}.md")

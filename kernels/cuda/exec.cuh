@@ -91,6 +91,7 @@ struct UnpadTask;
 void run_moves(CudaExec& exec, const MoveTask& task);
 void run_unpad(CudaExec& exec, const UnpadTask& task);
 void cut_tiles(CudaExec& exec, const GreedyRule& rule, const TileCuts& cuts);
+void write_frames(CudaExec& exec, const CollateTask& task, u32 sequence, u32 index);
 void collate_tuned(CudaExec& exec, const CollateTask& task, const AnyObjective& any);
 void collate_any(CudaExec& exec, const CollateTask& task, const AnyObjective& any, bool cells_are_tuned);
 

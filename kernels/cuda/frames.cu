@@ -1,5 +1,4 @@
 #include "collate/frames.hpp"
-#include "collate/plain.hpp"
 #include "cuda/move_tile.cuh"
 #include "cuda/verbs.cuh"
 
@@ -45,6 +44,8 @@ __global__ void __launch_bounds__(kMoveThreads)
   }
 }
 
+}  // namespace
+
 void write_frames(CudaExec& exec, const CollateTask& task, u32 sequence, u32 index) {
   constexpr i64 kLeastBlockBytes = i64{32} << 10;
   constexpr i64 kEnoughBlocks = 4096;
@@ -59,17 +60,6 @@ void write_frames(CudaExec& exec, const CollateTask& task, u32 sequence, u32 ind
   const u32 batches = task.arrangement.matrix_count / task.sources.sequences.count;
   exec.launch(frame_kernel, {static_cast<u32>(divide_up(bytes, block_bytes)), batches}, kMoveThreads, task,
               sequence, index, entry_bytes, block_bytes, static_cast<u32>(bits & -bits));
-}
-
-}  // namespace
-
-void collate_any(CudaExec& exec, const CollateTask& task, const AnyObjective& any, bool cells_are_tuned) {
-  for (u32 i = 0; i < task.sources.sequences.count; ++i) {
-    for (u32 k = task.outputs.ranges[i].first_frames; k < task.outputs.ranges[i].first; ++k)
-      write_frames(exec, task, i, k);
-  }
-  if (cells_are_tuned) return collate_tuned(exec, task, any);
-  std::visit([&](const auto& objective) { collate_plainly(exec, task, objective); }, any);
 }
 
 }  // namespace snugbatch::detail

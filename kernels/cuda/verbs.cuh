@@ -72,7 +72,7 @@ struct Summarised {
 // CUB copies its functor, and a copy with arrays that are indexed at run time lands on each thread's stack.
 // The driver reserves that much for every thread that the GPU can hold, so a large functor stays in global
 // memory.
-inline constexpr std::size_t kMostFunctorBytes = 256;
+inline constexpr std::size_t kMostFunctorBytes = 128;
 
 template <class F>
 struct InGlobalMemory {
