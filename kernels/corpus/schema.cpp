@@ -101,7 +101,8 @@ Schema make_schema(const CorpusData& corpus, bool labels_are_target, const Refus
   std::ranges::sort(sequences, {}, &SequenceSchema::prefix);
   if (sequences.empty()) {
     refuse("no column is named 'input_ids' or '<prefix>input_ids', or has the role sequence; the corpus has ",
-           list_names(corpus.columns));
+           list_names(corpus.columns),
+           "; give the role sequence to ids of another name, or to frames with time first");
   }
   if (labels_are_target) sequences.push_back(target_sequence(corpus));
   require_within("the number of sequences", std::ssize(sequences), 1, kMaxSequences);

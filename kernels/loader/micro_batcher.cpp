@@ -124,7 +124,7 @@ MicroBatcher::MicroBatcher(const std::vector<RawColumn>& columns, Device home, M
   for (u32 i = 0; i < state_->collator.schema.size(); ++i) {
     const RawColumn& raw =
         *std::ranges::find(columns, state_->collator.schema.sequences[i].ids->name, &RawColumn::name);
-    state_->widths[i] = raw.bounds ? raw.width : raw.values.shape.back();
+    state_->widths[i] = raw.bounds ? raw.width : raw.values.shape[1];
   }
   cpu_backend().warn_of_padding_left(host, state_->collator.schema, state_->survey.ranges,
                                      state_->collator.warnings);
