@@ -118,7 +118,8 @@ struct CollateTask {
       case Content::tokens:
         return real ? cell.tokens.at(output.column, cell.position) : output.fill;
       case Content::new_tokens:
-        return cell.tokens.is_new(cell.position) ? cell.tokens.at(output.column, cell.position) : output.fill;
+        if (cell.tokens.is_new(cell.position)) return cell.tokens.at(output.column, cell.position);
+        return real && output.fill >= 0 ? kNoLabel : output.fill;  // Such a fill is a class.
       case Content::token_indices:
         return real ? cell.tokens.moved_index(output.column, cell.tokens.span.source(cell.position),
                                               cell.origin)

@@ -41,6 +41,23 @@ Array<u32> count_or_recall_labels(Exec& exec, const Collator& collator, const Pl
   return labels;
 }
 
+// The examples of the set-up that can have no label.
+template <class Exec>
+i64 count_unlabelled(Exec& exec, const Planner& planner) {
+  // Under span corruption even an empty example has a label, which ends the target.
+  if (planner.sources.sequences.corruption.any()) return 0;
+  const Pieces& pieces = planner.setup.pieces;
+  Array<u32> counts = pieces.labels;
+  if (planner.sources.word_starts != kNoColumn) {  // Tokens can be chosen only where a word starts.
+    LabelRule rule = planner.label_rules.front();
+    rule.masks[rule.mask_count++] = planner.sources.word_starts;
+    counts = count_labels(exec, planner.sources, {rule}, pieces.table(), allocate<u32>(exec, pieces.count),
+                          planner.setup.totals.tokens);
+  }
+  return static_cast<i64>(
+      exec.summarise(pieces.count, CountUnlabelled{pieces.table(), counts.data(), pieces.count}).sum);
+}
+
 // For each example that `options` choose, over all its pieces. Empty if no token has a label.
 template <class Exec>
 std::vector<u32> count_example_labels(Exec& exec, const Collator& collator, const PlanOptions& options) {

@@ -74,10 +74,7 @@ Planner make_planner(Exec& exec, const Collator& collator, PlanOptions options, 
   setup.totals.repeated_tokens = sequences.repeats.any() ? added : 0;
   if (pieces.count > 0 && !collator.contents->labels.empty()) {
     pieces.labels = count_or_recall_labels(exec, collator, setup);
-    const CountUnlabelled unlabelled{pieces.table(), pieces.labels.data(), pieces.count};
-    // Under span corruption even an empty example has a label, which ends the target.
-    if (!sequences.corruption.any())
-      setup.totals.unlabelled_examples = static_cast<i64>(exec.summarise(pieces.count, unlabelled).sum);
+    setup.totals.unlabelled_examples = count_unlabelled(exec, planner);
   }
   setup.totals.cut_positions =
       count_cut_positions(exec, collator.sources, collator.contents->columns, pieces.table(), pieces.count);

@@ -42,7 +42,8 @@ void PieceLister::add(std::span<const u32> examples, std::span<const u32> skips,
     list_.totals.examples += static_cast<i64>(whole);
     list_.totals.tokens += tokens - lengths.back();
   }
-  for (std::size_t i = whole; i < examples.size(); ++i) add({examples[i], cuts_ ? skips[i] : 0, lengths[i]});
+  for (std::size_t i = whole; i < examples.size(); ++i)
+    add({examples[i], skips.empty() ? 0 : skips[i], lengths[i]});
 }
 
 void PieceLister::add_parts() {
