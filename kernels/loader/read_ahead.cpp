@@ -63,15 +63,20 @@ void ReadAhead::run(const Epoch& epoch) {
 void ReadAhead::touch_batch(const Epoch& epoch, u32 position) const {
   const Arrangement& arrangement = epoch.plan().arrangement;
   const Matrix matrix = epoch.matrix(position, 0);
+  Sources sources = collator_->sources;
+  sources.sequences.draw_crops(arrangement.key);
   for (u32 i = 0; i < matrix.examples; ++i) {
     const Piece piece = arrangement.pieces[arrangement.piece_of_example(matrix, i)];
     for (const ColumnId id : mapped_) {
       const ColumnUse& use = collator_->contents->columns[id];
-      const Tokens tokens = Tokens::of(collator_->sources, use.sequence, piece);
-      const Values values = collator_->sources.column(id, tokens.shard);
+      const Tokens tokens = Tokens::of(sources, use.sequence, piece);
+      const Values values = sources.column(id, tokens.shard);
       const Span span = tokens.span_in(*use.column);
-      touch(values, span.begin, span.head);
-      touch(values, span.source(span.head), span.length - span.head);
+      const i64 size = use.column->ragged ? use.column->entry_size() : 1;  // Of what a span counts.
+      for (u32 run = 0; run < Span::kRuns; ++run) {
+        const i32 first = span.run_start(run);
+        touch(values, span.source(first) * size, (span.run_start(run + 1) - first) * size);
+      }
     }
   }
 }

@@ -32,6 +32,8 @@ struct Sources {
   ColumnId word_starts = kNoColumn;
   IdSet special{};
   TokenIndex ordinary{};  // Left out for a corpus that is streamed, whose tokens are read only as needed.
+  const u32* not_special =
+      nullptr;  // A bit for each token of an excerpt, whose device cannot read `special`.
 
   // An answer's start and end, which are cut away together.
   ColumnId answer_start = kNoColumn;
@@ -147,6 +149,8 @@ struct Tokens {
   }
 
   [[nodiscard]] SNUG_HD bool is_ordinary(i32 position) const {
+    if (sources->not_special != nullptr)
+      return TokenIndex{sources->not_special}.contains(span.source(position));
     return sources->indexed_column == kNoColumn ||
            !sources->special.contains(at(sources->indexed_column, position));
   }

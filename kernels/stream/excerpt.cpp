@@ -66,6 +66,8 @@ std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
   total += carried > 0 ? (4 * carried) + static_cast<i64>(kAlignment) : 0;
   if (collator_->sources.sequences.repeats.any()) total += (8 * size.pieces) + static_cast<i64>(kAlignment);
   if (collator_->sources.indexed_column != kNoColumn) total += TokenIndex::words_for(size.tokens) * 8;
+  if (collator_->sources.word_starts != kNoColumn)
+    total += (TokenIndex::words_for(size.tokens) * 4) + static_cast<i64>(kAlignment);
   std::array<std::size_t, kMaxSequences> token_bytes{};
   for (const ColumnUse& use : columns) {
     if (use.column->ragged) {
@@ -195,11 +197,17 @@ void ExcerptWriter::copy_sequence(Sources& sources, u32 sequence, Cursor& cursor
   }
   if (ids.data == nullptr) return;
   const auto words = static_cast<std::size_t>(TokenIndex::words_for(offsets[count]));
-  const IndexTokens index{
-      ids, offsets[count], stored.special, cursor.claim<u32>(words), cursor.claim<u32>(words), word_starts};
+  IndexTokens index{ids, offsets[count], stored.special, cursor.claim<u32>(words), cursor.claim<u32>(words)};
+  const u32* not_special = index.bits;
   for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
+  if (word_starts.data != nullptr) {  // The index then has only the tokens that start a word.
+    index.bits = cursor.claim<u32>(words);
+    index.word_starts = word_starts;
+    for (std::size_t word = 0; word < words; ++word) index(static_cast<i64>(word));
+  }
   std::exclusive_scan(index.counts, index.counts + words, index.counts, 0U);
   sources.ordinary = {cursor.sent(index.bits), cursor.sent(index.counts)};
+  sources.not_special = cursor.sent(not_special);
 }
 
 void ExcerptWriter::copy_column(ColumnId id, DType dtype, void* to) const {
