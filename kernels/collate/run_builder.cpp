@@ -2,7 +2,6 @@
 
 #include <utility>
 
-#include "common/errors.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -90,7 +89,6 @@ void RunBuilder::allocate_slabs(const Allocate& allocate) {
 
 std::shared_ptr<const Run> RunBuilder::finish(Outputs& outputs, const Allocate& allocate,
                                               std::span<const Run* const> buffers) && {
-  if (run_.spec->host_lengths && run_.host_lengths.empty()) refuse("host_lengths is for a Loader");
   run_.matrices.assign(arrangement_.all_matrices().begin(), arrangement_.all_matrices().end());
   if (buffers.empty()) {
     allocate_slabs(allocate);

@@ -25,6 +25,7 @@ void check_micro_options(MicroOptions& options, const CollateOptions& collate) {
     refuse("micro_batches draws nothing at random, so truncation_side cannot be random; use a Loader");
   if (!plan.max_tokens_by_sequence.empty() || !plan.pad_to_multiple_of_by_sequence.empty())
     refuse("micro_batches takes one max_tokens and one pad_to_multiple_of for all sequences; use a Loader");
+  if (collate.host_lengths) refuse("micro_batches has no host_lengths; use a Loader");
   if (options.attention_break_even)
     require_within("attention_break_even", *options.attention_break_even, 1, kMaxCells);
   require_within("min_batches", options.min_batches, 0, kMostMinBatches);
