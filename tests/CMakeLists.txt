@@ -1,6 +1,7 @@
 add_executable(snugbatch_tests
   support/backend.cpp
   support/context.cpp
+  support/feature_recipe.cpp
   support/files.cpp
   support/host_batch.cpp
   support/invariants.cpp
@@ -32,6 +33,10 @@ add_executable(snugbatch_tests
   micro/property_test.cpp
   micro/use_test.cpp
   micro/way_back_test.cpp
+  pieces/draws_test.cpp
+  pieces/frames_test.cpp
+  pieces/parts_test.cpp
+  pieces/refusal_test.cpp
   plan/bucket_test.cpp
   plan/budget_test.cpp
   plan/concatenated_test.cpp

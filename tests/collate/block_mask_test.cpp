@@ -65,7 +65,7 @@ TEST_P(BlockMasks, ListTheBlocksInWhichCellsAttend) {
     const HostBatch host = to_host(batch);
     for (const Sequence& sequence : sequences_of(recipe)) {
       const Int width = host[sequence.name].shape[1];
-      if (std::ssize(host[sequence.name].values) * width > 2'000'000) continue;
+      if (host[sequence.name].shape[0] * width * width > 2'000'000) continue;
       BlockMaskOptions options{random.chance(0.6), random.pick<Int>({1, 2, 3, 8, 128})};
       if (random.chance(0.4)) options.sliding_window = random.between(1, 20);
       const BlockMask mask = block_mask(batch, options, sequence.name);

@@ -160,8 +160,11 @@ TEST_P(Declared, RolesSurviveEveryWayToMakeACorpus) {
        {corpus, corpus.to(at::kCPU), concat({plain, corpus}), load(folder.path() / "saved")})
     EXPECT_EQ(each.roles(), all);
   EXPECT_EQ(corpus.select({"tags"}).rename({{"tags", "pos"}}).roles(), (Roles{{"pos", Role::labels}}));
-  EXPECT_TRUE(refuses([&] { std::ignore = concat({corpus, plain.with_roles({{"tags", Role::loss_mask}})}); },
-                      {"tags", "loss_mask", "labels"}));
+  EXPECT_TRUE(refuses(
+      [&] {
+        std::ignore = concat({corpus, plain.with_roles({{"tags", Role::loss_mask}})});
+      },
+      {"tags", "loss_mask", "labels"}));
 }
 
 TEST_P(Declared, ARoleThatDoesNotSuitIsRefused) {
@@ -171,7 +174,7 @@ TEST_P(Declared, ARoleThatDoesNotSuitIsRefused) {
     return refuses([&] { std::ignore = corpus.with_roles({{name, role}}); }, {name, word});
   };
   EXPECT_TRUE(refused("tag", Role::labels, "input_ids"));
-  EXPECT_TRUE(refused("tags", Role::sequence, "not negative"));
+  EXPECT_TRUE(refused("score", Role::sequence, "tokens or frames"));
   EXPECT_TRUE(refused("tags", Role::prompt_length, "one integer"));
   EXPECT_TRUE(refused("tags", Role::per_example, "example 1"));
   EXPECT_TRUE(refused("score", Role::loss_mask, "each token"));

@@ -3,6 +3,7 @@
 #include <stdexcept>
 
 #include "support/backend.hpp"
+#include "support/feature_recipe.hpp"
 #include "support/oracle.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
@@ -18,9 +19,21 @@ struct Call {
   MicroBatchOptions options;
 };
 
+/// Adds the features of a feature recipe, unless it has any that need a loader.
+void add_frames_and_answers(Recipe& recipe, std::uint64_t seed) {
+  Recipe changed = feature_recipe(recipe, seed);
+  const bool draws = find_column(changed.table, "word_starts") != nullptr ||
+                     std::holds_alternative<SpanCorruption>(changed.collate.objective);
+  if (draws) return;
+  if (changed.plan.truncation_side == Side::random) changed.plan.truncation_side = Side::left;
+  changed.collate.host_lengths = false;
+  recipe = std::move(changed);
+}
+
 /// Keeps the options that `micro_batches` has, and draws its own.
 Call random_call(std::uint64_t seed, Int scale) {
   Recipe recipe = varied_recipe(seed, scale);
+  if (seed % 5 == 4 && reason_to_refuse(recipe).empty()) add_frames_and_answers(recipe, seed);
   const PlanOptions drawn = recipe.plan;
   const bool limited = drawn.overlong == Overlong::error || drawn.overlong == Overlong::truncate;
   Random random(seed);
@@ -64,7 +77,7 @@ void require_within_budget(const Call& call, const HostBatch& batch) {
     const Ints& lengths = batch.lengths.at(sequence.name);
     const Int needed = call.options.layout == Layout::flat ? sum(lengths) : largest(lengths);
     require_equal("the width", width, rounded_width(call.recipe.plan, needed));
-    cells += std::ssize(batch[sequence.name].values);
+    cells += batch[sequence.name].shape[0] * width;
     widths.push_back(width);
   }
   require(batch.num_examples == 0 || cells <= *call.options.max_tokens, cells, " cells");
@@ -105,8 +118,8 @@ void require_right_way_back(const Call& call, const MicroBatches& parts,
   std::vector<at::Tensor> outputs;
   Int first = 1;
   for (const HostBatch& batch : batches) {
-    const Array& ids = batch[sequence.name];
-    outputs.push_back(to_tensor({at::kLong, ids.shape, counting(std::ssize(ids.values), first)}, device));
+    const Ints shape = {batch[sequence.name].shape[0], batch[sequence.name].shape[1]};
+    outputs.push_back(to_tensor({at::kLong, shape, counting(shape[0] * shape[1], first)}, device));
     Int cell = 0;
     Ints real;
     Ints offsets = {0};
@@ -114,7 +127,7 @@ void require_right_way_back(const Call& call, const MicroBatches& parts,
       const Piece piece{batch.example_ids[row]};
       const Int length = sequence.length(plan, piece);
       if (plan.layout == Layout::padded)
-        cell = (row * ids.shape[1]) + (sequence.pad_left ? ids.shape[1] - length : 0);
+        cell = (row * shape[1]) + (sequence.pad_left ? shape[1] - length : 0);
       const Int indent = column.pad_before.empty() ? 0 : column.pad_before[piece.example];
       for (Int token = 0; token < length; ++token) {
         real.push_back(first + cell++);
@@ -126,7 +139,7 @@ void require_right_way_back(const Call& call, const MicroBatches& parts,
       const Jagged rows = parts[std::ssize(outputs) - 1].unpad(outputs.back(), sequence.name);
       require(to_ints(rows.values) == real && to_ints(rows.offsets) == offsets, "unpad of ", sequence.name);
     }
-    first += std::ssize(ids.values);
+    first += shape[0] * shape[1];
   }
   const at::Tensor restored = parts.restore_tokens(outputs, sequence.name);
   require(restored.sizes().vec() == Ints{column.examples(), width}, "the shape ", restored.sizes());

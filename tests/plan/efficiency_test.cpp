@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <array>
 #include <functional>
+#include <map>
 
 #include "support/backend.hpp"
 #include "support/files.hpp"
@@ -153,6 +154,26 @@ TEST(RealCorpora, TranslationPairsAreGroupedOnBothSides) {
   record_figure("multi30k_pairs_exact_sort_on_both", exact);
   EXPECT_GT(ours, by_longest_alone(source, target) + 3);
   EXPECT_GT(ours, exact - 5);
+}
+
+TEST(RealCorpora, ShortTranscriptsAreGroupedAsWellAsTheirLongAudio) {
+  SNUG_NEEDS_TEST_DATA();
+  const Corpus text = load(test_data() / "data/multi30k_train");
+  Ints lengths = to_ints(text.lengths());
+  for (Int& length : lengths) length *= 8;
+  const Corpus corpus =
+      make_corpus({frames(lengths, {1}), tokens(to_ints(text.lengths("labels")), "labels")});
+  const std::map<std::string, PlanOptions> plans = {
+      {"32_rows", {.batch_size = kBatch}},
+      {"two_budgets", {.max_tokens_by_sequence = {{"input_features", 4096}, {"labels", 1024}}}}};
+  for (const auto& [name, plan] : plans) {
+    const Report report = Loader(corpus, plan, {.objective = Seq2Seq{}}).report();
+    for (const char* sequence : {"input_features", "labels"}) {
+      const double real = 100 * report.sequences.at(sequence).efficiency;
+      record_figure("multi30k_speech_" + name + "_" + sequence, real);
+      EXPECT_GE(real, 90) << sequence << " with " << name;
+    }
+  }
 }
 
 SNUG_BACKEND_SUITE(RealBatches);

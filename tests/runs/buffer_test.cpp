@@ -3,6 +3,7 @@
 
 #include "runs/jobs.hpp"
 #include "runs/meter.hpp"
+#include "support/feature_recipe.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
 
@@ -33,12 +34,12 @@ Recipe three_shapes() {
           {.objective = CausalLM{}}};
 }
 
-std::vector<const void*> addresses(const std::vector<Batch>& buffers) {
+std::vector<const void*> addresses(const std::vector<Batch>& buffers, bool host_lengths) {
   std::vector<const void*> all;
   for (const Batch& buffer : buffers) {
     for (const auto& [name, tensor] : buffer) all.push_back(tensor.const_data_ptr());
     all.push_back(buffer.example_ids().const_data_ptr());
-    all.push_back(buffer.lengths().const_data_ptr());
+    if (!host_lengths) all.push_back(buffer.lengths().const_data_ptr());
   }
   return all;
 }
@@ -67,14 +68,14 @@ TEST_P(Buffers, ReceiveTheBitsOfAPassAtTheSameAddresses) {
   for_random_jobs(on_gpu() ? 70 : 1000, 1, [&](Recipe recipe, Random& random) {
     recipe.plan.fixed_shapes = true;
     if (random.chance(0.6)) recipe.plan = on_rank(recipe.plan, 0, 1);
-    if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe)) return;
+    if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe) || !fits(recipe)) return;
     Loader loader = loader_for(recipe, random.chance(0.4));
     std::vector<Batch> buffers = loader.make_buffers();
-    const std::vector<const void*> before = addresses(buffers);
+    const std::vector<const void*> before = addresses(buffers, recipe.collate.host_lengths);
     for (const Int epoch : {0, 1}) {
       require_success(same(pass_into(loader, buffers), cpu_batches(recipe, epoch)), "against a pass");
     }
-    require(addresses(buffers) == before, "a buffer moved");
+    require(addresses(buffers, recipe.collate.host_lengths) == before, "a buffer moved");
     ++checked;
   });
   EXPECT_GT(checked, 30);

@@ -1,8 +1,8 @@
 #include "runs/jobs.hpp"
 
-#include <cstdlib>
 #include <string>
 
+#include "support/feature_recipe.hpp"
 #include "support/oracle.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
@@ -10,23 +10,35 @@
 
 namespace snugbatch::test {
 
-void for_random_jobs(Int count, Int scale, const std::function<void(const Recipe&, Random&)>& check) {
-  if (const char* rounds = std::getenv("SNUGBATCH_TEST_ROUNDS")) count *= std::stoll(rounds);
+namespace {
+
+void for_jobs(Int count, Int scale, bool with_features,
+              const std::function<void(const Recipe&, Random&)>& check) {
   for (Int seed = 0, failures = 0; count > 0 && failures < 5; ++seed) {
     Recipe recipe = varied_recipe(seed, scale);
     if (!reason_to_refuse(recipe).empty() || may_be_refused(recipe)) continue;
+    if (with_features) recipe = feature_recipe(std::move(recipe), seed);
     recipe = with_token_numbers(std::move(recipe));
     Random random(seed);
     recipe.plan.world_size = random_world_size(random);
     recipe.plan.rank = random.between(0, recipe.plan.world_size - 1);
     try {
+      if (with_features && !fits(recipe)) continue;
       check(recipe, random);
     } catch (const std::exception& error) {
-      ADD_FAILURE() << "recipe " << seed << ": " << error.what() << describe(recipe);
+      ADD_FAILURE() << (with_features ? "feature recipe " : "recipe ") << seed << ": " << error.what()
+                    << describe(recipe);
       ++failures;
     }
     --count;
   }
+}
+
+}  // namespace
+
+void for_random_jobs(Int count, Int scale, const std::function<void(const Recipe&, Random&)>& check) {
+  for_jobs(count * rounds(), scale, /*with_features=*/false, check);
+  for_jobs(count * rounds() / 2, scale, /*with_features=*/true, check);
 }
 
 Int random_world_size(Random& random) { return random.between(1, random.pick<Int>({3, 4, 8, 8, 16, 64})); }
@@ -82,10 +94,11 @@ Table slice(const Table& table, Int first, Int end) {
     Ints& values = column.data.values;
     if (column.is_ragged()) {
       const Int start = column.offsets[first];
-      values = Ints(values.begin() + start, values.begin() + column.offsets[end]);
+      const Int size = column.frame_size();
+      values = Ints(values.begin() + (start * size), values.begin() + (column.offsets[end] * size));
       column.offsets = Ints(column.offsets.begin() + first, column.offsets.begin() + end + 1);
       for (Int& offset : column.offsets) offset -= start;
-      column.data.shape = {std::ssize(values)};
+      column.data.shape[0] = column.offsets.back();
     } else {
       const Int size = std::ssize(values) / std::max<Int>(1, column.examples());
       values = Ints(values.begin() + (first * size), values.begin() + (end * size));

@@ -9,7 +9,8 @@
 namespace snugbatch::test {
 
 /// Calls `check` with each of the first `count` random recipes that no rule refuses, ready for the oracle and
-/// with a world size and a rank. An exception fails the test. SNUGBATCH_TEST_ROUNDS multiplies the count.
+/// with a world size and a rank. Half as many feature recipes follow. An exception fails the test.
+/// SNUGBATCH_TEST_ROUNDS multiplies the count.
 void for_random_jobs(Int count, Int scale, const std::function<void(const Recipe&, Random&)>& check);
 
 /// From 1 to 64, most often small.

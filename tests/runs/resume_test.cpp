@@ -159,6 +159,7 @@ class ElasticJob {
     }
     std::vector<Piece> all = pieces_of(recipe_);
     std::ranges::sort(all);
+    for (Piece& piece : seen_) piece.crop = 0;
     std::ranges::sort(seen_);
     require(std::ranges::includes(all, seen_), "an example is repeated");
     if (!recipe_.plan.drop_last) require_equal("the number of pieces", seen_.size(), all.size());

@@ -9,6 +9,7 @@
 
 #include "runs/jobs.hpp"
 #include "support/context.hpp"
+#include "support/feature_recipe.hpp"
 #include "support/oracle.hpp"
 #include "support/refusals.hpp"
 #include "support/require.hpp"
@@ -33,6 +34,7 @@ bool is_accepted(Recipe recipe) {
 
 void concatenate(Recipe& recipe) {
   PlanOptions& plan = recipe.plan;
+  if (repeats_tokens(plan) || sequences_of(recipe).size() > 1) return;
   Recipe changed = recipe;
   changed.plan = {.indices = plan.indices,
                   .batch_size = plan.batch_size,
@@ -54,23 +56,18 @@ void concatenate(Recipe& recipe) {
 void share_context(Recipe& recipe, Int size) {
   Recipe changed = recipe;
   PlanOptions& plan = changed.plan;
+  if (std::holds_alternative<SpanCorruption>(recipe.collate.objective)) return;
+  if (plan.layout != Layout::padded && repeats_tokens(plan)) return;
+  if (plan.layout != Layout::padded) changed.collate.host_lengths = false;
   plan.pad_to_multiple_of = std::lcm(plan.pad_to_multiple_of, 2 * size);
+  for (auto& [name, multiple] : plan.pad_to_multiple_of_by_sequence) multiple = std::lcm(multiple, 2 * size);
   if (has_full_rows(plan) || cuts(plan))
     plan.max_length = round_up(*sequences_of(recipe).front().limit, plan.pad_to_multiple_of);
   plan.context_size = size;
   const bool has_positions = std::ranges::count(recipe.table, Role::position, &TableColumn::role) > 0;
   const auto* seq2seq = std::get_if<Seq2Seq>(&recipe.collate.objective);
   if (has_positions || (seq2seq != nullptr && !seq2seq->decoder_start_id) || !is_accepted(changed)) return;
-  try {
-    Loader(make_corpus(changed.table), plan, changed.collate);
-  } catch (const std::invalid_argument& error) {  // The gaps count against these limits.
-    const std::string message = error.what();
-    require(
-        message.find("buckets is") != std::string::npos || message.find("max_tokens") != std::string::npos,
-        message);
-    return;
-  }
-  recipe = std::move(changed);
+  if (fits(changed)) recipe = std::move(changed);  // The gaps count against the limits.
 }
 
 /// How often each token has come. An example that is not cut counts as one token, and so does an empty one.
@@ -82,10 +79,9 @@ class Ledger {
       counts_[example].resize(cuts_ ? std::max<Int>(ids.length(example), 1) : 1);
   }
 
-  void add(Piece piece) {
-    require(counts_.contains(piece.example), "example ", piece.example, " was not asked for");
-    for (Int i = 0; i < (cuts_ ? std::max<Int>(piece.length, 1) : 1); ++i)
-      ++counts_[piece.example].at(piece.start + i);
+  void add(Int example, const Ints& tokens) {
+    require(counts_.contains(example), "example ", example, " was not asked for");
+    for (const Int token : cuts_ && !tokens.empty() ? tokens : Ints{0}) ++counts_[example].at(token);
   }
 
   /// The least and the greatest count among these examples.
@@ -99,6 +95,13 @@ class Ledger {
  private:
   bool cuts_;
   std::map<Int, Ints> counts_;
+};
+
+/// What one epoch's batches held.
+struct Seen {
+  std::map<std::string, Int> tokens;  // By sequence.
+  Int repeated = 0;
+  Int labels = 0;
 };
 
 class Training {
@@ -123,7 +126,9 @@ class Training {
     for (const Int end = ranks_.front().epoch() + 2;
          ranks_.front().size() > 0 && ranks_.front().epoch() < end;)
       take_rounds(1);
-    if (ranks_.front().size() > 0 && !recipe_.plan.drop_last) check_totals();
+    if (ranks_.front().size() == 0 || recipe_.plan.drop_last) return;
+    check_totals();
+    check_report(seen_.rbegin()->second);
   }
 
  private:
@@ -177,9 +182,11 @@ class Training {
   [[nodiscard]] Int amount(Int example) const {
     if (recipe_.plan.weigh_by != WeighBy::tokens) return 1;
     Int tokens = 0;
-    for (const Sequence& sequence : sequences_of(recipe_))
+    for (const Sequence& sequence : sequences_of(recipe_)) {
+      if (sequence.is_made()) continue;
       tokens +=
-          cuts(recipe_.plan) ? sequence.column->length(example) : sequence.length(recipe_.plan, {example});
+          cuts(recipe_.plan) ? sequence.column->length(example) : sequence.kept(recipe_.plan, {example});
+    }
     return tokens;
   }
 
@@ -222,14 +229,17 @@ class Training {
     PlanOptions& plan = changed.plan;
     if (plan.batch_size) plan.batch_size = plan.batch_size_multiple_of * random_.between(1, 9);
     if (plan.max_tokens) plan.max_tokens = std::max<Int>(*plan.max_tokens * random_.between(1, 8) / 3, 1);
+    for (auto& [name, cells] : plan.max_tokens_by_sequence)
+      cells = std::max<Int>(cells * random_.between(1, 8) / 3, 1);
     for (Int& size : plan.bucket_batch_sizes) size = random_.between(1, 9);
     if (cuts(plan) && random_.chance(0.7))
       plan.max_length = with_gap(plan, random_.between(1, 2 * *sequences_of(recipe_).front().limit));
-    if (plan.context_size > 1 && (plan.max_tokens || has_buckets(plan) || plan.layout == Layout::padded)) {
+    if (plan.context_size > 1 && (has_budget(plan) || has_buckets(plan) || plan.layout == Layout::padded)) {
+      plan.max_tokens_by_sequence = recipe_.plan.max_tokens_by_sequence;
       plan.max_tokens = recipe_.plan.max_tokens;
       plan.max_length = recipe_.plan.max_length;
     }
-    if (is_accepted(changed)) recipe_ = std::move(changed);
+    if (is_accepted(changed) && fits(changed)) recipe_ = std::move(changed);
   }
 
   [[nodiscard]] Loader make_rank(Int process, at::Device device, bool streamed) const {
@@ -248,6 +258,7 @@ class Training {
     }
     // A copy on the CPU, which has only the state and its own steps to go by.
     twin_.emplace(make_rank(0, at::kCPU, /*streamed=*/false));
+    if (recipe_.plan.seed % 2 == 1) detail::use_plain_collator(*twin_);
     twin_->load_state_dict(ranks_.front().state_dict());
     shapes_.clear();
   }
@@ -275,18 +286,28 @@ class Training {
     }
   }
 
-  std::vector<Piece> check_batch(const Batch& batch, const HostBatch& host) {
+  /// The stored tokens of a part.
+  [[nodiscard]] Int tokens_in(const HostBatch& host, std::size_t slot) const {
+    const Sequence sequence = sequences_of(recipe_).front();
+    Int tokens = host.lengths.at(sequence.name)[slot];
+    if (const SpanCorruption* corruption = sequence.corruption) {
+      const Ints labels = host["labels"].rows()[slot];
+      const Int least = corruption->first_sentinel_id - corruption->num_sentinels;
+      const Int spans = std::ranges::count_if(labels, [least](Int id) { return id > least; });
+      tokens += host.lengths.at("labels")[slot] - (2 * (spans + 1));
+    }
+    // `attend_fillers` gives an empty example a length of 1.
+    return std::min(tokens, sequence.column->length(host.example_ids[slot]));
+  }
+
+  std::vector<Piece> check_batch(const HostBatch& host) {
     const PlanOptions& plan = recipe_.plan;
     Placement placement = placement_of(recipe_, host);
-    const Ints starts = cuts(plan) ? to_ints(batch.starts()) : Ints{};
     std::vector<Piece> pieces;
     for (std::vector<Piece>& row : placement) {
       for (Piece& piece : row) {
         if (cuts(plan))
-          piece = {piece.example, 0, starts[pieces.size()], host.lengths.begin()->second[pieces.size()]};
-        // `attend_fillers` gives an empty example a length of 1.
-        if (cuts(plan))
-          piece.length = std::min(piece.length, sequences_of(recipe_).front().column->length(piece.example));
+          piece = {piece.example, 0, host.starts[pieces.size()], tokens_in(host, pieces.size())};
         pieces.push_back(piece);
       }
       require(std::ssize(row) <= plan.max_examples_per_row.value_or(std::ssize(row)), "too many in a row");
@@ -296,7 +317,9 @@ class Training {
     Int cells = 0;
     for (const Sequence& sequence : sequences_of(recipe_)) {
       shape.push_back(host[sequence.name].shape[1]);
-      cells += std::ssize(host[sequence.name].values);
+      const Int own = std::ssize(placement) * shape.back();
+      require(own <= plan_for(plan, sequence).max_tokens.value_or(own), sequence.name, " is over its budget");
+      cells += own;
     }
     const Int units = plan.layout == Layout::flat ? host.num_examples : std::ssize(placement);
     require(units <= plan.batch_size.value_or(units) && cells <= plan.max_tokens.value_or(cells),
@@ -330,24 +353,28 @@ class Training {
     Int labels_in_step = 0;
     std::vector<HostBatch> shares;
     for (Loader& loader : ranks_) {
-      const Batch batch = loader.next();
-      shares.push_back(to_host(batch));
+      shares.push_back(to_host(loader.next()));
       if (&loader == ranks_.data())
         require_success(same(shares.front(), to_host(twin_->next())), "against its twin");
       if (std::ssize(shares) < recipe_.plan.context_size) continue;
       const HostBatch host = join_shares(recipe_, std::exchange(shares, {}));
       labels += host.num_labels;
       labels_in_step = host.labels_in_step;
-      for (const Piece piece : check_batch(batch, host)) enter(piece, epoch);
+      seen_[epoch].labels += host.num_labels;
+      for (const Piece piece : check_batch(host)) enter(piece, epoch);
     }
     if (recipe_.plan.accumulation == 1) require_equal("labels_in_step", labels_in_step, labels);
   }
 
   void enter(Piece piece, Int epoch) {
-    ledger_.add(piece);
+    const Ints tokens = sequences_of(recipe_).front().new_tokens(recipe_.plan, piece);
+    ledger_.add(piece.example, tokens);
+    seen_[epoch].repeated += sequences_of(recipe_).front().kept(recipe_.plan, piece) - std::ssize(tokens);
+    for (const Sequence& sequence : sequences_of(recipe_))
+      seen_[epoch].tokens[sequence.name] += sequence.length(recipe_.plan, piece);
     if (!is_mix()) return;
     const bool by_parts = cuts(recipe_.plan) && recipe_.plan.weigh_by == WeighBy::tokens;
-    const Int own = by_parts ? piece.length : (piece.start == 0 ? amount(piece.example) : 0);
+    const Int own = by_parts ? std::ssize(tokens) : (piece.start == 0 ? amount(piece.example) : 0);
     given_[source_of_[piece.example]] += own;
     const Weights& weights = std::prev(weights_.upper_bound(epoch))->second;
     double total = 0;
@@ -363,6 +390,26 @@ class Training {
       require(greatest - least <= most, "source ", source, " has tokens that came ", least, " and ", greatest,
               " times");
     }
+  }
+
+  void check_report(const Seen& seen) {
+    const Report report = ranks_.front().report();
+    Int tokens = 0;
+    for (const auto& [name, own] : seen.tokens) {
+      tokens += own;
+      if (seen.tokens.size() > 1) require_equal("a sequence's tokens", report.sequences.at(name).tokens, own);
+    }
+    require_equal("report.tokens", report.tokens, tokens);
+    require_equal("report.repeated_tokens", report.repeated_tokens, seen.repeated);
+    if (recipe_.plan.overlong != Overlong::drop)
+      require_equal("report.dropped_tokens", report.dropped_tokens, Int{0});
+    SourceReport all;
+    for (const auto& [name, source] : report.sources) {
+      all.tokens += source.tokens;
+      all.labels += source.labels;
+    }
+    require_equal("the sources' tokens", all.tokens, tokens);
+    require_equal("the sources' labels", all.labels, seen.labels);
   }
 
   void check_totals() {
@@ -395,6 +442,7 @@ class Training {
   std::vector<double> due_;
   Corpus corpus_;
   std::map<Int, Weights> weights_;  // By the epoch from which they hold.
+  std::map<Int, Seen> seen_;        // By epoch.
   std::vector<Loader> ranks_;
   std::optional<Loader> twin_;
   std::map<Ints, Ints> shapes_;  // By widths.

@@ -12,6 +12,7 @@ namespace snugbatch::test {
 struct HostBatch {
   std::map<std::string, Array> tensors;
   Ints example_ids;
+  Ints starts;
   std::map<std::string, Ints> lengths;    ///< By sequence.
   std::map<std::string, Int> max_length;  ///< By sequence.
   Int num_examples = 0;

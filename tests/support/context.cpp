@@ -1,6 +1,8 @@
 #include "support/context.hpp"
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 
 #include "support/host_batch.hpp"
 #include "support/require.hpp"
@@ -37,12 +39,13 @@ HostBatch join_shares(const Recipe& recipe, const std::vector<HostBatch>& shares
     whole.shape.at(1) *= ranks;
     whole.values.clear();
     const Ints bounds = bounds_of(recipe, shares.front(), name, whole.shape);
+    const Int frame = std::reduce(whole.shape.begin() + 2, whole.shape.end(), Int{1}, std::multiplies<>());
     Ints taken(ranks);
     for (std::size_t i = 1; i < bounds.size(); ++i) {
       require((bounds[i] - bounds[i - 1]) % (2 * ranks) == 0, "segment ", i - 1, " cannot be cut evenly");
       for (Int chunk = 0; chunk < 2 * ranks; ++chunk) {
         const Int rank = chunk < ranks ? chunk : (2 * ranks) - 1 - chunk;
-        for (Int cell = 0; cell < (bounds[i] - bounds[i - 1]) / (2 * ranks); ++cell)
+        for (Int cell = 0; cell < frame * (bounds[i] - bounds[i - 1]) / (2 * ranks); ++cell)
           whole.values.push_back(shares[rank][name].values.at(taken[rank]++));
       }
     }

@@ -56,6 +56,8 @@ AssertionResult same(const HostBatch& actual, const HostBatch& expected) {
   if (actual.example_ids != expected.example_ids) {
     return differs("example_ids", actual.example_ids, expected.example_ids);
   }
+  if (!expected.starts.empty() && actual.starts != expected.starts)
+    return differs("starts", actual.starts, expected.starts);
   if (actual.lengths != expected.lengths) return differs("lengths", actual.lengths, expected.lengths);
   if (names_of(actual) != names_of(expected)) return differs("names", names_of(actual), names_of(expected));
   for (const auto& [name, array] : actual.tensors) {

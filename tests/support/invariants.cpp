@@ -34,8 +34,12 @@ struct Summary {
 class Checker {
  public:
   explicit Checker(const Recipe& recipe)
-      : recipe_(recipe), plan_(recipe.plan), sequences_(sequences_of(recipe)), pieces_(pieces_of(recipe)) {
+      : recipe_(recipe),
+        sequences_(sequences_of(recipe)),
+        plan_(sequences_.size() == 1 ? plan_for(recipe.plan, sequences_.front()) : recipe.plan),
+        pieces_(pieces_of(recipe)) {
     for (const Sequence& sequence : sequences_) {
+      own_plans_.push_back(plan_for(plan_, sequence));
       Int longest = 0;
       for (const Piece piece : pieces_) longest = std::max(longest, sequence.length(plan_, piece));
       longest_.push_back(longest);
@@ -64,7 +68,8 @@ class Checker {
     check_steps(epoch.batches);
     check_report(batches, epoch.report);
     check_unlabelled(batches, epoch.report);
-    check_padding_and_positions(epoch.report);
+    check_sequences(batches, epoch.report);
+    check_padding_and_positions(batches, epoch.report);
   }
 
  private:
@@ -86,8 +91,15 @@ class Checker {
     return !plan_.num_buckets || plan_.bucket_batch_sizes.empty();
   }
 
+  [[nodiscard]] Int rows_within_budgets(const Ints& widths) const {
+    Int rows = rows_within_budget(plan_, widths);
+    for (std::size_t i = 0; i < widths.size(); ++i)
+      rows = std::min(rows, rows_within_budget(own_plans_[i], {widths[i]}));
+    return rows;
+  }
+
   [[nodiscard]] Int full_units(const Summary& summary) const {
-    const Int budget = flat() ? kUnlimited : rows_within_budget(plan_, summary.widths);
+    const Int budget = flat() ? kUnlimited : rows_within_budgets(summary.widths);
     const Int units = std::min(unit_limit(summary.bucket), budget);
     return units < plan_.batch_size_multiple_of ? units : units - (units % plan_.batch_size_multiple_of);
   }
@@ -118,16 +130,23 @@ class Checker {
 
   [[nodiscard]] Int expected_width(const Summary& summary, std::size_t index) const {
     const Sequence& sequence = sequences_[index];
+    const PlanOptions& plan = own_plans_[index];
     const Ints& lengths = summary.batch->lengths.at(sequence.name);
-    if (plan_.layout == Layout::packed) return rounded_width(plan_, sequence.limit.value_or(0));
-    if (flat() && plan_.fixed_shapes) {
-      return plan_.max_tokens.value_or(0) / plan_.pad_to_multiple_of * plan_.pad_to_multiple_of;
+    if (plan.layout == Layout::packed) return rounded_width(plan, sequence.limit.value_or(0));
+    if (flat() && plan.fixed_shapes) {
+      return plan.max_tokens.value_or(0) / plan.pad_to_multiple_of * plan.pad_to_multiple_of;
     }
-    if (flat()) return rounded_width(plan_, sum(lengths));
-    if (!pads_to_bucket()) return rounded_width(plan_, largest(lengths));
-    if (plan_.num_buckets) return rounded_width(plan_, summary.widths[index]);  // See check_chosen_buckets.
-    if (plan_.buckets.empty()) return rounded_width(plan_, longest_[index]);
-    return bucket_width(plan_, sequence, summary.bucket);
+    if (flat()) return rounded_width(plan, sum(lengths));
+    if (!pads_to_bucket()) return rounded_width(plan, largest(lengths));
+    if (plan.num_buckets) return rounded_width(plan, summary.widths[index]);  // See check_chosen_buckets.
+    if (plan.buckets.empty()) return rounded_width(plan, longest_[index]);
+    // Span corruption's end token may make a row one longer than `max_length`.
+    Int width = bucket_width(plan, sequence, summary.bucket);
+    for (const Piece piece : sequence.corruption != nullptr ? pieces_ : std::vector<Piece>{}) {
+      if (bucket_of(plan, longest_of(plan, sequences_, piece)) == summary.bucket)
+        width = std::max(width, rounded_width(plan, sequence.length(plan, piece)));
+    }
+    return width;
   }
 
   void check_widths(const Summary& summary) const {
@@ -146,17 +165,22 @@ class Checker {
     if (plan_.drop_last && knows_unit_limit() && unit_limit(summary.bucket) != kUnlimited) {
       require_equal("the rows under drop_last", summary.filled, full_units(summary));
     }
-    if (!plan_.max_tokens) return;
-    require(summary.cells() <= *plan_.max_tokens, summary.cells(), " cells are over budget");
-    if (!flat()) {
-      require(summary.rows <= rows_within_budget(plan_, summary.widths), "the cost is over budget");
-    } else if (plan_.quadratic_length) {
-      const Int q = *plan_.quadratic_length;
-      Int cost = 0;  // Times q.
-      for (const auto& [name, lengths] : summary.batch->lengths) {
-        for (const Int length : lengths) cost += (length * q) + (length * length);
-      }
-      require(cost <= *plan_.max_tokens * q, "a cost of ", ratio(cost, q), " is over budget");
+    if (has_budget(plan_)) check_budget(summary);
+  }
+
+  void check_budget(const Summary& summary) const {
+    require(summary.cells() <= plan_.max_tokens.value_or(kUnlimited), summary.cells(),
+            " cells are over budget");
+    require(flat() || summary.rows <= rows_within_budgets(summary.widths), "the cost is over budget");
+    const Int q = plan_.quadratic_length.value_or(0);
+    Int cost = 0;  // Times q.
+    for (std::size_t i = 0; flat() && i < sequences_.size(); ++i) {
+      const Int budget = own_plans_[i].max_tokens.value_or(0);
+      require(summary.widths[i] <= budget, sequences_[i].name, " is over its budget");
+      if (!plan_.max_tokens) cost = 0;
+      for (const Int length : summary.batch->lengths.at(sequences_[i].name))
+        cost += (length * q) + (length * length);
+      require(q == 0 || cost <= budget * q, "a cost of ", ratio(cost, q), " is over budget");
     }
   }
 
@@ -172,6 +196,7 @@ class Checker {
   static std::vector<Piece> order_of(const std::vector<Summary>& batches) {
     std::vector<Piece> order;
     for (const Summary& batch : batches) order.insert(order.end(), batch.pieces.begin(), batch.pieces.end());
+    for (Piece& piece : order) piece.crop = 0;
     return order;
   }
 
@@ -187,7 +212,7 @@ class Checker {
   /// Where row counts alone cut the batches, their number follows.
   void check_batch_count(const std::vector<Summary>& batches) const {
     if (plan_.drop_last) require(std::ssize(batches) % step_size() == 0, "the last step is short");
-    if (plan_.max_tokens || plan_.num_buckets || plan_.layout == Layout::packed) return;
+    if (has_budget(plan_) || plan_.num_buckets || plan_.layout == Layout::packed) return;
     if (plan_.batch_size_multiple_of != 1) return;
     std::map<Int, Int> counts;
     for (const Piece piece : pieces_) ++counts[bucket_of(plan_, longest_of(plan_, sequences_, piece))];
@@ -231,7 +256,8 @@ class Checker {
     for (const Summary& summary : batches) {
       Ints& known = longest.try_emplace(summary.widths, sequences_.size()).first->second;
       for (std::size_t i = 0; i < known.size(); ++i) {
-        const Int width = rounded_width(plan_, largest(summary.batch->lengths.at(sequences_[i].name)));
+        const Int width =
+            rounded_width(own_plans_[i], largest(summary.batch->lengths.at(sequences_[i].name)));
         known[i] = std::max(known[i], width);
       }
       for (const Int length : summary.lengths) {
@@ -308,6 +334,30 @@ class Checker {
     }
   }
 
+  /// What repeats and span corruption add to the stored tokens, before `drop_last`.
+  [[nodiscard]] Int added_tokens() const {
+    if (!repeats_tokens(plan_) && !sequences_.back().is_made()) return 0;
+    Int added = 0;
+    for (const Piece piece : pieces_) {
+      for (const Sequence& sequence : sequences_) added += sequence.length(plan_, piece);
+      added -= std::ssize(sequences_.front().new_tokens(plan_, piece));
+    }
+    return added;
+  }
+
+  void check_sequences(const std::vector<Summary>& batches, const Report& report) const {
+    std::map<std::string, SequenceReport> seen;
+    for (std::size_t i = 0; sequences_.size() > 1 && i < sequences_.size(); ++i) {
+      SequenceReport& own = seen[sequences_[i].name];
+      for (const Summary& summary : batches) {
+        for (const Piece piece : summary.pieces) own.tokens += sequences_[i].length(plan_, piece);
+        own.cells += summary.rows * summary.widths[i];
+      }
+      if (own.cells > 0) own.efficiency = ratio(own.tokens, own.cells);
+    }
+    require(report.sequences == seen, "report.sequences differs from the batches, in ", report);
+  }
+
   void check_report(const std::vector<Summary>& batches, const Report& report) const {
     Report seen;
     std::set<Ints> shapes;
@@ -329,8 +379,11 @@ class Checker {
     const Ints chosen = chosen_examples(recipe_);
     Int lost = -seen.tokens;
     for (const Sequence& sequence : sequences_) {
-      for (const Int example : chosen) lost += sequence.column->length(example);
+      for (const Int example : chosen) lost += sequence.is_made() ? 0 : sequence.column->length(example);
     }
+    const Int added = added_tokens();
+    lost += added;
+    require_equal("report.repeated_tokens", report.repeated_tokens, repeats_tokens(plan_) ? added : 0);
     require_equal("report.dropped_examples", report.dropped_examples, std::ssize(chosen) - seen.examples);
     require_equal("dropped and truncated tokens", report.dropped_tokens + report.truncated_tokens, lost);
     if (plan_.overlong != Overlong::truncate) {
@@ -355,24 +408,31 @@ class Checker {
             report.unlabelled_examples, ", expected ", unlabelled);
   }
 
-  void check_padding_and_positions(const Report& report) const {
+  void check_padding_and_positions(const std::vector<Summary>& batches, const Report& report) const {
     Int padding = 0;
     for (const Sequence& sequence : sequences_) {
-      if (sequence.column->pad_before.empty()) continue;
+      if (sequence.column->pad_before.empty() || sequence.is_made()) continue;
       for (const Int example : chosen_examples(recipe_))
         padding += sequence.column->pad_before[example] + sequence.column->pad_after[example];
     }
     require_equal("report.removed_padding", report.removed_padding, padding);
 
+    std::vector<Piece> pieces = pieces_;
+    if (plan_.truncation_side == Side::random) {
+      if (plan_.drop_last) return;  // The count includes crops that no batch shows.
+      pieces.clear();
+      for (const Summary& batch : batches)
+        pieces.insert(pieces.end(), batch.pieces.begin(), batch.pieces.end());
+    }
     Int cut = 0;
     for (const TableColumn& column : recipe_.table) {
       if (column.role != Role::position) continue;
       const Sequence& sequence = sequences_[sequence_of(sequences_, column.name)];
-      for (const Piece piece : pieces_) {
+      for (const Piece piece : pieces) {
         const Ints entries = column.entries(piece.example);
         for (Int i = 0; i < (column.is_ragged() ? sequence.length(plan_, piece) : std::ssize(entries)); ++i) {
           const Int index = entries[column.is_ragged() ? sequence.source(plan_, piece, i) : i];
-          cut += index >= 0 && !sequence.rank_of(plan_, piece, index) ? 1 : 0;
+          cut += index >= 0 && !rank_of_position(recipe_, sequence, column, piece, index) ? 1 : 0;
         }
       }
     }
@@ -380,8 +440,9 @@ class Checker {
   }
 
   const Recipe& recipe_;
-  const PlanOptions& plan_;
   std::vector<Sequence> sequences_;
+  PlanOptions plan_;
+  std::vector<PlanOptions> own_plans_;  // By sequence.
   std::vector<Piece> pieces_;
   Ints longest_;                       // By sequence.
   std::map<Ints, Rows> fixed_shapes_;  // By bucket, over all epochs.

@@ -19,6 +19,7 @@ struct Cell {
   Int token = 0;  // In the stored example.
   Int rank = 0;   // In the segment.
   Int segment = 0;
+  bool is_new = false;  // Whether this piece has the token's label.
 
   [[nodiscard]] bool real() const { return slot >= 0; }
 };
@@ -57,7 +58,8 @@ struct Grid {
                        .example = piece.example,
                        .token = sequence.source(plan, piece, rank),
                        .rank = rank,
-                       .segment = std::ssize(bounds) - 1});
+                       .segment = std::ssize(bounds) - 1,
+                       .is_new = sequence.is_new(plan, piece, rank)});
     }
     lengths.push_back(length);
     pad(with_gap(plan, length) - length, length);
@@ -117,7 +119,9 @@ bool is_labels(const TableColumn& column) {
 Int fill_of(const CollateOptions& collate, const TableColumn& column) {
   const std::string& name = column.name;
   if (collate.pad_values.contains(name)) return encode(column.data.dtype, collate.pad_values.at(name));
-  if (name.ends_with("input_ids")) return collate.pad_id;
+  const bool is_sequence = name.ends_with("input_ids") || name == "input_features" ||
+                           name == "input_values" || column.role == Role::sequence;
+  if (is_sequence && output_dtype(column) == c10::kLong) return collate.pad_id;
   const bool labels = is_labels(column) || name.ends_with("_labels");
   return labels && output_dtype(column) == c10::kLong ? kIgnore : 0;
 }
@@ -149,10 +153,13 @@ class Oracle {
       const std::size_t slots = padded() ? placement.size() : actual.example_ids.size();
       out_.example_ids.resize(std::max(slots, out_.example_ids.size()), -1);
     }
+    add_starts();
   }
 
   Expected build() && {
-    for (const TableColumn& column : recipe_.table) add_column(column);
+    for (const TableColumn& column : recipe_.table) {
+      if (&column != grids_.front().sequence.prefixes) add_column(column);
+    }
     for (const Grid& grid : grids_) {
       add_counts(grid);
       if (grid.sequence.name == "labels") continue;  // A target has no mask and no positions.
@@ -176,8 +183,21 @@ class Oracle {
   [[nodiscard]] bool padded() const { return recipe_.plan.layout == Layout::padded; }
 
   [[nodiscard]] Int short_segment(Int width) const {
-    return std::min(rounded_width(recipe_.plan, round_up(tail_positions(sequences_of(recipe_).front()), 128)),
+    const Sequence sequence = sequences_of(recipe_).front();
+    return std::min(rounded_width(plan_for(recipe_.plan, sequence), round_up(tail_positions(sequence), 128)),
                     width);
+  }
+
+  /// Those of parts and crops, where cell p between the kept ends holds token `starts + p`.
+  void add_starts() {
+    const PlanOptions& plan = recipe_.plan;
+    if (plan.overlong != Overlong::split && plan.truncation_side != Side::random) return;
+    const Grid& grid = grids_.front();
+    for (const Piece piece : grid.pieces) {
+      const Int cut = piece.length >= 0 ? piece.start : piece.part * grid.sequence.step(plan, piece.example);
+      out_.starts.push_back(cut + piece.crop);
+    }
+    out_.starts.resize(out_.example_ids.size());
   }
 
   [[nodiscard]] const Grid& grid_of(const std::string& column) const {
@@ -199,16 +219,35 @@ class Oracle {
     if (value > grid.sequence.column->length(example))
       return value + (column.pad_before.empty() ? 0 : column.pad_before[example]);
     const Int first = grid.first_cells[slot] - (padded() ? slot * grid.shape[1] : 0);
-    return first + grid.sequence.rank_of(recipe_.plan, grid.pieces[slot], value).value_or(0);
+    return first + rank_of_position(recipe_, grid.sequence, column, grid.pieces[slot], value).value_or(0);
+  }
+
+  [[nodiscard]] Array ragged_values(const TableColumn& column, Int fill) const {
+    const Grid& grid = grid_of(column.name);
+    Array array{.dtype = output_dtype(column), .shape = grid.shape};
+    array.shape.insert(array.shape.end(), column.data.shape.begin() + 1, column.data.shape.end());
+    const bool once =
+        column.data.shape.size() == 1 && (is_labels(column) || column.name.ends_with("_labels"));
+    const Int size = column.frame_size();
+    for (const Cell& cell : grid.cells) {
+      if (once && cell.real() && !cell.is_new) {
+        array.values.push_back(is_labels(column) || fill >= 0 ? kIgnore : fill);
+        continue;
+      }
+      const bool stored = cell.real() && grid.sequence.corruption == nullptr;
+      for (Int i = 0; i < size; ++i) {
+        const Int at = stored ? ((column.offsets[cell.example] + cell.token) * size) + i : 0;
+        array.values.push_back(stored ? shown(column, cell.slot, column.data.values[at]) : fill);
+      }
+    }
+    return array;
   }
 
   void add_column(const TableColumn& column) {
     const Int fill = fill_of(recipe_.collate, column);
     Array& array = out_.tensors[column.name == "label" ? "labels" : column.name];
     if (column.is_ragged()) {
-      array = grid_of(column.name).map(output_dtype(column), [&](const Cell& cell) {
-        return cell.real() ? shown(column, cell.slot, column.value(cell.example, cell.token)) : fill;
-      });
+      array = ragged_values(column, fill);
       return;
     }
     array = {.dtype = output_dtype(column), .shape = column.data.shape};
@@ -329,7 +368,7 @@ class Oracle {
     const TableColumn* prompt = find_column(recipe_.table, prefix + prompt_name);
     if (prompt == nullptr) prompt = find_column(recipe_.table, prompt_name);
     return grid.map(c10::kLong, [&](const Cell& cell) {
-      if (!cell.real() || (!padded() && cell.rank == 0)) return kIgnore;
+      if (!cell.real() || !cell.is_new || (!padded() && cell.rank == 0)) return kIgnore;
       for (const TableColumn* mask : masks) {
         if (mask->value(cell.example, cell.token) == 0) return kIgnore;
       }
@@ -352,6 +391,7 @@ class Oracle {
       if (column.role == Role::loss_mask) out_.tensors.erase(column.name);
     }
     for (const Grid& grid : grids_) {
+      if (grid.sequence.column->role == Role::sequence) continue;  // Audio beside the text.
       const std::string& prefix = grid.sequence.prefix;
       out_.tensors.erase(prefix + causal.loss_mask);
       out_.tensors.erase(prefix + prompt_of(causal));
@@ -369,30 +409,82 @@ class Oracle {
     }
   }
 
+  /// The cells of each word of each piece. Without `word_starts`, each token that is not special is a word.
+  [[nodiscard]] std::vector<Rows> words_of(const MaskedLM& masked, const Grid& grid) const {
+    const std::set<Int> special(masked.special_ids.begin(), masked.special_ids.end());
+    const TableColumn* starts = find_column(recipe_.table, masked.word_starts);
+    std::vector<Rows> words(labels_.size());
+    for (Int i = 0; i < std::ssize(grid.cells); ++i) {
+      const Cell& cell = grid.cells[i];
+      if (!cell.is_new || special.contains(grid.sequence.column->value(cell.example, cell.token))) continue;
+      Rows& own = words[cell.slot];
+      if (starts == nullptr || starts->value(cell.example, cell.token) == 1) own.emplace_back();
+      if (!own.empty()) own.back().push_back(i);
+    }
+    return words;
+  }
+
   void add_labels(const MaskedLM& masked) {
     const Grid& grid = grids_.front();
-    const std::set<Int> special(masked.special_ids.begin(), masked.special_ids.end());
-    Array& ids = out_.tensors[grid.sequence.name];
+    out_.tensors.erase(masked.word_starts);
+    Ints& ids = out_.tensors[grid.sequence.name].values;
     Array labels = grid.map(c10::kLong, [](const Cell& /*cell*/) { return kIgnore; });
-    const Ints& drawn_ids = actual_[grid.sequence.name].values;
-    const Ints& drawn_labels = actual_["labels"].values;
-    Ints eligible(labels_.size());
-    for (std::size_t i = 0; i < grid.cells.size(); ++i) {
-      if (!grid.cells[i].real() || special.contains(ids.values[i])) continue;
-      ++eligible[grid.cells[i].slot];
-      if (drawn_labels.at(i) < 0) continue;
-      labels.values[i] = ids.values[i];
-      const Int drawn = drawn_ids[i];
-      if (drawn == masked.mask_id || (drawn >= 0 && drawn < masked.vocab_size)) ids.values[i] = drawn;
+    const Ints& drawn = actual_[grid.sequence.name].values;
+    const std::pair<Int, Int> range = masked.random_ids.value_or(std::pair{Int{0}, masked.vocab_size});
+    const auto is_masked = [&](Int i) { return drawn[i] == masked.mask_id; };
+    const auto is_random = [&](Int i) { return drawn[i] >= range.first && drawn[i] < range.second; };
+    const auto stays = [&](Int i) { return drawn[i] == ids[i]; };
+    for (const Rows& words : words_of(masked, grid)) {
+      double chosen = 0;
+      for (const Ints& word : words) {
+        if (actual_["labels"].values.at(word.front()) < 0) continue;
+        ++chosen;
+        require(std::ranges::all_of(word, is_masked) || std::ranges::all_of(word, is_random) ||
+                    std::ranges::all_of(word, stays),
+                "the word in cell ", word.front(), " is neither masked, nor random, nor kept");
+        for (const Int i : word) labels.values[i] = std::exchange(ids[i], drawn[i]);
+      }
+      const auto count = static_cast<double>(words.size());
+      const double mean = std::min(count, std::max(1.0, masked.probability * count));
+      require(std::abs(chosen - mean) < 1, "a piece has ", chosen, " of ", count, " words chosen");
     }
     count_labels(grid, labels);
     out_.tensors["labels"] = std::move(labels);
-    for (std::size_t slot = 0; slot < eligible.size(); ++slot) {
-      const auto count = static_cast<double>(eligible[slot]);
-      const double mean = std::min(count, std::max(1.0, masked.probability * count));
-      require(std::abs(static_cast<double>(labels_[slot]) - mean) < 1, "slot ", slot, " has ", labels_[slot],
-              " of ", eligible[slot], " tokens chosen");
+  }
+
+  /// Takes the lengths of the runs from the batch, and all else from the stored text.
+  void add_labels(const SpanCorruption& corruption) {
+    const Sequence& sequence = grids_.front().sequence;
+    out_.tensors["labels"] = grids_.back().map(c10::kLong, [](const Cell& /*cell*/) { return kIgnore; });
+    const std::array<const Ints*, 2> drawn = {&actual_[sequence.name].values, &actual_["labels"].values};
+    const std::array<Ints*, 2> made = {&out_.tensors[sequence.name].values, &out_.tensors["labels"].values};
+    const auto is_token = [&](Int id) {
+      return id <= corruption.first_sentinel_id - corruption.num_sentinels;
+    };
+    for (std::size_t slot = 0; slot < labels_.size(); ++slot) {
+      const Piece piece = grids_.front().pieces[slot];
+      const Int tokens = sequence.kept(recipe_.plan, piece);
+      std::array<Int, 2> next = {grids_[0].first_cells[slot], grids_[1].first_cells[slot]};
+      const std::array<Int, 2> last = {next[0] + grids_[0].lengths[slot] - 1,
+                                       next[1] + grids_[1].lengths[slot] - 1};
+      Int rank = 0;
+      const auto copy_run = [&](std::size_t side) {
+        do {
+          require(rank < tokens, "slot ", slot, " has more tokens than its text");
+          made[side]->at(next[side]++) =
+              sequence.column->value(piece.example, sequence.source(recipe_.plan, piece, rank++));
+        } while (next[side] < last[side] && is_token(drawn[side]->at(next[side])));
+      };
+      if (tokens == 1) copy_run(0);
+      for (Int span = 0; span < noise_and_spans(corruption, tokens).second; ++span) {
+        copy_run(0);
+        made[0]->at(next[0]++) = made[1]->at(next[1]++) = corruption.first_sentinel_id - span;
+        copy_run(1);
+      }
+      require(rank == tokens && next == last, "the spans of slot ", slot, " do not restore its text");
+      made[0]->at(next[0]) = made[1]->at(next[1]) = corruption.eos_id;
     }
+    count_labels(grids_.back(), out_["labels"]);
   }
 
   void add_labels(const Seq2Seq& seq2seq) {

@@ -17,7 +17,16 @@ constexpr const char* kTokenNumbers = "token_numbers";
 Piece piece_at(const Recipe& recipe, const Sequence& sequence, const HostBatch& batch, Int slot, Int start) {
   const Int example = batch.example_ids.at(slot);
   require(example >= 0 && example < sequence.column->examples(), "slot ", slot, " holds example ", example);
-  if (recipe.plan.overlong != Overlong::split || sequence.column->length(example) == 0) return {example};
+  const PlanOptions& plan = recipe.plan;
+  if (plan.truncation_side == Side::random) {
+    const Int spare = sequence.column->length(example) - sequence.kept(plan, {example});
+    const Int crop = batch.starts.at(slot);
+    require(crop >= 0 && crop <= spare, "slot ", slot, " is cropped at ", crop);
+    return {.example = example, .crop = crop};
+  }
+  if (plan.overlong != Overlong::split || sequence.column->length(example) == 0) return {example};
+  if (repeats_tokens(plan) || sequence.corruption != nullptr)
+    return {.example = example, .part = batch.starts.at(slot) / sequence.step(plan, example)};
   const Int number = batch[kTokenNumbers].values.at(start);
   require(number >= 1 && number <= sequence.column->length(example), "slot ", slot, " starts at ", number);
   return {.example = example, .part = (number - 1) / sequence.limit.value_or(1)};
@@ -51,9 +60,13 @@ Placement packed_placement(const Recipe& recipe, const Sequence& sequence, const
 
 Recipe with_token_numbers(Recipe recipe) {
   if (!has_full_rows(recipe.plan) && recipe.plan.overlong != Overlong::split) return recipe;
-  TableColumn numbers = *sequences_of(recipe).front().column;
-  numbers.name = kTokenNumbers;
+  if (std::holds_alternative<SpanCorruption>(recipe.collate.objective))
+    return recipe;  // It would refuse them.
+  const TableColumn& ids = *sequences_of(recipe).front().column;
+  TableColumn numbers = tokens(ids.lengths(), kTokenNumbers);
   numbers.data.dtype = c10::kInt;
+  numbers.pad_before = ids.pad_before;
+  numbers.pad_after = ids.pad_after;
   for (Int example = 0; example < numbers.examples(); ++example) {
     for (Int token = 0; token < numbers.length(example); ++token) {
       numbers.data.values[numbers.offsets[example] + token] = token + 1;
@@ -66,7 +79,7 @@ Recipe with_token_numbers(Recipe recipe) {
 Placement placement_of(const Recipe& recipe, const HostBatch& batch) {
   const Sequence sequence = sequences_of(recipe).front();
   const Ints& shape = batch[sequence.name].shape;
-  require(shape.size() == 2 && shape[0] >= 1 && shape[1] >= 1, "shape ", testing::PrintToString(shape));
+  require(shape.size() >= 2 && shape[0] >= 1 && shape[1] >= 1, "shape ", testing::PrintToString(shape));
   const bool is_mix = !recipe.plan.weights.empty();
   require(batch.num_examples >= 1 || recipe.plan.world_size > 1 || is_mix, "a batch holds no example");
   if (has_full_rows(recipe.plan)) return packed_placement(recipe, sequence, batch);

@@ -17,14 +17,14 @@ Rules order_rules(const PlanOptions& plan) {
   const bool window = plan.sort_window.has_value();
   return {
       {"needs batch_size, max_tokens or bucket_batch_sizes",
-       !plan.batch_size && !plan.max_tokens && !bucket_sizes},
+       !plan.batch_size && !has_budget(plan) && !bucket_sizes},
       {"buckets are given; use one or the other", !plan.buckets.empty() && plan.num_buckets},
       {"pad_to_bucket needs buckets", plan.pad_to_bucket && !has_buckets(plan)},
       {"sizes, but there are 0 buckets", bucket_sizes && !has_buckets(plan)},
       {"buckets or num_buckets group over the whole corpus", window && has_buckets(plan)},
       {"group_by_length is off", window && !is_grouped(plan)},
       {"shuffle is false", window && !plan.shuffle},
-      {"there is no max_tokens", plan.quadratic_length && !plan.max_tokens},
+      {"there is no max_tokens", plan.quadratic_length && !has_budget(plan)},
       {"contradicts a batch_size_multiple_of",
        plan.batch_size && *plan.batch_size % plan.batch_size_multiple_of != 0},
   };
@@ -42,7 +42,8 @@ Rules length_rules(const PlanOptions& plan, const std::vector<Sequence>& sequenc
       {"truncation_side is left, but overlong is not truncate",
        plan.truncation_side == Side::left && !truncates},
       {keep + " but max_length", keeps_too_many},
-      {"split needs one sequence", plan.overlong == Overlong::split && sequences.size() > 1},
+      {"split needs one sequence",
+       plan.overlong == Overlong::split && sequences.size() > 1 && !sequences[1].is_made()},
   };
 }
 
@@ -56,7 +57,7 @@ Rules layout_rules(const PlanOptions& plan, const std::vector<Sequence>& sequenc
       {"group_by_length contradicts the packed layout", packed && is_grouped(plan)},
       {"num_buckets contradict the packed layout", packed && has_buckets(plan)},
       {"pad_to_bucket contradicts the flat layout", flat && plan.pad_to_bucket},
-      {"the flat layout needs max_tokens", flat && plan.fixed_shapes && !plan.max_tokens},
+      {"the flat layout needs max_tokens", flat && plan.fixed_shapes && !has_budget(plan)},
       {"the flat layout needs one sequence", flat && plan.fixed_shapes && several},
       {"layout is not packed", plan.max_examples_per_row && !packed},
   };
@@ -105,7 +106,7 @@ Rules example_rules(const Recipe& recipe, const std::vector<Sequence>& sequences
   bool above_budget = false;
   for (const Piece piece : pieces_of(recipe)) {
     for (const Sequence& sequence : sequences) {
-      overlong = overlong || sequence.length(plan, piece) < sequence.column->length(piece.example);
+      overlong = overlong || sequence.kept(plan, piece) < sequence.column->length(piece.example);
     }
     if (!plan.buckets.empty() &&
         bucket_of(plan, longest_of(plan, sequences, piece)) == std::ssize(plan.buckets)) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
 #include <utility>
 
@@ -26,6 +27,10 @@ Ints TableColumn::lengths() const {
   return lengths;
 }
 
+Int TableColumn::frame_size() const {
+  return std::reduce(data.shape.begin() + 1, data.shape.end(), Int{1}, std::multiplies<>());
+}
+
 TableColumn as_stored(const TableColumn& column) {
   if (column.pad_before.empty()) return column;
   TableColumn stored{.name = column.name, .data = column.data, .role = column.role};
@@ -34,21 +39,20 @@ TableColumn as_stored(const TableColumn& column) {
   if (column.is_ragged()) stored.offsets = {0};
   for (Int example = 0; example < column.examples(); ++example) {
     const Int before = column.pad_before[example];
-    if (column.is_ragged()) values.insert(values.end(), before, column.pad_value);
+    if (column.is_ragged()) values.insert(values.end(), before * column.frame_size(), column.pad_value);
     for (const Int value : column.entries(example))
       values.push_back(column.role == Role::position && value >= 0 ? value + before : value);
     if (!column.is_ragged()) continue;
-    values.insert(values.end(), column.pad_after[example], column.pad_value);
-    stored.offsets.push_back(std::ssize(values));
+    values.insert(values.end(), column.pad_after[example] * column.frame_size(), column.pad_value);
+    stored.offsets.push_back(std::ssize(values) / column.frame_size());
   }
-  if (column.is_ragged()) stored.data.shape = {std::ssize(values)};
+  if (column.is_ragged()) stored.data.shape[0] = stored.offsets.back();
   return stored;
 }
 
 Ints TableColumn::entries(Int example) const {
-  const Int size = is_ragged() ? length(example) : std::ssize(data.values) / examples();
-  const auto first = data.values.begin() + (is_ragged() ? offsets[example] : example * size);
-  return {first, first + size};
+  const auto first = data.values.begin() + ((is_ragged() ? offsets[example] : example) * frame_size());
+  return {first, first + ((is_ragged() ? length(example) : 1) * frame_size())};
 }
 
 const TableColumn* find_column(const Table& table, const std::string& name) {
@@ -75,6 +79,16 @@ TableColumn tokens(const Ints& lengths, std::string name) {
   column.data.shape = {column.offsets.back()};
   column.data.values = counting(column.offsets.back());
   for (Int& value : column.data.values) value = 1 + (value * 7919 % 30'011);
+  return column;
+}
+
+TableColumn frames(const Ints& lengths, const Ints& shape, c10::ScalarType dtype, std::string name) {
+  TableColumn column = tokens(lengths, std::move(name));
+  column.data = {.dtype = dtype, .shape = joined({{column.offsets.back()}, shape})};
+  column.data.values = tokens({column.offsets.back() * column.frame_size()}).data.values;
+  const Int range = dtype == c10::kBool ? 2 : 241;
+  for (Int& value : column.data.values)
+    value = encode(dtype, static_cast<double>((value % range) - (c10::isSignedType(dtype) ? 120 : 0)));
   return column;
 }
 

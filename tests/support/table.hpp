@@ -48,6 +48,7 @@ struct TableColumn {
   [[nodiscard]] Int length(Int example) const { return offsets.at(example + 1) - offsets.at(example); }
   [[nodiscard]] Int value(Int example, Int token) const { return data.values[offsets[example] + token]; }
   [[nodiscard]] Ints lengths() const;
+  [[nodiscard]] Int frame_size() const;  ///< The values that a ragged column has for each token.
   [[nodiscard]] Ints entries(Int example) const;
 };
 
@@ -64,6 +65,11 @@ TableColumn per_example(std::string name, Ints values, c10::ScalarType dtype = c
 
 /// A ragged column of ids from 1 to 30,011, which differ between neighbouring tokens and examples.
 TableColumn tokens(const Ints& lengths, std::string name = "input_ids");
+
+/// A ragged column whose entries have this shape. Its values are whole numbers that every dtype holds
+/// exactly.
+TableColumn frames(const Ints& lengths, const Ints& shape, c10::ScalarType dtype = c10::kFloat,
+                   std::string name = "input_features");
 
 /// The same draws on every platform, which the standard distributions do not promise.
 class Random {

@@ -21,6 +21,12 @@ bool has_target(const Batch& batch) {
   }
 }
 
+bool is_source(const Batch& batch, const std::string& name) {
+  if (name.ends_with("input_ids")) return name != "decoder_input_ids";
+  return name == "input_features" || name == "input_values" || batch.contains(name + "_attention_mask") ||
+         batch.contains(name + "_cu_seq_lens_q");
+}
+
 }  // namespace
 
 at::Tensor to_tensor(const Array& array, at::Device device) {
@@ -76,12 +82,12 @@ HostBatch to_host(const Batch& batch) {
     require(host.tensors.emplace(name, to_array(tensor)).second, name, " appears twice");
   }
   for (const auto& [name, array] : host.tensors) {
-    const bool source = name.ends_with("input_ids") && name != "decoder_input_ids";
-    if (!source && !(name == "labels" && has_target(batch))) continue;
+    if (!is_source(batch, name) && !(name == "labels" && has_target(batch))) continue;
     host.lengths[name] = to_ints(batch.lengths(name));
     host.max_length[name] = batch.max_length_q(name);
   }
   host.example_ids = to_ints(batch.example_ids());
+  host.starts = to_ints(batch.starts());
   host.num_examples = batch.num_examples();
   host.num_tokens = batch.num_tokens();
   host.num_labels = batch.num_labels();

@@ -9,6 +9,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <future>
+#include <iterator>
 
 #include "support/backend.hpp"
 #include "support/require.hpp"
@@ -63,6 +64,12 @@ std::vector<Recipe> every_kind(const Ints& lengths, PlanOptions plan) {
   const MaskedLM masked = {.mask_id = 3, .vocab_size = 40'000, .special_ids = {7}};
   std::vector<Recipe> recipes = {{table, plan, {.objective = Seq2Seq{.decoder_start_id = 2}}}};
   recipes[0].table.push_back(tokens({lengths.rbegin(), lengths.rend()}, "labels"));
+  const SpanCorruption spans = {.first_sentinel_id = 40'000, .eos_id = 1};
+  recipes.push_back({{table[0], table[2]}, plan, {.objective = spans}});
+  recipes.push_back({table, plan, {.objective = masked, .host_lengths = true}});
+  Recipe& words = recipes.emplace_back(Recipe{table, plan, {.objective = masked}});
+  words.table.push_back(frames(lengths, {}, at::kBool, "word_starts"));
+  std::get<MaskedLM>(words.collate.objective).word_starts = "word_starts";
   for (const Layout layout : {Layout::padded, Layout::flat, Layout::packed}) {
     plan.layout = layout;
     plan.max_length = largest(lengths);
@@ -98,6 +105,39 @@ TEST_P(Steps, ABatchAboveAMegabyteIsExactlyOneLaunch) {
   for (const Recipe& recipe : every_kind({9, 8, 7}, {.batch_size = 1, .pad_to_multiple_of = 50'001})) {
     EXPECT_EQ(kernels_by_step(make_loader(recipe), recipe, current_stream(device())), Ints(2, 1))
         << describe(recipe);
+  }
+}
+
+/// Audio with a transcript, and then with one more column of frames, which changes its dtype.
+std::vector<Recipe> speech(const Ints& lengths, const PlanOptions& plan) {
+  Recipe recipe = {{frames(lengths, {3}), tokens({lengths.rbegin(), lengths.rend()}, "labels")},
+                   plan,
+                   {.objective = Seq2Seq{}, .host_lengths = true}};
+  std::vector<Recipe> recipes = {recipe};
+  recipe.table.push_back(frames(lengths, {2}, at::kShort, "codes"));
+  recipes.push_back(std::move(recipe));
+  return recipes;
+}
+
+TEST_P(Steps, EachColumnOfFramesIsOneLaunchMore) {
+  for (Int columns = 1;
+       const Recipe& recipe : speech({9, 8, 7}, {.batch_size = 1, .pad_to_multiple_of = 50'001})) {
+    EXPECT_EQ(kernels_by_step(make_loader(recipe), recipe, current_stream(device())), Ints(2, 1 + columns++))
+        << describe(recipe);
+  }
+}
+
+TEST_P(Steps, APartOrACropIsOneLaunch) {
+  const PlanOptions one = {.batch_size = 1, .max_length = 6, .pad_to_multiple_of = 50'001};
+  std::array<PlanOptions, 3> plans = {one, one, one};
+  plans[0].overlong = Overlong::split;
+  plans[0].split_overlap = plans[0].split_suffix = plans[2].truncation_keep = 1;
+  plans[1].overlong = plans[2].overlong = Overlong::truncate;
+  plans[1].truncation_side = plans[2].truncation_side = Side::random;
+  for (const PlanOptions& plan : plans) {
+    const Recipe recipe = {{tokens({9, 8, 7})}, plan, {.objective = CausalLM{}}};
+    const Ints kernels = kernels_by_step(make_loader(recipe), recipe, current_stream(device()));
+    EXPECT_EQ(kernels, Ints(plan.overlong == Overlong::split ? 5 : 2, 1)) << describe(recipe);
   }
 }
 
@@ -151,7 +191,9 @@ bool any_call_may_wait() {
 // Capture takes a path of its own through the loader. This covers the usual one.
 TEST_P(Steps, GoAheadWhileTheStreamIsHeldUp) {
   if (any_call_may_wait()) GTEST_SKIP() << "the environment makes launches or allocations wait";
-  for (const Recipe& recipe : every_kind(skewed_lengths(200, 9), {.batch_size = 1})) {
+  std::vector<Recipe> recipes = every_kind(skewed_lengths(200, 9), {.batch_size = 1});
+  std::ranges::move(speech(skewed_lengths(200, 9), {.batch_size = 1}), std::back_inserter(recipes));
+  for (const Recipe& recipe : recipes) {
     Loader loader = make_loader(recipe);
     to_host(hold_epoch(loader));  // Loading a kernel and growing the allocator may wait, once.
     auto next = loader.begin();
@@ -159,6 +201,9 @@ TEST_P(Steps, GoAheadWhileTheStreamIsHeldUp) {
     {
       const Gate gate(current_stream(device()));
       while (std::ssize(batches) < loader.size()) batches.push_back(*++next);
+      if (recipe.collate.host_lengths) {
+        EXPECT_GT(to_ints(batches.back().lengths()).front(), 0);
+      }
       ASSERT_FALSE(gate.gave_way()) << "a step waited" << describe(recipe);
     }
     EXPECT_TRUE(same(to_host(batches), cpu_batches(recipe, 1)));
