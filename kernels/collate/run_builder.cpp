@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "common/errors.hpp"
 
 namespace snugbatch::detail {
 namespace {

@@ -1,7 +1,9 @@
 // Crop starts, masked words and spans come as often as the docs say. The seeds are fixed, so nothing is
 // flaky.
+#include <algorithm>
 #include <cmath>
 #include <map>
+#include <set>
 
 #include "support/backend.hpp"
 
@@ -99,6 +101,36 @@ TEST_P(Draws, DoNotDependOnTheBatchOrTheRank) {
                {.objective = SpanCorruption{.first_sentinel_id = 40'000, .eos_id = 1, .density = 0.5}}}}) {
     EXPECT_EQ(rows_by_example(recipe, 3, 7), rows_by_example(recipe, 1, 60));
   }
+}
+
+TEST_P(Draws, CropsStayTheSameInAMixAndAfterAResize) {
+  const Corpus corpus = upload({tokens(Ints(50, 40))});
+  PlanOptions plan = {
+      .batch_size = 7, .max_length = 9, .overlong = Overlong::truncate, .truncation_side = Side::random};
+  const auto crops = [](Loader& loader) {
+    std::set<std::pair<Int, Int>> all;
+    for (const HostBatch& batch : to_host(hold_epoch(loader))) {
+      for (const auto& crop : paired(batch.example_ids, batch.starts)) all.insert(crop);
+    }
+    return all;
+  };
+  Loader loader(corpus, plan);
+  loader.set_epoch(3);
+  const auto whole = crops(loader);
+  loader.set_epoch(3);
+  loader.next();
+
+  plan.batch_size = 4;
+  Loader resized(corpus, plan);
+  resized.load_state_dict(loader.state_dict(), {.resize = true});
+  const auto rest = crops(resized);
+  EXPECT_LT(rest.size(), whole.size());
+  EXPECT_TRUE(!rest.empty() && std::ranges::includes(whole, rest));
+
+  plan.epoch_size = 50 * 9;
+  Loader mix(corpus, plan);
+  mix.set_epoch(3);
+  EXPECT_EQ(crops(mix), whole);
 }
 
 constexpr Int kMask = 3;

@@ -1,4 +1,5 @@
 // The ways in which frames reach a corpus, and sizes that the random recipes lack.
+#include <ATen/Parallel.h>
 #include <ATen/ops/ones.h>
 
 #include "runs/jobs.hpp"
@@ -35,6 +36,26 @@ TEST_P(Frames, OfManyShortExamplesOrFewLargeOnesFollowTheDocs) {
                       1));
     EXPECT_TRUE(works({{frames({3, 1, 2}, {101, 199})}, {.batch_size = 2, .layout = layout}, left}, 1));
   }
+}
+
+// A thread's share of a batch begins and ends within rows.
+TEST(Threads, ShareFramesWordsAndSpansWithoutChangingThem) {
+  const Ints lengths = skewed_lengths(900, 700);
+  const PlanOptions whole = {.batch_size = 900};
+  const MaskedLM words = {.mask_id = 3, .vocab_size = 40'000, .word_starts = "word_starts"};
+  const int usual = at::get_num_threads();
+  for (const Recipe& recipe :
+       {Recipe{{frames(lengths, {8})}, {.batch_size = 900, .layout = Layout::flat}},
+        Recipe{{tokens(lengths), frames(lengths, {}, at::kBool, "word_starts")}, whole, {.objective = words}},
+        Recipe{{tokens(lengths)},
+               whole,
+               {.objective = SpanCorruption{.first_sentinel_id = 40'000, .eos_id = 1}}}}) {
+    at::set_num_threads(1);
+    const std::vector<HostBatch> alone = cpu_batches(recipe);
+    at::set_num_threads(3);
+    EXPECT_TRUE(same(cpu_batches(recipe), alone));
+  }
+  at::set_num_threads(usual);
 }
 
 TEST_P(Frames, ComeAsTensorsForEachExampleWhateverTheirStrides) {
