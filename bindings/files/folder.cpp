@@ -25,7 +25,8 @@ void write_npy(const fs::path& path, DType dtype, const std::vector<std::int64_t
 void check_savable(const CorpusData& corpus, const fs::path& folder) {
   for (const ColumnData& column : corpus.columns) {
     const std::string cannot = "cannot hold the column '" + column.name + "': ";
-    if (column.dtype() == DType::bfloat16) refuse_path(folder, cannot, "NumPy has no bfloat16");
+    if (column.dtype() == DType::bfloat16)
+      refuse_path(folder, cannot, "NumPy has no bfloat16; convert it to float16 or float32 first");
     if (column.name.find_first_of(std::string_view("/\0", 2)) != std::string::npos ||
         column.name.starts_with('.') || column.name.ends_with(".offsets")) {
       refuse_path(folder, cannot, "its name would not be read back from a file's");
@@ -41,7 +42,7 @@ void write_draft(const CorpusData& corpus, const fs::path& draft) {
     write_npy(draft / (column.name + ".npy"), column.dtype(), shape, column.shards.front().values.data);
     if (column.ragged)
       write_npy(draft / (column.name + ".offsets.npy"), DType::int64, {corpus.size + 1}, column.offsets.data);
-    if (column.declared)
+    if (column.declared && !column.role_is_inferred)
       write_file((draft / column.name) += kRoleExtension, {name_of(*column.declared), "\n"});
   }
   if (!corpus.label_names.empty()) write_file(draft / kLabelNamesFile, {corpus.label_names, "\n"});

@@ -41,7 +41,9 @@ inline std::vector<const ColumnData*> matching_columns(const std::vector<const C
     }
     if (describe_kind(*part) != describe_kind(first)) {
       refuse("concat found '", first.name, "' to be ", describe_kind(first), " in corpus 0 but ",
-             describe_kind(*part), " in corpus ", parts.size());
+             describe_kind(*part), " in corpus ", parts.size(),
+             part->ragged != first.ragged ? "; if its rows only happen to have one length, declare its role"
+                                          : "");
     }
     parts.push_back(part);
   }
@@ -52,7 +54,7 @@ inline std::vector<const ColumnData*> matching_columns(const std::vector<const C
 inline std::optional<Role> common_role(const std::vector<const ColumnData*>& parts) {
   std::optional<Role> role;
   for (std::size_t i = 0; i < parts.size(); ++i) {
-    const std::optional<Role> own = parts[i]->declared;
+    const std::optional<Role> own = parts[i]->role_is_inferred ? std::nullopt : parts[i]->declared;
     if (role && own && own != role) {
       refuse("concat found '", parts[i]->name, "' to have the role ", name_of(*own), " in corpus ", i,
              " but ", name_of(*role), " in an earlier one; give them one role with with_roles");
@@ -131,6 +133,7 @@ CorpusData join_as_shards(Exec& exec, const std::vector<const CorpusData*>& corp
     whole.columns.push_back(std::move(column));
   }
   whole.label_names = common_label_names(corpora);
+  declare_audio(whole, /*also_padded=*/false);
   check_roles(whole);
   return whole;
 }

@@ -190,11 +190,21 @@ std::vector<TokenRanges> find_token_ranges(Exec& exec, const Schema& schema, Sto
   return all;
 }
 
-// Padding that seems to be left in a corpus whose inputs lose theirs.
+// Of columns that seem to belong to the tokens, but are not cut or unpadded with them.
 template <class Exec>
 void warn_of_padding_left(Exec& exec, const Schema& schema, const std::vector<TokenRanges>& ranges,
                           std::vector<std::string>& warnings) {
   const CorpusData& corpus = *schema.corpus;
+  const ColumnData& ids = *schema.sequences.front().ids;
+  for (const ColumnData& column : corpus.columns) {
+    if (column.declared || column.ragged || column.trailing_shape.size() < 2) continue;
+    if (ids.count == 0 || column.trailing_shape.front() * corpus.size != ids.entries()) continue;
+    warnings.push_back(text("snugbatch: '", column.name, "' is as wide as ",
+                            ranges.front().padded() ? "the padded '" : "'", ids.name,
+                            "', but has several values a token, so it is passed on whole and may not line up "
+                            "with the batch; give it the "
+                            "role per_token, or the role per_example to end this warning"));
+  }
   if (std::ranges::none_of(ranges, &TokenRanges::padded)) return;
   const SequenceSchema& last = schema.sequences.back();
   if (last.is_target && last.mask == nullptr && !ranges.back().padded() && corpus.size > 1 &&
@@ -203,15 +213,6 @@ void warn_of_padding_left(Exec& exec, const Schema& schema, const std::vector<To
                             last.ids->count / corpus.size, " tokens in '", last.ids->name,
                             "', but nothing marks their padding, so it would be trained on; set it to -100, "
                             "or add a decoder_attention_mask"));
-  }
-  for (const ColumnData& column : corpus.columns) {
-    if (column.declared || column.ragged || column.trailing_shape.size() < 2 || !ranges.front().padded())
-      continue;
-    if (column.trailing_shape.front() * corpus.size != schema.sequences.front().ids->entries()) continue;
-    warnings.push_back(
-        text("snugbatch: '", column.name, "' is as wide as the padded '", schema.sequences.front().ids->name,
-             "', but has several values a token, so it keeps its padding and does not line up with the "
-             "batch; give it the role per_token, or the role per_example to end this warning"));
   }
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "common/errors.hpp"
 #include "common/fill.hpp"
@@ -67,6 +68,9 @@ std::string_view remedy(const ColumnData& column, Role role) {
 }  // namespace
 
 void declare_audio(CorpusData& corpus, bool also_padded) {
+  for (ColumnData& column : corpus.columns) {
+    if (std::exchange(column.role_is_inferred, false)) column.declared.reset();
+  }
   const auto feeds_encoder = [](const ColumnData& each) {
     return is_sequence(each) && !each.name.starts_with(kDecoderPrefix);
   };
@@ -79,8 +83,9 @@ void declare_audio(CorpusData& corpus, bool also_padded) {
     };
     const bool is_padded = mask != nullptr && !column.trailing_shape.empty() &&
                            mask->count == corpus.size * column.trailing_shape.front();
-    if (column.ragged ? std::ranges::none_of(corpus.columns, has_its_lengths) : is_padded)
-      column.declared = Role::sequence;
+    column.role_is_inferred =
+        column.ragged ? std::ranges::none_of(corpus.columns, has_its_lengths) : is_padded;
+    if (column.role_is_inferred) column.declared = Role::sequence;
   }
 }
 

@@ -46,10 +46,8 @@ std::optional<i64> make_matrix(Exec& exec, const CorpusData& corpus, ColumnData&
   return std::nullopt;
 }
 
-// A sequence or its mask that comes as a matrix takes along the other matrices of its width.
-template <class Exec>
-void shape_by_roles(Exec& exec, CorpusData& corpus) {
-  declare_audio(corpus, /*also_padded=*/true);
+// Of the sequences, and their masks, that come as matrices.
+inline std::vector<i64> padded_widths(const CorpusData& corpus) {
   std::vector<i64> widths;
   for (const ColumnData& column : corpus.columns) {
     if (!is_sequence(column)) continue;
@@ -64,6 +62,14 @@ void shape_by_roles(Exec& exec, CorpusData& corpus) {
     }
     widths.push_back(column.trailing_shape.front());
   }
+  return widths;
+}
+
+// A sequence or its mask that comes as a matrix takes along the other matrices of its width.
+template <class Exec>
+void shape_by_roles(Exec& exec, CorpusData& corpus) {
+  declare_audio(corpus, /*also_padded=*/true);
+  const std::vector<i64> widths = padded_widths(corpus);
   for (ColumnData& column : corpus.columns) {
     const std::optional<Role> role = column.declared;
     if (role == Role::per_example && column.ragged) {
@@ -108,7 +114,9 @@ template <class Exec>
 CorpusData declare_roles(Exec& exec, CorpusData corpus, const Roles& roles) {
   for (const auto& [name, role] : roles) {
     const ColumnData& column = corpus.at(name, "with_roles");
-    corpus.columns[static_cast<std::size_t>(&column - corpus.columns.data())].declared = role;
+    ColumnData& own = corpus.columns[static_cast<std::size_t>(&column - corpus.columns.data())];
+    own.declared = role;
+    own.role_is_inferred = false;
   }
   shape_by_roles(exec, corpus);
   check_roles(corpus);

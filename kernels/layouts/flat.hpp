@@ -90,7 +90,7 @@ class FlatLayout : public OrderedLayout {
   [[nodiscard]] BatchBound largest_batch(const PlanSetup& setup) const {
     const BatchBound most = bound_batches(setup, kMaxExamples);
     const i64 pieces = most_examples_ > 0 ? most_examples_ : most.pieces;
-    return {pieces, pieces, most.tokens};
+    return {pieces, pieces, most.tokens, most.by_sequence};
   }
 
  private:

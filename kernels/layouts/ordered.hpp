@@ -74,10 +74,13 @@ class OrderedLayout {
     for (const Bucket& bucket : setup.buckets) {
       const i64 rows = std::min<i64>({bucket.rows, bucket.count, most_rows});
       const i64 width = std::accumulate(bucket.longest.begin(), bucket.longest.end(), i64{0});
-      most.pieces = std::max(most.pieces, rows);
       // Padding is not counted, so one long outlier does not count for every row.
       const i64 largest = std::min(static_cast<i64>(bucket.largest_sizes), budget) * setup.sequences;
-      most.tokens = std::max(most.tokens, std::min({rows * width, budget, largest}));
+      BatchBound own{rows, 0, std::min({rows * width, budget, largest})};
+      for (u32 i = 0; setup.sequences > 1 && i < setup.sequences; ++i)
+        own.by_sequence.push_back(std::min(rows, budget / std::max(bucket.least_size, 1U)) *
+                                  bucket.longest[i]);
+      most.widen(own);
     }
     return most;
   }

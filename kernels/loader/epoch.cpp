@@ -68,9 +68,13 @@ Matrix Epoch::matrix(u32 position, u32 sequence) const {
   return table.matrix_of(batch, sequence);
 }
 
-i64 Epoch::tokens(u32 position) const {
-  const auto [table, batch] = own_batch(position);
-  return table.tokens(batch);
+std::vector<Matrix> Epoch::matrices(u32 position) const { return matrices_of(own_batch(position)); }
+
+std::vector<Matrix> Epoch::matrices_of(const BatchRef& batch) const {
+  std::vector<Matrix> all;
+  all.reserve(planner_->setup.sequences);
+  for (u32 i = 0; i < planner_->setup.sequences; ++i) all.push_back(batch.table.matrix_of(batch.batch, i));
+  return all;
 }
 
 bool Epoch::add_to(RunBuilder& builder, u32 position, StepTotals& step) const {
@@ -114,9 +118,9 @@ void Epoch::for_each_batch(const std::function<void(const BatchRef&)>& visit) co
 BatchBound Epoch::largest_batch() const {
   BatchBound most;
   for (u32 batch = 0; batch < planner_->setup.batches; ++batch) {
-    const Matrix matrix = table_.matrix_of(batch, 0);
-    most = {std::max<i64>(most.pieces, matrix.examples), std::max<i64>(most.segments, matrix.segments),
-            std::max(most.tokens, table_.tokens(batch))};
+    BatchBound own;
+    own.add(matrices_of({table_, batch}));
+    most.widen(own);
   }
   return most;
 }

@@ -37,7 +37,7 @@ class Epoch {
   [[nodiscard]] u32 size() const { return schedule_.size(); }
 
   [[nodiscard]] Matrix matrix(u32 position, u32 sequence) const;
-  [[nodiscard]] i64 tokens(u32 position) const;
+  [[nodiscard]] std::vector<Matrix> matrices(u32 position) const;
 
   // False if the run is too full.
   bool add_to(RunBuilder& builder, u32 position, StepTotals& step) const;
@@ -52,6 +52,7 @@ class Epoch {
 
  private:
   Schedule deal(std::span<const LoaderState::Stretch> earlier, Runtime& runtime);
+  [[nodiscard]] std::vector<Matrix> matrices_of(const BatchRef& batch) const;
   [[nodiscard]] BatchRef own_batch(u32 position) const {
     return schedule_.at(position, static_cast<u32>(planner_->setup.options.rank));
   }

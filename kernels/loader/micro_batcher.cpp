@@ -77,8 +77,7 @@ struct MicroBatcher::State {
       counts.labels_in_step = labels_in_step;
       counts.examples_in_step = examples_in_step;
       if (!builder.add(plan.matrices(part), counts)) break;
-      const Matrix& matrix = plan.matrices(part).front();
-      size = {size.pieces + matrix.examples, size.segments + matrix.segments, size.tokens + counts.tokens};
+      size.add(plan.matrices(part));
     }
     return size;
   }

@@ -53,9 +53,7 @@ u32 Streamer::fill_buffer(std::size_t buffer, const Epoch& epoch, u32 position, 
   BatchBound size;
   u32 taken = 0;
   for (; taken < most_batches_ && position + taken < epoch.size(); ++taken) {
-    const Matrix matrix = epoch.matrix(position + taken, 0);
-    size = {size.pieces + matrix.examples, size.segments + matrix.segments,
-            size.tokens + epoch.tokens(position + taken)};
+    size.add(epoch.matrices(position + taken));
     if (writer_.bytes(size) > buffer_bytes_ || !epoch.add_to(builder, position + taken, step)) break;
   }
   if (taken == 0)

@@ -60,7 +60,7 @@ std::vector<i64> choose_widths(const std::map<u32, i64>& counts, const PlanOptio
     histogram.push_back({size, start, static_cast<u32>(divide_up(count, divide_up(total, kMaxExamples)))});
     start += histogram.back().count;
   }
-  return optimal_widths(histogram, *options.num_buckets, static_cast<u32>(options.pad_to_multiple_of));
+  return optimal_widths(histogram, *options.num_buckets, greatest_multiple(options));
 }
 
 Census scan(const Members& members, const PlanOptions& options) {

@@ -34,17 +34,18 @@ class PieceLister {
 
   // The range has its exact length. If it goes on from the last one, the two are joined.
   void add(Piece range) {
-    if (!cuts_) return add_whole(range);
-    if (open_ && range.skip > 0 && open_->example == range.example &&
-        open_->skip + open_->length == range.skip) {
+    if (!cuts_) {
+      add_whole(range);
+    } else if (open_ && range.skip > 0 && open_->example == range.example &&
+               open_->skip + open_->length == range.skip) {
       open_->length += range.length;
-      return;
+    } else {
+      add_parts();
+      open_ = range;
     }
-    add_parts();
-    open_ = range;
   }
 
-  // The same for many. `skips` is empty unless examples are cut.
+  // The same for many. `skips` is empty unless a mix draws parts of examples.
   void add(std::span<const u32> examples, std::span<const u32> skips, std::span<const u32> lengths);
 
   void end_lap();
@@ -54,8 +55,10 @@ class PieceLister {
   void add_whole(Piece range) {
     ++list_.totals.examples;
     list_.totals.tokens += range.length;
-    if (lengths_->is_dropped(range))
-      return list_.overlong.push_back({range.example, static_cast<u32>(list_.lap_ends.size()), list_.size()});
+    if (lengths_->is_dropped(range)) {
+      list_.overlong.push_back({range.example, static_cast<u32>(list_.lap_ends.size()), list_.size()});
+      return;
+    }
     const u32 length = lesser(range.length, lengths_->limit());
     list_.totals.truncated_tokens += range.length - length;
     list_.examples.push_back(range.example);

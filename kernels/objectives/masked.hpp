@@ -42,7 +42,11 @@ struct Masked : ObjectiveDefaults {
     outputs.derive(0, kIds, outputs.ids(0), outputs.id_fill(0), ids);
     outputs.derive(0, "labels", outputs.ids(0), outputs.label_fill(0), labels);
     outputs.count_labels(0, {.ids = outputs.set_special_ids(outputs.ids(0), options.special_ids)});
-    if (whole_words) outputs.set_word_starts(options.word_starts);
+    if (whole_words) {
+      outputs.set_word_starts(options.word_starts);
+    } else {
+      outputs.warn_of_word_starts();
+    }
   }
 
   // Rounded at random, and at least one.

@@ -218,6 +218,13 @@ void OutputList::set_word_starts(const std::string& name) {
   contents_.needs_plain_collator = true;
 }
 
+void OutputList::warn_of_word_starts() {
+  if (schema.corpus->find("word_starts") == nullptr) return;
+  contents_.warnings.emplace_back(
+      "snugbatch: the column 'word_starts' is passed on but not applied, so single tokens are masked. "
+      "Give MaskedLM word_starts=\"word_starts\", or leave the column out with select");
+}
+
 void OutputList::require_ids(std::string_view objective, u32 sequence) const {
   const ColumnData& ids = *schema.sequences[sequence].ids;
   if (!has_frames(ids)) return;
@@ -344,6 +351,9 @@ void OutputList::add_column(u32 sequence, const ColumnData& column) {
   }
   Content content = column.ragged ? Content::tokens : Content::example_values;
   if (column.ragged && (is_sequence(column) || !column.trailing_shape.empty())) {
+    if (repeats && names_labels(name))
+      refuse("a repeated token has its label once, but '", name,
+             "' has vectors, which are repeated whole; give it another name");
     content = Content::frames;
     contents_.has_frames = true;
   } else if (column.ragged && repeats && (names_labels(name) || is_labels(*schema.corpus, column))) {

@@ -135,6 +135,7 @@ class OutputList {
 
   // Makes that index count words, which the column of this name starts.
   void set_word_starts(const std::string& name);
+  void warn_of_word_starts();
 
   // Gives the sequences their lengths.
   void corrupt(const Corruption& corruption) { contents_.corruption = corruption; }

@@ -140,8 +140,10 @@ struct Corrupted : ObjectiveDefaults {
     if (!std::isfinite(options.mean_span) || options.mean_span < 1)
       refuse("SpanCorruption's mean_span is ", options.mean_span, " but must be a number from 1 up");
     require_within("SpanCorruption's eos_id", options.eos_id, 0, kMaxStoredLength);
-    require_within("SpanCorruption's first_sentinel_id", options.first_sentinel_id, 0, kMaxStoredLength);
-    require_within("SpanCorruption's num_sentinels", options.num_sentinels, 1, options.first_sentinel_id + 1);
+    require_within("SpanCorruption's num_sentinels", options.num_sentinels, 1, kMaxStoredLength);
+    require_within(
+        text("SpanCorruption's first_sentinel_id, the highest of ", options.num_sentinels, " ids,"),
+        options.first_sentinel_id, options.num_sentinels - 1, kMaxStoredLength);
     const i64 last = options.first_sentinel_id - options.num_sentinels + 1;
     const ColumnData& ids = *schema.sequences[0].ids;
     for (const auto& [what, id] :

@@ -39,8 +39,17 @@ inline bool draws_parts(const PlanOptions& options) {
   return cuts_examples(options) && !repeats_tokens(options);
 }
 
+// The one that `num_buckets` chooses its widths for.
+inline u32 greatest_multiple(const PlanOptions& options) {
+  i64 most = options.pad_to_multiple_of;
+  for (const auto& [name, multiple] : options.pad_to_multiple_of_by_sequence) most = greater(most, multiple);
+  return static_cast<u32>(most);
+}
+
 // For advice, which must not be refused in its turn.
 inline std::string_view overlong_choices(const Schema& schema) {
+  // Cut audio would no longer match its transcript.
+  if (schema.sequences.back().is_target && schema.sequences.front().holds_frames()) return "drop";
   return schema.stored_size() == 1 && !schema.corpus->only_lengths ? "truncate, split or drop"
                                                                    : "truncate or drop";
 }

@@ -2,13 +2,15 @@
 
 #include <algorithm>
 
+#include "pieces/limits.hpp"
+
 namespace snugbatch::detail {
 
 std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& options,
                                  std::vector<i64> widths) {
   if (widths.empty()) widths = options.buckets;
   if (widths.empty() && options.num_buckets) {
-    widths = optimal_widths(histogram, *options.num_buckets, static_cast<u32>(options.pad_to_multiple_of));
+    widths = optimal_widths(histogram, *options.num_buckets, greatest_multiple(options));
   }
   if (widths.empty()) widths = {kMaxStoredLength};
 
@@ -22,6 +24,7 @@ std::vector<Bucket> make_buckets(const Histogram& histogram, const PlanOptions& 
     bucket.classes = next - bucket.first_class;
     bucket.first_piece = bucket.start = histogram[bucket.first_class].start;
     bucket.kept = bucket.count;
+    bucket.least_size = histogram[bucket.first_class].size;
     bucket.longest[0] = histogram[next - 1].size;
     if (!options.buckets.empty()) bucket.given_width = static_cast<u32>(widths[i]);
     if (options.batch_size) bucket.rows = static_cast<u32>(*options.batch_size);

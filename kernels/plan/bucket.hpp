@@ -20,8 +20,9 @@ struct Bucket {
   u32 number = 0;  // Among the loader's buckets.
   u32 first_class = 0;
   u32 classes = 0;
-  u32 given_width = 0;    // From `buckets`, or 0.
-  u32 rows = kNone;       // The most in a batch.
+  u32 given_width = 0;  // From `buckets`, or 0.
+  u32 rows = kNone;     // The most in a batch.
+  u32 least_size = 0;
   u64 largest_sizes = 0;  // The sum of the largest sizes, as many as a batch has rows.
   std::array<u32, kMaxSequences> longest{};
   u32 widths[kMaxSequences] = {};  // The widest that a row can be.

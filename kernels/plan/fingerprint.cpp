@@ -97,7 +97,8 @@ class FingerprintWriter {
     }
     constexpr std::size_t kNamed = 5;
     std::string names = list_names(std::span(corpus.sources).first(std::min(corpus.sources.size(), kNamed)));
-    std::ranges::replace_if(names, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
+    std::ranges::replace_if(
+        names, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
     add("sources", true,
         text(corpus.sources.size(), " (", names, corpus.sources.size() > kNamed ? ", ..." : "",
              ") with checksum ", hash_of(numbers)));
@@ -193,7 +194,7 @@ std::string census_key(const Collator& collator, const PlanOptions& options) {
   writer.add_pieces(collator, options);
   writer.add_sources(*collator.corpus, options);
   writer.add_number("num_buckets", options.num_buckets);
-  writer.add_number("pad_to_multiple_of", options.pad_to_multiple_of, 1);
+  writer.add_number("pad_to_multiple_of", greatest_multiple(options), 1);
   if (cuts_afresh(options)) writer.add_number("max_length", only_max_length(options));
   writer.add_number("the multiple of pieces", piece_multiple(options), 1);
   return writer.as_key("census for " + describe_labels(collator));

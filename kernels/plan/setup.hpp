@@ -1,6 +1,9 @@
 // What all epochs of a loader have in common, and what one epoch adds.
 #pragma once
 
+#include <algorithm>
+#include <numeric>
+
 #include <vector>
 
 #include "collate/arrangement.hpp"
@@ -125,8 +128,25 @@ struct EpochPlan {
 // Upper bounds on one batch.
 struct BatchBound {
   i64 pieces = 0;
-  i64 segments = 0;  // Those that the arrangement lists.
-  i64 tokens = 0;    // Over all sequences.
+  i64 segments = 0;                // Those that the arrangement lists.
+  i64 tokens = 0;                  // Over all sequences.
+  std::vector<i64> by_sequence{};  // Their tokens. It matters if they differ in bytes, and may be left empty.
+
+  void add(std::span<const Matrix> matrices) {
+    pieces += matrices.front().examples;
+    segments += matrices.front().segments;
+    by_sequence.resize(matrices.size());
+    for (const Matrix& matrix : matrices) by_sequence[matrix.sequence] += matrix.tokens;
+    tokens = std::reduce(by_sequence.begin(), by_sequence.end());
+  }
+
+  void widen(const BatchBound& other) {
+    pieces = std::max(pieces, other.pieces);
+    segments = std::max(segments, other.segments);
+    tokens = std::max(tokens, other.tokens);
+    by_sequence.resize(other.by_sequence.size());
+    std::ranges::transform(by_sequence, other.by_sequence, by_sequence.begin(), greater<i64>);
+  }
 };
 
 }  // namespace snugbatch::detail

@@ -77,9 +77,15 @@ std::size_t ExcerptWriter::bytes(const BatchBound& size) const {
     }
   }
   const std::size_t arrays = 6 + static_cast<std::size_t>(sequences) + columns.size();
-  return static_cast<std::size_t>(total) +
-         (static_cast<std::size_t>(size.tokens + carried) * std::ranges::max(token_bytes)) +
-         (arrays * kAlignment);
+  std::size_t ragged = static_cast<std::size_t>(size.tokens + carried) * std::ranges::max(token_bytes);
+  // Under span corruption the inputs are shorter than the stored tokens.
+  if (size.by_sequence.size() > 1 && !collator_->schema.makes_target) {
+    std::size_t sum = 0;
+    for (std::size_t i = 0; i < size.by_sequence.size(); ++i)
+      sum += static_cast<std::size_t>(std::min(size.by_sequence[i], size.tokens)) * token_bytes[i];
+    ragged = std::min(ragged, sum);
+  }
+  return static_cast<std::size_t>(total) + ragged + (arrays * kAlignment);
 }
 
 std::size_t ExcerptWriter::write(Arrangement& arrangement, Sources& sources, void* host,

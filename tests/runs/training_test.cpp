@@ -339,7 +339,7 @@ class Training {
       if (!before.resizes.empty() || before.progress.size() > 1 || !same_division(before)) left_ = -1;
       take_round(before.epoch);
       const bool ended = ranks_.front().epoch() > before.epoch;
-      require(left_ < 0 || (--left_ == 0) == ended, "an epoch does not have size() batches");
+      if (left_ >= 0) require((--left_ == 0) == ended, "an epoch does not have size() batches");
       if (!recipe_.plan.drop_last && !recipe_.plan.largest_first) check_passes(1);
     }
   }

@@ -69,7 +69,8 @@ class Checker {
     check_report(batches, epoch.report);
     check_unlabelled(batches, epoch.report);
     check_sequences(batches, epoch.report);
-    check_padding_and_positions(batches, epoch.report);
+    check_padding(epoch.report);
+    check_positions(batches, epoch.report);
   }
 
  private:
@@ -408,7 +409,7 @@ class Checker {
             report.unlabelled_examples, ", expected ", unlabelled);
   }
 
-  void check_padding_and_positions(const std::vector<Summary>& batches, const Report& report) const {
+  void check_padding(const Report& report) const {
     Int padding = 0;
     for (const Sequence& sequence : sequences_) {
       if (sequence.column->pad_before.empty() || sequence.is_made()) continue;
@@ -416,7 +417,9 @@ class Checker {
         padding += sequence.column->pad_before[example] + sequence.column->pad_after[example];
     }
     require_equal("report.removed_padding", report.removed_padding, padding);
+  }
 
+  void check_positions(const std::vector<Summary>& batches, const Report& report) const {
     std::vector<Piece> pieces = pieces_;
     if (plan_.truncation_side == Side::random) {
       if (plan_.drop_last) return;  // The count includes crops that no batch shows.

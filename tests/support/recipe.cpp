@@ -246,10 +246,11 @@ std::vector<Sequence> sequences_of(const Recipe& recipe) {
                          .corruption = std::get_if<SpanCorruption>(&recipe.collate.objective)});
   }
   if (!sequences.empty() && sequences.front().corruption != nullptr) {
-    Sequence& target = sequences.emplace_back(Sequence(sequences.front()));
+    Sequence target = sequences.front();
     target.name = "labels";
     target.prefix = "decoder_";
     target.pad_left = false;
+    sequences.push_back(std::move(target));
   }
   if (sequences.size() == 1) sequences.front().alone = true;
   return sequences;
