@@ -37,7 +37,7 @@ nb::dict list_roles(const CorpusData& corpus, bool only_declared) {
   const Roles roles = corpus.roles();
   nb::dict names;
   for (const ColumnData& column : corpus.columns) {
-    if (column.declared || !only_declared)
+    if ((column.declared && !column.role_is_inferred) || !only_declared)
       names[nb::cast(column.name)] = detail::name_of(roles.at(column.name));
   }
   return names;

@@ -43,9 +43,8 @@ struct Report {
   std::int64_t removed_padding = 0;      ///< Stored pad tokens, which are in no batch and in no other count.
   std::int64_t cut_positions = 0;  ///< Positions that are not negative, and whose token is not in their row.
 
-  std::int64_t repeated_tokens =
-      0;  ///< Those of `tokens` that an earlier or later part of the example has too.
-  std::map<std::string, SourceReport> sources{};      ///< Empty unless the corpus has named sources.
+  std::int64_t repeated_tokens = 0;               ///< What overlapping parts add to the examples' own tokens.
+  std::map<std::string, SourceReport> sources{};  ///< Empty unless the corpus has named sources.
   std::map<std::string, SequenceReport> sequences{};  ///< Empty unless there are several.
 
   friend bool operator==(const Report&, const Report&) = default;

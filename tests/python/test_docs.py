@@ -150,6 +150,7 @@ def test_every_page_with_python_has_a_test():
         "frames.md",
         "parts.md",
         "tasks/corpus.md",
+        "tasks/masking.md",
         "tasks/pre-training.md",
         "tasks/resume.md",
         "tasks/steps.md",
@@ -266,7 +267,7 @@ def test_speech_groups_recordings_within_its_budget(run):
     batches = list(names["trainer"].get_train_dataloader())
     assert sorted(list(batch["input_values"].shape) for batch in batches) == [[2, 17_600], [2, 40_000]]
     assert names["trainer"].state.global_step == 4
-    assert len(names["best"]) == 4
+    assert 0 < names["frames"] < len(names["logits"])  # The last recording is not the longest.
     assert tiny_models.weights(names["model"]).isfinite().all()
     assert run(TASKS / "speech.md")["loss"].isfinite()
 

@@ -1,6 +1,7 @@
 """Frames from every source, through every function that batches them. `pad_sequence` is the oracle."""
 
 import copy
+import dataclasses
 import json
 import pickle
 
@@ -290,3 +291,36 @@ def test_host_lengths_stay_on_the_host():
     with pytest.raises(KeyError, match="not a sequence"):
         batch.lengths_of("tags")
     assert Loader(Corpus({NAME: rows}), batch_size=8).next().to("meta").lengths.is_meta
+
+
+@pytest.mark.parametrize("stored", [False, True])
+def test_the_role_of_audio_follows_a_rename(tmp_path, stored):
+    """Release 0.1 passed these on beside token ids, which a program could name afterwards."""
+    data = {"genes": [[1, 2], [3]], "input_values": [[4, 5], [6]], "input_features": [[0.5] * 3] * 2}
+    corpus = snugbatch.concat([snugbatch.Corpus(data)] * 2)
+    if stored:
+        snugbatch.save(corpus, tmp_path / "corpus")
+        corpus = snugbatch.load(tmp_path / "corpus")
+    roles = corpus.rename({"genes": "input_ids"}).roles
+    assert roles == {"input_ids": "sequence", "input_values": "per_token", "input_features": "per_example"}
+
+
+def test_vectors_of_one_shape_get_a_warning():
+    corpus = snugbatch.Corpus({"input_ids": [[1, 2, 3]] * 2, "top": [torch.zeros(3, 4)] * 2})
+    with pytest.warns(UserWarning, match="'top' is as wide as 'input_ids'.* role per_token"):
+        snugbatch.Loader(corpus, batch_size=2)
+
+
+@pytest.mark.parametrize("size", [{"batch_size": 4}, {"max_tokens": 70_000}])
+def test_streaming_charges_each_sequence_its_own_bytes(size):
+    data = {"input_ids": [[1, 2, 3]] * 8, "top": [torch.zeros(3, 1000)] * 8}
+    data["input_values"] = [torch.zeros(16_000 + i) for i in range(8)]
+    corpus = snugbatch.Corpus(data, roles={"top": "per_token"})
+    assert snugbatch.Loader(corpus, stream_bytes=2**20, **size).next().num_examples == 4
+
+
+def test_a_report_of_several_sequences_survives_json():
+    corpus = snugbatch.Corpus({"a_input_ids": [[1], [2, 3]], "b_input_ids": [[4], [5]]})
+    report = snugbatch.Loader(corpus, batch_size=2).report()
+    again = snugbatch.Report(**json.loads(json.dumps(dataclasses.asdict(report))))
+    assert (again, str(again)) == (report, str(report))

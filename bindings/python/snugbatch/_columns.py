@@ -185,8 +185,12 @@ def decide_shapes(columns: list[Column], roles: Mapping[str, str]) -> list[Colum
     def holds_ids(column: Column) -> bool:
         return roles[column.name] == "sequence" if column.name in roles else is_sequence(column.name)
 
-    # Without token ids beside them, waveforms of one length are a sequence too.
-    if not any(holds_ids(each) and not each.name.startswith("decoder_") for each in columns):
+    def may_hold_ids(column: Column) -> bool:
+        is_other = is_audio(column.name) or is_mask(column.name) or column.name in LABEL_COLUMNS
+        return holds_ids(column) or (column.offsets is not None and not is_other)
+
+    # If no column could be renamed to token ids, waveforms of one length are a sequence too.
+    if not any(map(may_hold_ids, columns)):
         ragged = (each.name for each in columns if each.offsets is not None)
         roles = dict.fromkeys(filter(is_audio, ragged), "sequence") | dict(roles)
     columns = [_as_rows(each) if holds_ids(each) and _is_matrix(each) else each for each in columns]

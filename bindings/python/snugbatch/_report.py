@@ -52,11 +52,22 @@ class Report:
     cut_positions: int = 0
     """Positions that are not negative, and whose token is not in their row."""
     repeated_tokens: int = 0
-    """Those of `tokens` that another part of the example has too."""
+    """What overlapping parts add to the examples' own tokens."""
     sources: dict[str, SourceReport] = field(default_factory=dict, hash=False)
     """Empty unless the corpus has named sources."""
     sequences: dict[str, SequenceReport] = field(default_factory=dict, hash=False)
     """Empty unless there are several."""
+
+    def __post_init__(self) -> None:
+        for name, kind in (
+            ("sources", SourceReport),
+            ("sequences", SequenceReport),
+        ):  # As `asdict` left them.
+            made = {
+                key: kind(**each) if isinstance(each, dict) else each
+                for key, each in vars(self)[name].items()
+            }
+            object.__setattr__(self, name, made)
 
     def __setstate__(self, pickled: dict[str, object]) -> None:
         vars(self).update({"sources": {}, "sequences": {}} | pickled)  # Release 0.1 had neither.

@@ -14,6 +14,8 @@ from .._columns import is_audio
 from .._corpus import Corpus
 from . import _model, _trainers
 
+_BAND_SETTINGS = ("input_feat_per_channel", "feature_projection_input_dim", "num_mel_bins")
+
 
 def _lengths(dataset: Any, name: str) -> Any:  # noqa: ANN401
     if hasattr(dataset, "select_columns"):  # Its rows would become Python lists, which is slow.
@@ -37,8 +39,10 @@ def _has_time_first(model: object, dataset: Any, name: str) -> bool:  # noqa: AN
         return False
     is_matrix = is_columns and getattr(dataset[name], "ndim", 1) > 1
     is_waveform = np.ndim(first) == 1 and not is_matrix and _model.takes(model, "attention_mask")
+    bands = {_model.setting(model, each) for each in _BAND_SETTINGS}
     return (
         is_waveform
+        or (np.ndim(first) == 2 and len(first) not in bands and len(first[0]) in bands)
         or len(row.get("attention_mask", ())) == len(first)
         or bool(np.ptp(_lengths(dataset, name)))
     )
@@ -97,16 +101,15 @@ class Frames:
         self._keeps_mask = takes_mask and (
             beside_tokens or getattr(extractor, "return_attention_mask", usual)
         )
-        self._dtype = next(
-            (each.dtype for each in model.parameters() if each.is_floating_point()), torch.float32
-        )
+        self._model = model
 
     def adapt(self, batch: Batch) -> None:
         mask = batch.pop(self._own_mask if self._own_mask in batch else "attention_mask")
         if self._keeps_mask:
             batch[self._mask] = mask
         if batch[self.name].is_floating_point():  # They may be stored in half precision, to save memory.
-            batch[self.name] = batch[self.name].to(self._dtype)
+            dtypes = (each.dtype for each in self._model.parameters() if each.is_floating_point())
+            batch[self.name] = batch[self.name].to(next(dtypes, torch.float32))
 
     def widen_filler(self, batch: Batch, per_token: Sequence[str], width: int) -> None:
         """A filler has one frame, which is too short for a model's convolutions."""

@@ -120,7 +120,8 @@ def _columns(
     prefixes = tuple(name.removesuffix("input_ids") for name in available if is_sequence(name))
     if not prefixes:
         raise ValueError(
-            f"snugbatch: the dataset has no input_ids, only {', '.join(available)}; tokenize it first"
+            f"snugbatch: the dataset has no input_ids, only {', '.join(available)}; tokenize it first, "
+            "or name its audio input_values or input_features"
         )
     if not _trainers.has_own_loss(trainer) and not any(f"{each}input_ids" in wanted for each in prefixes):
         raise ValueError(
@@ -187,6 +188,9 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options
         is_plain = corpus.roles.get(name) == "per_token" and name not in declared
         if is_plain and not _holds_vectors(corpus, name) and not _has_token_labels(corpus):
             roles[name] = "labels"
+    if all(name == "decoder_input_ids" for name in corpus.columns if is_sequence(name)):
+        # One recording, or several of one length, would pass for a per-example column.
+        roles |= {name: "sequence" for name in corpus.columns if is_audio(name) and name not in declared}
     return corpus.with_roles(roles)
 
 

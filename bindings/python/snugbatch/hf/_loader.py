@@ -42,6 +42,12 @@ def _refuse_unknown_targets(
     trainer: transformers.Trainer, objective: object, audio: str | None, mean: LossMean | None
 ) -> None:
     model, name = trainer.model, type(_model.unwrapped(trainer.model)).__name__
+    size = _model.setting(model, "vocab_size")
+    if isinstance(objective, SpanCorruption) and size and objective.first_sentinel_id >= size:
+        raise ValueError(
+            f"snugbatch: first_sentinel_id is {objective.first_sentinel_id}, but {name} has ids below "
+            f"{size}; give the tokenizer's id of <extra_id_0>"
+        )
     if _model.is_seq2seq_lm(model) or _model.is_ctc(model):
         return
     if (
@@ -266,9 +272,12 @@ class ModelLoader(TrainerLoader):
         if longest > limit:
             most = {sequence: limit} if self.frames else limit  # Or the audio would be cut too.
             overlong = "drop" if self.frames else "truncate"
+            advice = f'overlong="{overlong}"'
+            if "start_positions" in self._corpus.columns:  # Truncating would lose answers.
+                advice = 'overlong="split", with split_prefix for the question and a split_overlap'
             raise ValueError(
                 f"{takes}, but an example has {longest} in {sequence}; in loader_options, give "
-                f'max_length={most} and overlong="{overlong}"'
+                f"max_length={most} and {advice}"
             )
         width = longest + -longest % self._multiple(sequence)
         if sequence == "input_ids" and (options["pad_to_bucket"] or options["fixed_shapes"]):

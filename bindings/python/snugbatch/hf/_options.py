@@ -198,6 +198,7 @@ def _common(
             raise ValueError(
                 f"snugbatch: {collator_runs}, so {name}={value!r} would have no effect; leave it out of "
                 f"loader_options{also}, and let the collator do that"
+                + (", or leave the collator out" if name == "objective" and not implied else "")
             )
     return _plan(trainer, given, batch_size)
 
