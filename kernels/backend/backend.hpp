@@ -50,7 +50,7 @@ struct Backend {
   Step<Collator, const std::vector<RawColumn>&, Device, const PlanOptions&, const CollateOptions&>
       outline_step;
   Step<std::optional<Survey>, Collator&, const PlanOptions&> survey_step;
-  Step<void, const Schema&, const std::vector<TokenRanges>&, std::vector<std::string>&> warn_of_padding_left;
+  Step<void, const Schema&, const std::vector<TokenRanges>&, std::vector<std::string>&> warn_of_stray_columns;
   Step<void, const MoveTask&> run_moves;
   Step<void, const UnpadTask&> run_unpad;
 };

@@ -44,7 +44,7 @@ Backend backend_of() {
           .list_example_ids = on_runtime(list_example_ids<Exec>),
           .outline_step = on_runtime(outline_step<Exec>),
           .survey_step = on_runtime(survey_step<Exec>),
-          .warn_of_padding_left = on_runtime(warn_of_padding_left<Exec>),
+          .warn_of_stray_columns = on_runtime(warn_of_stray_columns<Exec>),
           .run_moves = on_runtime(+[](Exec& exec, const MoveTask& task) { run_moves(exec, task); }),
           .run_unpad = on_runtime(+[](Exec& exec, const UnpadTask& task) { run_unpad(exec, task); })};
 }

@@ -157,7 +157,7 @@ Collator make_collator(Exec& exec, const CorpusData& corpus, const PlanOptions& 
   collator.sources.sequences = make_sequences(collator.schema, ranges, plan);
   if (const auto* name = std::get_if<std::string>(&plan.split_prefix))
     collator.sources.sequences.repeats.prefixes = read_prefixes(exec, collator, *name);
-  warn_of_padding_left(exec, collator.schema, ranges, collator.warnings);
+  warn_of_stray_columns(exec, collator.schema, ranges, collator.warnings);
   add_sources(exec, collator, streamed);
   return collator;
 }

@@ -192,8 +192,8 @@ std::vector<TokenRanges> find_token_ranges(Exec& exec, const Schema& schema, Sto
 
 // Of columns that seem to belong to the tokens, but are not cut or unpadded with them.
 template <class Exec>
-void warn_of_padding_left(Exec& exec, const Schema& schema, const std::vector<TokenRanges>& ranges,
-                          std::vector<std::string>& warnings) {
+void warn_of_stray_columns(Exec& exec, const Schema& schema, const std::vector<TokenRanges>& ranges,
+                           std::vector<std::string>& warnings) {
   const CorpusData& corpus = *schema.corpus;
   const ColumnData& ids = *schema.sequences.front().ids;
   for (const ColumnData& column : corpus.columns) {
@@ -202,8 +202,8 @@ void warn_of_padding_left(Exec& exec, const Schema& schema, const std::vector<To
     warnings.push_back(text("snugbatch: '", column.name, "' is as wide as ",
                             ranges.front().padded() ? "the padded '" : "'", ids.name,
                             "', but has several values a token, so it is passed on whole and may not line up "
-                            "with the batch; give it the "
-                            "role per_token, or the role per_example to end this warning"));
+                            "with the batch; give it the role per_token, or the role per_example to end this "
+                            "warning"));
   }
   if (std::ranges::none_of(ranges, &TokenRanges::padded)) return;
   const SequenceSchema& last = schema.sequences.back();

@@ -125,8 +125,8 @@ MicroBatcher::MicroBatcher(const std::vector<RawColumn>& columns, Device home, M
         *std::ranges::find(columns, state_->collator.schema.sequences[i].ids->name, &RawColumn::name);
     state_->widths[i] = raw.bounds ? raw.width : raw.values.shape[1];
   }
-  cpu_backend().warn_of_padding_left(host, state_->collator.schema, state_->survey.ranges,
-                                     state_->collator.warnings);
+  cpu_backend().warn_of_stray_columns(host, state_->collator.schema, state_->survey.ranges,
+                                      state_->collator.warnings);
 }
 
 MicroBatcher::~MicroBatcher() = default;

@@ -32,8 +32,8 @@ struct Sources {
   ColumnId word_starts = kNoColumn;
   IdSet special{};
   TokenIndex ordinary{};  // Left out for a corpus that is streamed, whose tokens are read only as needed.
-  const u32* not_special =
-      nullptr;  // A bit for each token of an excerpt, whose device cannot read `special`.
+  // A bit for each token of an excerpt, whose device cannot read `special`.
+  const u32* not_special = nullptr;
 
   // An answer's start and end, which are cut away together.
   ColumnId answer_start = kNoColumn;

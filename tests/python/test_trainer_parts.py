@@ -213,3 +213,10 @@ def test_dicts_of_limits_are_kept_and_lowered_for_lack_of_memory(tmp_path, own_c
         assert batch["input_ids"].numel() <= 32
         assert batch["labels"].numel() <= 14
         assert own_collator or batch["input_ids"].shape[1] % 4 == 0
+
+
+def test_sentinels_beyond_the_vocabulary_are_refused(tmp_path):
+    model, data = tiny_models.model("t5", "Seq2SeqLM"), {"input_ids": tiny_models.rows(4)}
+    trainer = runs.trainer(tmp_path, model, data, {"objective": snugbatch.SpanCorruption(199, 2)})
+    with pytest.raises(ValueError, match=r"first_sentinel_id is 199, but .* has ids below 40"):
+        trainer.train()

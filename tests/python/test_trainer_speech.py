@@ -169,6 +169,15 @@ def test_fixed_shapes_half_precision_and_stored_decoder_ids(tmp_path):
     assert_one_step_like_the_oracle(trainer, data)
 
 
+def test_one_recording_is_predicted_as_among_others(tmp_path):
+    model, data = task("speech_to_text")
+    rows = [{name: column[i] for name, column in data.items()} for i in range(2)]
+    options = {"max_tokens": {"input_features": 1000, "labels": 100}}
+    trainer = runs.trainer(tmp_path, model, data, options, kind=Trainer)
+    alone, both = (trainer.predict(each).predictions[0][0] for each in (rows[:1], rows))
+    np.testing.assert_allclose(alone, both[: len(alone)], atol=1e-4)
+
+
 def test_a_speech_decoder_generates_in_input_order(tmp_path):
     model, data = task("speech_to_text", count=5)
     kind = runs.snippet("transformers' Trainer", 1)["Seq2SeqTrainer"]

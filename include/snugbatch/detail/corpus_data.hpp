@@ -66,8 +66,7 @@ struct ColumnData {
   Checksum offsets_checksum{};
   std::string offsets_identity{};  ///< As a RawArray's.
   std::optional<Role> declared{};
-  bool role_is_inferred =
-      false;  ///< Then nobody declared it, so it is not stored, and follows the columns' names.
+  bool role_is_inferred = false;  ///< From the names, so it is not stored, and follows a rename.
 
   /// Shards differ at most in the width of their integers.
   [[nodiscard]] DType dtype() const { return shards.front().dtype; }
