@@ -35,7 +35,7 @@ Parts, by default test, sanitize, bench and example. Each builds what it needs, 
   bench     every benchmark on the GPU                                bench.json
   wheel     the wheel's CUDA tests, under Torch's three allocators
   trainer   snugbatch.hf's Trainer and the Python examples
-  python    the Python package's CUDA tests and times                 python.md, masks.md, frames.md
+  python    the Python package's CUDA tests and times                 python.md
 summary.md, check.json and check.log are written as results come. bench/report.py reads OUTDIR.
 
 Exit status: 1 if a step failed, else 3 if a whole step was skipped, else 0. 2 is for a wrong command.

@@ -101,9 +101,10 @@ def compare(context: Context) -> Outcome:
     )
 
 
-def time_on_gpu(context: Context, script: str, result: str, *flags: str) -> Outcome:
+def time_on_gpu(context: Context, script: str, *flags: str) -> Outcome:
+    """Its tables go into the log, since a run may bring back only eight files."""
     command: Command = [context.machine.python, ROOT / "bench/python" / script, "--device", "cuda", *flags]
-    context.runner.run(command, 90, importing(MODULE), stdout=context.out / result).require_success()
+    context.runner.run(command, 90, importing(MODULE)).require_success()
     return passed()
 
 
@@ -119,5 +120,5 @@ def python(context: Context) -> Iterator[Step]:
         ("masks", "long_context.py", "--parts", "masks"),
         ("frames", "frames_and_objectives.py"),
     ]:
-        timing = partial(time_on_gpu, context, script, f"{name}.md", *flags)
-        yield Step(f"python: times of {name}", timing, (MODULE,), obstacle, f"{name}.md")
+        timing = partial(time_on_gpu, context, script, *flags)
+        yield Step(f"python: times of {name}", timing, (MODULE,), obstacle)

@@ -109,7 +109,7 @@ def test_a_mask_that_was_not_asked_for_still_marks_the_padding():
     ("more", "objective", "said"),
     [
         ({"labels": [[3, 0, 0], [4, 5, 0]]}, snugbatch.Seq2Seq(), "3 tokens in 'labels'.*trained on"),
-        ({"offsets": torch.zeros(2, 24, 2)}, None, "'offsets'.*does not line up"),
+        ({"offsets": torch.zeros(2, 24, 2)}, None, "'offsets'.*may not line up"),
     ],
 )
 def test_padding_that_stays_is_warned_of_only_beside_padded_inputs(more, objective, said):
