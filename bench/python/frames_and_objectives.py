@@ -65,7 +65,7 @@ def compare_frames(setting: Setting) -> Iterator[str]:
         yield f"| {name} | {size} | {duration(ours / BATCHES)} | {rival / ours:.1f}× | {limit / ours:.0%} |"
 
 
-def word_masker() -> Callable[[list[dict[str, Any]]], Any]:
+def word_masker() -> transformers.DataCollatorForLanguageModeling:
     words = {f"w{i}": i for i in range(VOCABULARY)}
     core = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w0"))
     tokenizer = transformers.PreTrainedTokenizerFast(

@@ -8,8 +8,11 @@ void collate_any(CudaExec& exec, const CollateTask& task, const AnyObjective& an
     for (u32 k = task.outputs.ranges[i].first_frames; k < task.outputs.ranges[i].first; ++k)
       write_frames(exec, task, i, k);
   }
-  if (cells_are_tuned) return collate_tuned(exec, task, any);
-  std::visit([&](const auto& objective) { collate_plainly(exec, task, objective); }, any);
+  if (cells_are_tuned) {
+    collate_tuned(exec, task, any);
+  } else {
+    std::visit([&](const auto& objective) { collate_plainly(exec, task, objective); }, any);
+  }
 }
 
 const Backend& cuda_backend() {

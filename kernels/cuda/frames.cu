@@ -51,8 +51,10 @@ void write_frames(CudaExec& exec, const CollateTask& task, u32 sequence, u32 ind
   constexpr i64 kEnoughBlocks = 4096;
   const Output& output = task.outputs.each[index];
   const Values stored = task.sources.columns[output.column];
-  if (output.fill != 0 || output.dtype != stored.dtype || task.outputs.context_size > 1)
-    return write_frames_plainly(exec, task, sequence, index);
+  if (output.fill != 0 || output.dtype != stored.dtype || task.outputs.context_size > 1) {
+    write_frames_plainly(exec, task, sequence, index);
+    return;
+  }
   const auto entry_bytes = static_cast<i64>(bytes_of(output.entry_size, output.dtype));
   const i64 bytes = most_cells(task, sequence) * entry_bytes;
   const i64 block_bytes = round_up(divide_up(bytes, kEnoughBlocks), kLeastBlockBytes);

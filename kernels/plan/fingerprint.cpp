@@ -97,8 +97,7 @@ class FingerprintWriter {
     }
     constexpr std::size_t kNamed = 5;
     std::string names = list_names(std::span(corpus.sources).first(std::min(corpus.sources.size(), kNamed)));
-    std::ranges::replace_if(
-        names, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
+    std::ranges::replace_if(names, [](char letter) { return letter == '\t' || letter == '\n'; }, ' ');
     add("sources", true,
         text(corpus.sources.size(), " (", names, corpus.sources.size() > kNamed ? ", ..." : "",
              ") with checksum ", hash_of(numbers)));

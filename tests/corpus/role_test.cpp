@@ -160,11 +160,8 @@ TEST_P(Declared, RolesSurviveEveryWayToMakeACorpus) {
        {corpus, corpus.to(at::kCPU), concat({plain, corpus}), load(folder.path() / "saved")})
     EXPECT_EQ(each.roles(), all);
   EXPECT_EQ(corpus.select({"tags"}).rename({{"tags", "pos"}}).roles(), (Roles{{"pos", Role::labels}}));
-  EXPECT_TRUE(refuses(
-      [&] {
-        std::ignore = concat({corpus, plain.with_roles({{"tags", Role::loss_mask}})});
-      },
-      {"tags", "loss_mask", "labels"}));
+  EXPECT_TRUE(refuses([&] { std::ignore = concat({corpus, plain.with_roles({{"tags", Role::loss_mask}})}); },
+                      {"tags", "loss_mask", "labels"}));
 }
 
 TEST_P(Declared, ARoleThatDoesNotSuitIsRefused) {

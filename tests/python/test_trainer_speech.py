@@ -92,7 +92,9 @@ def assert_one_step_like_the_oracle(trainer, data, extractor=WAVES):
 def test_ctc_steps_as_transformers_trainer_does_on_one_padded_batch(tmp_path, reduction, own_collator):
     model, data = task("wav2vec2", ctc_loss_reduction=reduction)
     settings = {"num_train_epochs": 1, "learning_rate": 0.01}
-    whole = runs.arguments(tmp_path, per_device_train_batch_size=11, **settings)
+    whole = runs.arguments(
+        tmp_path, per_device_train_batch_size=11, gradient_accumulation_steps=1, **settings
+    )
     rows = datasets.Dataset.from_dict(data)
     theirs = transformers.Trainer(copy.deepcopy(model), whole, Collator(), rows)
     expected = theirs.train().training_loss

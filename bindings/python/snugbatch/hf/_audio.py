@@ -76,7 +76,11 @@ def with_padding(trainer: transformers.Trainer, name: str, options: Mapping[str,
     """`options`, with the feature extractor's padding in place of the tokenizer's."""
     extractor = _extractor(trainer)
     fills = {name: getattr(extractor, "padding_value", 0)}
-    if _model.is_ctc(trainer.model) and _model.generates(trainer.model) and options["objective"]:
+    if (
+        _model.is_ctc(trainer.model)
+        and hasattr(_model.unwrapped(trainer.model), "generate")
+        and options["objective"]
+    ):
         fills["labels"] = _model.setting(trainer.model, "pad_token_id")  # As Parakeet's processor does.
     fills |= options.get("pad_values") or {}
     side = trainer._loader_options.get("padding_side", getattr(extractor, "padding_side", "right"))

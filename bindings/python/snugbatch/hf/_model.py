@@ -51,14 +51,11 @@ def is_seq2seq_lm(model: object) -> bool:
     return bool(setting(model, "is_encoder_decoder") and unwrapped(model).can_generate())
 
 
-def generates(model: object) -> bool:
-    return bool(getattr(unwrapped(model), "can_generate", lambda: False)())
-
-
 def predicts_next_token(model: object) -> bool:
     """Also true of a decoder that reads images, whose class has another name."""
     has_other_loss = setting(model, "is_encoder_decoder") or is_ctc(model)
-    return is_causal_lm(model) or (generates(model) and not has_other_loss)
+    generates = getattr(unwrapped(model), "can_generate", lambda: False)()
+    return is_causal_lm(model) or (generates and not has_other_loss)
 
 
 def peft_setting(model: object, name: str) -> Any:  # noqa: ANN401
