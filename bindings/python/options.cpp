@@ -78,8 +78,10 @@ class Keywords {
   // One value for all sequences, or a dict.
   template <class T>
   void read(const char* name, T& for_all, std::map<std::string, std::int64_t>& by_sequence) const {
-    if (is_set(name) && nb::hasattr(find(name), "keys")) return read(name, by_sequence);
-    read(name, for_all);
+    if (is_set(name) && nb::hasattr(find(name), "keys"))
+      read(name, by_sequence);
+    else
+      read(name, for_all);
   }
 
   // `words` are in the order of the enumerators.

@@ -39,7 +39,10 @@ void check_state(const LoaderState& state) {
 }
 
 void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeOptions resume) {
-  if (resume.resize) return require_same(without_sizes(saved), without_sizes(own));
+  if (resume.resize) {
+    require_same(without_sizes(saved), without_sizes(own));
+    return;
+  }
   const bool only_sizes = without_sizes(saved) == without_sizes(own);
   require_same(saved, own, only_sizes ? ". If that is meant, load the state with the option resize" : "");
 }

@@ -9,6 +9,7 @@ namespace {
 
 auto source_finder(const std::vector<NamedSource>& sources) {
   std::vector<i64> ends;
+  ends.reserve(sources.size());
   for (const NamedSource& source : sources) ends.push_back((ends.empty() ? 0 : ends.back()) + source.size);
   return [ends](i64 example) {
     return static_cast<std::size_t>(std::ranges::upper_bound(ends, example) - ends.begin());

@@ -34,7 +34,7 @@ class RowPlanner {
   }
 
   // The last row of a lap stays open, and the next lap completes it.
-  ListPlan concatenate_laps(PieceList whole) && {
+  ListPlan concatenate_laps(const PieceList& whole) && {
     PieceList& cut_up = plan_.pieces = {.totals = whole.totals};
     const u64 most = whole.size() + (static_cast<u64>(whole.totals.tokens) / capacity_) + 2;
     check_piece_count(most);
@@ -199,7 +199,7 @@ class RowPlanner {
 }  // namespace
 
 ListPlan plan_in_rows(const ListRules& rules, PieceList pieces) {
-  if (cuts_afresh(rules.options())) return RowPlanner(rules).concatenate_laps(std::move(pieces));
+  if (cuts_afresh(rules.options())) return RowPlanner(rules).concatenate_laps(pieces);
   return RowPlanner(rules).pack_laps(std::move(pieces));
 }
 
