@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
-project(snugbatch VERSION 0.1.0 LANGUAGES CXX
+project(snugbatch VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Length-aware batching on the GPU for LibTorch")
 
 include(GNUInstallDirs)

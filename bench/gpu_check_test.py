@@ -46,6 +46,7 @@ def training(accuracy: float) -> str:
 PROGRAMS = {
     "snugbatch_tests": PASSING,
     "snugbatch_model_tests": PASSING,
+    "snippet_cuda-graphs_1": "echo 10926",
     "snugbatch_bench": f"echo '{json.dumps(TIMES)}' >\"${{2#*=}}\"",
     "snugbatch_sweep": "echo '| best | 42 |'",
     "train_classifier": training(0.8),

@@ -9,7 +9,7 @@ install(EXPORT snugbatch-targets NAMESPACE snugbatch:: DESTINATION ${package_dir
 
 configure_file(cmake/snugbatch-config.cmake.in package/snugbatch-config.cmake @ONLY)
 write_basic_package_version_file(${PROJECT_BINARY_DIR}/package/snugbatch-config-version.cmake
-                                 COMPATIBILITY SameMinorVersion)
+                                 COMPATIBILITY AnyNewerVersion)  # Programs keep working in later releases.
 install(FILES cmake/Imports.cmake
               ${PROJECT_BINARY_DIR}/package/snugbatch-config.cmake
               ${PROJECT_BINARY_DIR}/package/snugbatch-config-version.cmake

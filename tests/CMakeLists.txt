@@ -51,6 +51,7 @@ add_executable(snugbatch_tests
   runs/buffer_test.cpp
   runs/check_ranks_test.cpp
   runs/checkpoint_test.cpp
+  runs/crossing_test.cpp
   runs/fault_test.cpp
   runs/heap_fault_test.cpp
   runs/jobs.cpp
@@ -63,6 +64,7 @@ add_executable(snugbatch_tests
   runs/scale_test.cpp
   runs/stored_test.cpp
   runs/streaming_test.cpp
+  runs/training.cpp
   runs/training_test.cpp
   torch/batch_test.cpp
   torch/data_loader_test.cpp

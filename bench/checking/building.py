@@ -17,6 +17,7 @@ WHEEL_SITE = WHEEL_TREE / "site"
 TESTS, MODEL_TESTS = "snugbatch_tests", "snugbatch_model_tests"
 BENCH, SWEEP = "snugbatch_bench", "snugbatch_sweep"
 CLASSIFIER, CAUSAL = "train_classifier", "train_causal"
+GRAPHS = "snippet_cuda-graphs_1"  # The one program of the manual that only a real GPU can run.
 MODULE = "snugbatch_python"
 WHEEL = "wheel"  # pip makes it, beside the others.
 
@@ -54,7 +55,7 @@ class Builder:
 
     def without_library(self, targets: Collection[str]) -> str:
         """Why one of the targets cannot be built here, if so."""
-        for library, users in {"GoogleTest": {TESTS, MODEL_TESTS}, "Google Benchmark": {BENCH}}.items():
+        for library, users in {"GoogleTest": {TESTS, MODEL_TESTS, GRAPHS}, "Google Benchmark": {BENCH}}.items():
             # If the probe itself fails, so will the build, which says why.
             if users & set(targets) and self._probed and f"probe: has {library}" not in self._probed:
                 return f"{library} is not installed: {PACK}"
@@ -88,7 +89,7 @@ class Builder:
             "SNUGBATCH_FETCH_TORCH": False,
             "SNUGBATCH_TEST_PYTHON": False,
             "SNUGBATCH_BUILD_EXAMPLES": True,
-            "SNUGBATCH_BUILD_TESTS": bool(wanted & {TESTS, MODEL_TESTS}),
+            "SNUGBATCH_BUILD_TESTS": bool(wanted & {TESTS, MODEL_TESTS, GRAPHS}),
             "SNUGBATCH_BUILD_BENCHMARKS": bool(wanted & {BENCH, SWEEP, MODULE}),
         }
         python = shutil.which(self._machine.python) if MODULE in wanted else ""

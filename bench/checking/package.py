@@ -119,6 +119,8 @@ def python(context: Context) -> Iterator[Step]:
     for name, script, *flags in [
         ("masks", "long_context.py", "--parts", "masks"),
         ("frames", "frames_and_objectives.py"),
+        ("mixes", "mixtures.py", "--parts", "plans"),
+        ("micro-batches", "micro_batches.py", "--parts", "way-back", "requests", "--rounds", "2"),
     ]:
         timing = partial(time_on_gpu, context, script, *flags)
         yield Step(f"python: times of {name}", timing, (MODULE,), obstacle)

@@ -16,6 +16,8 @@ from checking.testing import judge_gtest
 CASES = (
     *("Batches.Seg", "Buckets.", "Corpora.", "Cutting.", "Labels.", "Layouts.", "LongStretches."),
     *("Masking.", "Packing.", "Ranks.TenBatches", "Stages."),
+    *("BlockMasks.List", "Concatenated.Counts", "Draws.SpansHave", "Frames.OfEvery", "LongContext.RanksGet"),
+    *("MicroUse.Faults", "Mixes.CanBe", "Padded.Matrices", "Parts.", "WayBack.MovesAny", "WayBack.Unpads"),
     *("Streaming.APass", "Streaming.Buffers", "StreamingToGpus.TheCaller"),
 )
 OURS = ("--kernel-name", "kernel_substring=snugbatch")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import partial
 
-from checking.building import MODEL_TESTS, TESTS, built
+from checking.building import GRAPHS, MODEL_TESTS, TESTS, built
 from checking.commands import Finished
 from checking.context import Context
 from checking.steps import FailureError, Outcome, SkipError, Step, passed
@@ -54,9 +54,19 @@ def run_tests(context: Context, program: str, seconds: int, empty: list[str]) ->
     return judge_gtest(done)
 
 
+def run_graphs(context: Context) -> Outcome:
+    total = sum((2 + i % 17) * (1 + i % 10) for i in range(200))  # Of the program's ids.
+    printed = context.runner.run([built(GRAPHS)], 20).require_success().split()
+    if str(total) not in printed:
+        raise FailureError(f"the replayed graphs summed the ids to {' '.join(printed)}, not {total}")
+    return passed()
+
+
 def test(context: Context) -> Iterator[Step]:
     empty: list[str] = []
     yield Step("test: kernels", partial(run_tests, context, TESTS, 180, empty), (TESTS,))
     yield Step(
         "test: main job and model", partial(run_tests, context, MODEL_TESTS, 90, empty), (MODEL_TESTS,)
     )
+    obstacle = context.machine.without_real_gpu
+    yield Step("test: the manual's CUDA graphs", partial(run_graphs, context), (GRAPHS,), obstacle)

@@ -17,8 +17,7 @@ using detail::u32;
 struct Cut {
   template <class Exec>
   Cut(Exec exec, const Planned& planned)
-      : lengths(detail::gather_lengths(exec, planned.planner.setup, planned.epoch.plan().pieces,
-                                       planned.epoch.plan().arrangement.order)),
+      : lengths(detail::gather_lengths(exec, planned.planner.setup, planned.epoch.plan().arrangement.order)),
         starts(detail::allocate<u32>(exec, planned.planner.setup.rows)),
         counts(detail::allocate<u32>(exec, std::ssize(planned.planner.setup.tiles))),
         view{planned.planner.setup.tiles.data(), static_cast<u32>(counts.size()), starts.data(),

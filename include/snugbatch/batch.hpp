@@ -40,8 +40,7 @@ class Batch {
   /// Each example's number in the corpus: int64. Fillers come last, as -1.
   [[nodiscard]] at::Tensor example_ids() const;
 
-  /// Where in its example each row or segment begins, in tokens of the first sequence: int64, as
-  /// `example_ids`.
+  /// Where in its example each row or segment begins, in tokens of the first sequence: int64.
   [[nodiscard]] at::Tensor starts() const;
 
   /// Each example's tokens in this batch: int64, 0 for fillers. Of the first sequence unless one is named.

@@ -58,14 +58,14 @@ class Column {
     std::copy(values.begin(), values.end(), static_cast<detail::TorchElement<T>*>(values_.data_ptr()));
   }
 
-  /// Ragged: one 1-D tensor for each example, all of one dtype and on one device.
+  /// Ragged: one tensor for each example, all of one dtype and on one device. Frames have time first.
   Column(std::string name, const std::vector<at::Tensor>& rows);
 
   /// Per example: a tensor of shape [examples, ...]. Or padded data: a matrix of token ids, or of their
   /// width.
   Column(std::string name, at::Tensor values);
 
-  /// Ragged: example i is `values[offsets[i] : offsets[i + 1]]`. Offsets run from 0 to `values.numel()`.
+  /// Ragged: example i is `values[offsets[i] : offsets[i + 1]]`. Offsets run from 0 to `values.size(0)`.
   static Column from_offsets(std::string name, at::Tensor values, at::Tensor offsets);
 
   /// Ragged: example i is the next `lengths[i]` values.

@@ -21,8 +21,8 @@ namespace snugbatch {
 /// For a corpus that stays on the host. With either option set, a thread gathers tokens ahead of need.
 struct StreamOptions {
   std::optional<at::Device> device{};  ///< Where batches are made. Unset: where the corpus is.
-  std::optional<std::int64_t>
-      stream_bytes{};  ///< Most memory there for tokens on their way. Unset: as needed.
+  /// The most memory there for tokens on their way. Unset: as needed.
+  std::optional<std::int64_t> stream_bytes{};
 };
 
 /// Makes batches on the corpus's device, on Torch's current stream and from Torch's allocator.
@@ -49,8 +49,7 @@ class Loader {
     // NOLINTEND(bugprone-unchecked-optional-access)
 
     /// @throws std::runtime_error if the loader has left this pass: for another, or through `next`,
-    /// `set_epoch`
-    ///         or `load_state_dict`.
+    ///         `set_epoch` or `load_state_dict`.
     Iterator& operator++();
     void operator++(int) { ++*this; }
     bool operator==(std::default_sentinel_t /*end*/) const { return !batch_; }
@@ -134,8 +133,7 @@ using AllGather = std::function<std::vector<std::string>(const std::string&)>;
 
 /// Call it on every rank, before training and after a resume. It calls `all_gather` once.
 /// @throws std::invalid_argument on every rank, naming what differs, unless the loaders have one corpus, plan
-/// and
-///         position, and their ranks cover the epoch.
+///         and position, and their ranks cover the epoch.
 void check_ranks(const Loader& loader, const AllGather& all_gather);
 
 namespace detail {

@@ -8,7 +8,7 @@ namespace snugbatch {
 
 /// What a column means. docs/roles.md describes each, and the names that have one without being declared.
 enum class Role : std::uint8_t {
-  sequence,       ///< Token ids, with a width and a mask of their own.
+  sequence,       ///< Token ids or frames, with a width and a mask of their own.
   labels,         ///< Padded with the ignore index, and counted in `num_labels`.
   loss_mask,      ///< `CausalLM` gives no label to the tokens where it is 0.
   prompt_length,  ///< `CausalLM` gives no label to that many leading tokens.

@@ -25,6 +25,7 @@ BatchOfRun pad_chosen_examples(const CorpusData& corpus, const RawArray& example
                                const CollateOptions& options, std::optional<i64> width, Runtime& runtime) {
   if (!std::holds_alternative<std::monostate>(options.objective))
     refuse("pad_examples takes no objective; give the ids to a Loader as indices");
+  if (options.host_lengths) refuse("pad_examples has no host_lengths; take them from the corpus's lengths()");
   if (corpus.sharded()) refuse("pad_examples needs the corpus in one piece; merge its shards with to()");
   const i64 count = integer_vector_size(example_ids, "example_ids");
   require_within("the number of examples", count, 0, kMaxCells);

@@ -22,7 +22,7 @@ class RunBuilder {
   // fits.
   bool add(std::span<const Matrix> matrices, const BatchCounts& counts);
 
-  // For `host_lengths`, after each `add`. `length(sequence, slot)` is a piece's.
+  // For `host_lengths`, after the last `add`, or after each. `length(sequence, slot)` is a piece's.
   void add_host_lengths(const std::function<u32(u32, u32)>& length);
 
   [[nodiscard]] Arrangement& arrangement() { return arrangement_; }

@@ -132,6 +132,14 @@ std::optional<i64> find_least(Exec& exec, i64 count, const Search& search) {
   return least == kNotFound ? std::nullopt : std::optional(least);
 }
 
+struct WriteValue {
+  u32* first;
+  u32 value;
+  i64 stride = 1;
+
+  SNUG_HD void operator()(i64 i) const { first[i * stride] = value; }
+};
+
 struct WriteIndex {
   u32* out;
   SNUG_HD void operator()(i64 i) const { out[i] = static_cast<u32>(i); }

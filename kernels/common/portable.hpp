@@ -76,6 +76,24 @@ SNUG_HD u32 count_ones(u32 value) {
 #endif
 }
 
+// How many of the indices below `count` pass a test. Those that do must come first.
+#ifdef __CUDACC__
+#pragma nv_exec_check_disable
+#endif
+template <class Index, class Test>
+SNUG_HD Index count_leading(Index count, const Test& passes) {
+  Index first = 0;
+  while (first < count) {
+    const Index middle = first + ((count - first) / 2);
+    if (passes(middle)) {
+      first = middle + 1;
+    } else {
+      count = middle;
+    }
+  }
+  return first;
+}
+
 template <class Entry>
 SNUG_HD u32 start_of(const Entry& entry) {
   return entry.start;

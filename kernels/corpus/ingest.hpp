@@ -269,8 +269,7 @@ void refuse_different_lengths(Exec& exec, const CorpusData& corpus, const Column
                               const ColumnData& sequence) {
   constexpr std::string_view kLabelsAdvice =
       ". Targets with lengths of their own need a Loader with the Seq2Seq objective, and a vector of labels "
-      "the role "
-      "per_example; tags of words must first be aligned to the tokens, with -100 for the rest";
+      "the role per_example; tags of words must first be aligned to the tokens, with -100 for the rest";
   const i64 example =
       exec.summarise(corpus.size, FindDifferentLength{offsets_of(column), offsets_of(sequence)}).least;
   refuse("example ", example, " has ", download_length(exec, offsets_of(column), example), " values in '",

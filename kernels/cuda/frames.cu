@@ -6,8 +6,8 @@ namespace snugbatch::detail {
 namespace {
 
 // Copies one output's frames, and zeros between them, for every batch of a run.
-// Block:   consecutive bytes of one matrix. It looks their segments up, a thread for each run of stored
-// frames. Thread:  one aligned 16-byte vector at a time. An unaligned source is shifted in registers.
+// Block:   consecutive bytes of one matrix. A thread looks up each run of stored frames in them.
+// Thread:  one aligned 16-byte vector at a time. An unaligned source is shifted in registers.
 // Traffic: each byte is written once, and each stored byte is read once from memory.
 // Why:     dividing by the destination needs no memset, and a long row costs no more than many short ones.
 __global__ void __launch_bounds__(kMoveThreads)

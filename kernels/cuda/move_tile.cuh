@@ -1,4 +1,4 @@
-// Writes a range of bytes from a tile of moves in shared memory. Both kernels of moves.cu are built on it.
+// Writes a range of bytes from a tile of moves in shared memory. moves.cu and frames.cu are built on it.
 #pragma once
 
 #include "cuda/exec.cuh"
@@ -81,15 +81,7 @@ class MoveTile {
 
   // The first move that ends after `at`, or an empty one beyond every byte.
   [[nodiscard]] __device__ Entry find(i64 at, u32 count) const {
-    u32 first = 0;
-    for (u32 end = count; first < end;) {
-      const u32 middle = (first + end) / 2;
-      if (entries_[middle].end > at) {
-        end = middle;
-      } else {
-        first = middle + 1;
-      }
-    }
+    const u32 first = count_leading(count, [&](u32 i) { return entries_[i].end <= at; });
     return first < count && entries_[first].end > at ? entries_[first] : Entry{kNotFound, kNotFound, 0};
   }
 

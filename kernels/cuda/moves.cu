@@ -29,16 +29,7 @@ Chunks divide(const Destination& to, i64 most_blocks, u64 addresses) {
 
 // How many moves start before `byte`.
 __device__ i64 moves_before(const MoveTask& task, i64 byte) {
-  i64 first = 0;
-  for (i64 end = task.count; first < end;) {
-    const i64 middle = (first + end) / 2;
-    if (task.moves[middle].to * task.to.entry_bytes < byte) {
-      first = middle + 1;
-    } else {
-      end = middle;
-    }
-  }
-  return first;
+  return count_leading(task.count, [&](i64 i) { return task.moves[i].to * task.to.entry_bytes < byte; });
 }
 
 // Runs a table of moves.

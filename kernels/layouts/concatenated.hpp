@@ -45,16 +45,7 @@ struct Stream {
   [[nodiscard]] SNUG_HD u32 entries() const { return starts[count + 1] > starts[count] ? count + 1 : count; }
 
   [[nodiscard]] SNUG_HD u32 first_from(i64 token) const {
-    u32 first = 0;
-    for (u32 end = count + 1; first < end;) {
-      const u32 middle = first + ((end - first) / 2);
-      if (starts[middle] < token) {
-        first = middle + 1;
-      } else {
-        end = middle;
-      }
-    }
-    return first;
+    return count_leading(count + 1, [&](u32 i) { return starts[i] < token; });
   }
 };
 
@@ -99,12 +90,6 @@ struct CutRow {
     slots[i] = (row + 1 == rows ? stream.entries() : stream.first_from(begin + width)) - first;
     segments[i] = slots[i] + (tail ? 1 : 0);
   }
-};
-
-struct WriteOne {
-  u32* out;
-  u32 value;
-  SNUG_HD void operator()(i64 /*i*/) const { *out = value; }
 };
 
 // Segment i holds piece i. Only the device knows how many there are, so one more row takes up the spare ones.
@@ -219,7 +204,7 @@ class ConcatenatedLayout : public FullRowLayout {
     exec.for_each(slots.size(), cut);
     exec.scan(slots);
     exec.scan(segments);
-    exec.for_each(1, WriteOne{cut.segments + rows_ + 1, pieces_});
+    exec.for_each(1, WriteValue{cut.segments + rows_ + 1, pieces_});
 
     plan.pieces = {pieces_, allocate<u32>(exec, pieces_), allocate<u32>(exec, pieces_),
                    allocate<u32>(exec, pieces_)};
@@ -235,8 +220,8 @@ class ConcatenatedLayout : public FullRowLayout {
     plan.row_slots = cut.slots;
     plan.row_segments = cut.segments;
     plan.arrangement.pieces = plan.pieces.table();
-    plan.arrangement.order = plan.arrangement.segment_pieces =
-        write.segment_pieces;  // The one tail comes last.
+    // The one tail comes last, so the two lists are the same.
+    plan.arrangement.order = plan.arrangement.segment_pieces = write.segment_pieces;
     plan.arrangement.segment_starts = write.segment_starts;
     measure_lengths(exec, setup, plan, table);
   }

@@ -27,7 +27,7 @@ class FlatLayout : public OrderedLayout {
       refuse("fixed_shapes with the flat layout needs max_tokens, for the width");
     if (options.fixed_shapes)
       require_one_sequence("fixed_shapes with the flat layout", sequences,
-                           "max_tokens cannot be the width of each");
+                           "its one shape has one width; use the padded layout");
     i64 narrowest = sequences * options.pad_to_multiple_of;
     for (const auto& [name, multiple] : options.pad_to_multiple_of_by_sequence)
       narrowest += multiple - options.pad_to_multiple_of;
@@ -57,7 +57,7 @@ class FlatLayout : public OrderedLayout {
     const SlotLengths by_slot = order_and_cut(exec, setup, key, plan, table, /*gather=*/true);
     const i64 stride = by_slot.rule.lengths.stride;
     // One scan serves all sequences, since only differences of its sums are used.
-    exec.for_each(setup.sequences, ZeroEvery{by_slot.lengths.data() + setup.rows, stride});
+    exec.for_each(setup.sequences, WriteValue{by_slot.lengths.data() + setup.rows, 0, stride});
     exec.scan(by_slot.lengths);
     plan.arrangement.segment_pieces = plan.arrangement.order;
     plan.arrangement.segment_starts = plan.storage.keep(by_slot.lengths);

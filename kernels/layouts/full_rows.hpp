@@ -56,7 +56,7 @@ class FullRowLayout {
       refuse("group_by_length contradicts ", layout, ", which mixes lengths to fill rows");
     if (has_buckets(options))
       refuse("buckets and num_buckets contradict ", layout, ", whose rows have one width");
-    require_one_sequence(layout, sequences, "rows are filled by one length");
+    require_one_sequence(layout, sequences, "rows are filled by one length; use the flat layout");
   }
 
   // Rows hold up to `capacity` tokens.

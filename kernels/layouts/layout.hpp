@@ -39,7 +39,8 @@ inline bool shares_rows(Layout layout) {
 inline void check_layout(const PlanOptions& options, u32 sequences) {
   std::visit([&](const auto& layout) { layout.check(options, sequences); }, make_layout(options.layout));
   if (options.overlong == Overlong::split)
-    require_one_sequence("overlong = split", sequences, "their parts would not pair up");
+    require_one_sequence("overlong = split", sequences,
+                         "their parts would not pair up; use truncate or drop");
 }
 
 // Checks the options as far as no corpus is needed, and fills in those that follow from the layout.

@@ -59,10 +59,9 @@ class OrderedLayout {
   template <class Exec>
   SlotLengths order_and_cut(Exec& exec, const PlanSetup& setup, u64 key, EpochPlan& plan, const Table& table,
                             bool gather) const {
-    plan.arrangement.order = plan.storage.keep(draw_order(exec, setup, plan.pieces, keys_, key));
+    plan.arrangement.order = plan.storage.keep(draw_order(exec, setup, keys_, key));
     SlotLengths by_slot;
-    if (gather || !setup.tiles.empty())
-      by_slot = gather_lengths(exec, setup, plan.pieces, plan.arrangement.order);
+    if (gather || !setup.tiles.empty()) by_slot = gather_lengths(exec, setup, plan.arrangement.order);
     cut_batches(exec, setup, by_slot.rule, table);
     measure_lengths(exec, setup, plan, table, by_slot.rule.lengths);
     return by_slot;
@@ -95,9 +94,7 @@ class OrderedLayout {
     std::vector<std::pair<u32, u64>> trials;
     for (u64 trial = 0; trial < trial_count; ++trial) {
       const u64 key = draw(key_for(Use::trial, setup.options.seed), trial);
-      const Pieces& pieces = setup.draw_pieces(key);
-      const SlotLengths by_slot =
-          gather_lengths(exec, setup, pieces, draw_order(exec, setup, pieces, keys_, key).data());
+      const SlotLengths by_slot = gather_lengths(exec, setup, draw_order(exec, setup, keys_, key).data());
       const GreedyCuts cuts = cut_greedily(exec, setup, by_slot.rule);
       trials.emplace_back(download_one(exec, cuts.counts.data() + setup.tiles.size()), key);
     }
@@ -109,7 +106,7 @@ class OrderedLayout {
     setup.fallback_key = median_key;
   }
 
-  KeyRule keys_{};  // Without lengths, which are the epoch's.
+  KeyRule keys_{};  // Without lengths, which `draw_order` adds.
 };
 
 }  // namespace snugbatch::detail

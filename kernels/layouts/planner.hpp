@@ -100,7 +100,7 @@ inline Arrangement empty_arrangement(const PlanSetup& setup) {
 template <class Exec>
 EpochPlan draw_epoch(Exec& exec, const Planner& planner, u64 key, u64 order_key, bool by_cost) {
   const PlanSetup& setup = planner.setup;
-  EpochPlan plan{key, setup.draw_pieces(key), empty_arrangement(setup)};
+  EpochPlan plan{key, setup.pieces, empty_arrangement(setup)};
   plan.arrangement.pieces = plan.pieces.table();
   plan.arrangement.key = key_for(Use::objective, key);
   Table table{.stride = i64{setup.batches} + 1};

@@ -176,8 +176,8 @@ struct Batcher::State {
     step = {};
     // If planning throws, it has not waited for its kernels.
     setup().storage.share_with_stream(*runtime);
+    collator.share_with_stream(*runtime);
     const bool resized = !wanted.resizes.empty();
-    if (cuts_afresh(options()) || mixer != nullptr || resized) collator.share_with_stream(*runtime);
     auto made = planning.plan(std::move(wanted), *runtime, std::move(spare));
     if (resized && excerpt_bytes > 0) make_room_to_stream(made->epoch.largest_batch());
     started = std::move(made);
@@ -428,10 +428,13 @@ const BatchOfRun& Batcher::peek() const { return state_->ready; }
 BatchOfRun Batcher::take() {
   State& s = *state_;
   BatchOfRun taken = s.ready;
+  if (s.position + 1 == s.planned->size()) {
+    s.end_epoch();  // Nothing has moved yet, since this allocates for a mix.
+    return taken;
+  }
   if (++s.ready.index == taken.run->batches.size()) s.ready = {};
   ++s.position;
   if (s.stepping) s.pass_start = s.position;
-  if (s.position == s.planned->size()) s.end_epoch();
   return taken;
 }
 

@@ -18,10 +18,6 @@ Fingerprint parse(const std::string& description, std::size_t process) {
   return entries;
 }
 
-std::string value_in(const Fingerprint& entries, const std::string& name) {
-  return entries.contains(name) ? entries.at(name) : "unset";
-}
-
 // For each entry, the first process that differs from process 0.
 std::string list_differences(const std::vector<Fingerprint>& all) {
   Fingerprint names;
@@ -52,8 +48,7 @@ void check_coverage(const std::vector<Fingerprint>& all) {
     refuse("world_size is ", world_size, ", but ", count, " of the ", all.size(), " processes have rank ",
            rank,
            ", so some examples would be missed or repeated; give each process its own rank, and their number "
-           "as ",
-           "world_size");
+           "as world_size");
   }
 }
 

@@ -79,6 +79,8 @@ struct MicroBatcher::State {
       if (!builder.add(plan.matrices(part), counts)) break;
       size.add(plan.matrices(part));
     }
+    if (collator.contents->spec.host_lengths)
+      builder.add_host_lengths([&](u32 sequence, u32 slot) { return plan.length_in_slot(sequence, slot); });
     return size;
   }
 

@@ -61,11 +61,6 @@ Walk walk_on(Walk walk, i64 from, i64 to, const WeightHistory& history, Mixer& m
 }
 
 Fingerprint describe_mix(const WeightHistory& history, i64 epoch, const Walk& walk, const Mixer& mixer) {
-  const auto checksum = [](const auto& numbers) {
-    u64 hash = 0;
-    for (const auto number : numbers) hash = draw(hash, static_cast<u64>(number));
-    return hash;
-  };
   std::string weights;
   for (const auto& [from, own] : changes_from(history, epoch))
     weights += text(weights.empty() ? "" : " and ", checksum(mixer.shares(own)), " from epoch ", from);

@@ -79,9 +79,8 @@ std::unique_ptr<StartedEpoch> Planning::plan(EpochStart start, Runtime& home,
     before = std::move(planning);
   }
   PlannedEpoch planned = plan_with(*this, start.earlier, start.resizes.size());
-  // NOLINTNEXTLINE(modernize-make-unique): an `Epoch` cannot be moved, so it is built in place.
-  return std::unique_ptr<StartedEpoch>(
-      new StartedEpoch{start, std::move(end), Epoch(std::move(planned), start.earlier, home)});
+  Epoch dealt(std::move(planned), start.earlier, home);
+  return std::make_unique<StartedEpoch>(std::move(start), std::move(end), std::move(dealt));
 }
 
 Report Planning::report(const StartedEpoch& started, i64 epoch) const {

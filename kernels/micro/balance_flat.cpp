@@ -185,8 +185,8 @@ class Balancer {
     const double goal = kNearlyEqual * ideal_cost(plan);
     std::set<Ranked> by_cost;
     for (u32 part = 0; part < plan.size(); ++part) by_cost.emplace(plan[part].cost, part);
-    i64 work =
-        (64 * std::ssize(items_)) + 10'000;  // Pairs of examples that may be tried, which bounds the time.
+    // Pairs of examples that may be tried, which bounds the time.
+    i64 work = (64 * std::ssize(items_)) + 10'000;
     while (by_cost.size() > 1 &&
            (static_cast<double>(by_cost.rbegin()->first) > goal || by_cost.begin()->first == 0)) {
       const u32 dear = by_cost.extract(std::prev(by_cost.end())).value().second;

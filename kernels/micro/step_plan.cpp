@@ -22,10 +22,11 @@ void check_micro_options(MicroOptions& options, const CollateOptions& collate) {
            plan.overlong == Overlong::split ? "split" : "drop", "; use truncate, or a Loader");
   }
   if (plan.truncation_side == Side::random)
-    refuse("micro_batches draws nothing at random, so truncation_side cannot be random; use a Loader");
+    refuse(
+        "micro_batches has no epochs to draw fresh crops for, so truncation_side cannot be random; use a "
+        "Loader");
   if (!plan.max_tokens_by_sequence.empty() || !plan.pad_to_multiple_of_by_sequence.empty())
     refuse("micro_batches takes one max_tokens and one pad_to_multiple_of for all sequences; use a Loader");
-  if (collate.host_lengths) refuse("micro_batches has no host_lengths; use a Loader");
   if (options.attention_break_even)
     require_within("attention_break_even", *options.attention_break_even, 1, kMaxCells);
   require_within("min_batches", options.min_batches, 0, kMostMinBatches);
@@ -121,7 +122,7 @@ Matrix StepPlan::make_matrix(u32 sequence, u32 first_slot, u32 examples) {
   Matrix matrix{.sequence = sequence, .first_slot = first_slot, .examples = examples};
   const bool flat = rule_.budget.summed;
   for (u32 slot = first_slot; slot < first_slot + examples; ++slot) {
-    const u32 length = lengths().at(sequence, table_[slot]);
+    const u32 length = length_in_slot(sequence, slot);
     if (flat) table_[(std::size_t{sequence + 1} * examples_) + slot] = matrix.tokens;
     matrix.tokens += length;
     matrix.longest_segment = std::max(matrix.longest_segment, length);

@@ -31,6 +31,10 @@ class StepPlan {
 
   // The example in each slot. If rows are shared, each sequence's segment starts follow.
   [[nodiscard]] const std::vector<u32>& table() const { return table_; }
+  [[nodiscard]] u32 length_in_slot(u32 sequence, u32 slot) const {
+    return lengths().at(sequence, table_[slot]);
+  }
+
   // Points into `table`, or a copy of it.
   [[nodiscard]] Arrangement arrangement(const u32* table) const;
 

@@ -113,7 +113,7 @@ class Surveyor {
   // Fields are whole int64s long, so that each is aligned.
   [[nodiscard]] i64 field_words() const { return round_up<i64>(examples_, 2); }
 
-  // A sequence takes up to five words an example, any other column two, and the count of labels one.
+  // A sequence takes up to five words an example, any other column three, and the count of labels one.
   [[nodiscard]] i64 most_words() const {
     return field_words() * ((i64{5} * collator_.schema.size()) + (3 * std::ssize(corpus_.columns)) + 1);
   }

@@ -85,8 +85,12 @@ class OrderPlanner {
     const auto noise = static_cast<u64>(std::ldexp(options_.noise, 32));
     tables_ =
         make_key_tables(histogram, buckets, *options_.group_by_length, noise, batches_sorted_together());
-    keys_ = {lengths_, tables_.buckets.data(), static_cast<u32>(tables_.buckets.size()),
-             tables_.table.empty() ? nullptr : tables_.table.data(), noise};
+    keys_ = {lengths_,
+             tables_.buckets.data(),
+             static_cast<u32>(tables_.buckets.size()),
+             tables_.table.empty() ? nullptr : tables_.table.data(),
+             noise,
+             setup_.others_scale};
   }
 
   [[nodiscard]] u64 batches_sorted_together() const {

@@ -34,8 +34,8 @@ struct SourceDraw {
   std::pmr::vector<u32> skips;  // Empty unless examples are cut.
   std::pmr::vector<u32> lengths;
   std::pmr::vector<u32> amounts;
-  std::vector<std::pair<u32, i64>>
-      pass_starts;  // The entry and the amount so far, at each but the first entry's.
+  // Where each pass after the first begins: the entry, and the amount so far.
+  std::vector<std::pair<u32, i64>> pass_starts;
   i64 amount = 0;
 };
 

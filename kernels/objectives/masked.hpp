@@ -113,7 +113,9 @@ struct Masked : ObjectiveDefaults {
  private:
   static void check(const MaskedLM& options, const OutputList& outputs) {
     const Schema& schema = outputs.schema;
-    if (schema.size() > 1) refuse("MaskedLM needs one sequence, but the corpus has ", schema.size());
+    if (schema.size() > 1)
+      refuse("MaskedLM needs one sequence, but the corpus has ", schema.size(),
+             "; choose one with select or columns=");
     outputs.require_ids("MaskedLM", 0);
     require_within("MaskedLM's vocab_size", options.vocab_size, 1, kMaxStoredLength);
     require_within("MaskedLM's mask_id", options.mask_id, 0, options.vocab_size - 1);

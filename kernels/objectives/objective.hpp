@@ -8,8 +8,10 @@
 //
 //   SNUG_HD u32 drawn_labels(u64 key, u32 counted)   how many it uses of one piece's
 //
-// or, if that depends on the tokens, `bool counts_each_epoch()` and `u32 count_labels(const Tokens&, u64
-// key)`.
+// or, if that depends on the tokens,
+//
+//   bool counts_each_epoch()
+//   SNUG_HD u32 count_labels(const Tokens&, u64 key)
 //
 // The struct is passed to kernels by value. docs/architecture.md adds an objective as an example.
 #pragma once

@@ -181,11 +181,11 @@ void OutputList::warn_of_unused_roles() {
   for (const ColumnData& column : schema.corpus->columns) {
     if (column.declared != Role::loss_mask && column.declared != Role::prompt_length) continue;
     if (consumed_.contains(&column)) continue;
-    contents_.warnings.push_back(
-        text("snugbatch: the column '", column.name, "' has the role ", name_of(*column.declared),
-             ", but is passed ",
-             "on and takes no label away. CausalLM applies it, unless its options name another; the role ",
-             column.ragged ? "per_token" : "per_example", " ends this warning"));
+    contents_.warnings.push_back(text("snugbatch: the column '", column.name, "' has the role ",
+                                      name_of(*column.declared),
+                                      ", but is passed on and takes no label away. CausalLM applies it, "
+                                      "unless its options name another; the role ",
+                                      column.ragged ? "per_token" : "per_example", " ends this warning"));
   }
 }
 

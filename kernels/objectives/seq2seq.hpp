@@ -21,7 +21,7 @@ struct EncoderDecoder : ObjectiveDefaults {
   EncoderDecoder(const Seq2Seq& options, OutputList& outputs)
       : start_id(options.decoder_start_id.value_or(0)), pad_id(outputs.options.pad_id) {
     if (outputs.shares_rows)
-      refuse("Seq2Seq needs the padded layout: in a flat or packed one, cross-attention would mix examples");
+      refuse("Seq2Seq needs the padded layout: in another, cross-attention would mix examples");
     if (outputs.has_context_ranks() && !options.decoder_start_id)
       refuse("with context_size, a model cannot shift the labels itself; give Seq2Seq a decoder_start_id");
     require_within("decoder_start_id", start_id, 0, std::numeric_limits<i64>::max());

@@ -120,9 +120,11 @@ struct Corrupted : ObjectiveDefaults {
           "SpanCorruption needs the padded layout: in another, cross-attention would mix examples; for full "
           "rows, split one long example");
     if (schema.stored_size() > 1)
-      refuse("SpanCorruption needs one sequence, but the corpus has ", schema.stored_size());
+      refuse("SpanCorruption needs one sequence, but the corpus has ", schema.stored_size(),
+             "; choose one with select or columns=");
     if (outputs.has_context_ranks())
-      refuse("with context_size, a model cannot shift SpanCorruption's labels itself");
+      refuse(
+          "with context_size, a model cannot shift SpanCorruption's labels itself; leave context_size out");
     if (outputs.repeats)
       refuse(
           "SpanCorruption cannot give a repeated token its label once; leave split_overlap, split_prefix and "

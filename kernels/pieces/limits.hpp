@@ -67,7 +67,7 @@ inline void limit_sequences(Sequences& sequences, const Schema& schema, const Pl
   }
   if (crops(options) && schema.stored_size() > 1)
     refuse("truncation_side = random needs one sequence, since crops of ", schema.size(),
-           " would not belong together");
+           " would not belong together; cut on the right or the left");
   const auto keep = static_cast<i32>(options.truncation_keep);
   for (u32 i = 0; i < schema.size(); ++i) {
     Sequence& each = sequences.each[i];

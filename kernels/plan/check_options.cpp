@@ -13,6 +13,11 @@ void require_count(std::string_view option, std::optional<i64> value, i64 most) 
   if (value) require_within(option, *value, 1, most);
 }
 
+void require_rank(std::string_view option, i64 rank, std::string_view size_option, i64 size) {
+  if (rank < 0 || rank >= size)
+    refuse(option, " is ", rank, " but must be from 0 to ", size - 1, ", since ", size_option, " is ", size);
+}
+
 void check_sizes(const PlanOptions& o) {
   require_count("batch_size", o.batch_size, kMaxExamples);
   require_count("max_tokens", o.max_tokens, kMaxCells);
@@ -22,9 +27,7 @@ void check_sizes(const PlanOptions& o) {
   require_count("max_examples_per_row", o.max_examples_per_row, kMaxExamples);
   require_count("accumulation", o.accumulation, kMaxExamples);
   require_count("world_size", o.world_size, kMaxWorldSize);
-  if (o.rank < 0 || o.rank >= o.world_size)
-    refuse("rank is ", o.rank, " but must be from 0 to ", o.world_size - 1, ", since world_size is ",
-           o.world_size);
+  require_rank("rank", o.rank, "world_size", o.world_size);
   if (!o.batch_size && !o.max_tokens && o.bucket_batch_sizes.empty()) {
     refuse("a loader needs batch_size, max_tokens or bucket_batch_sizes");
   }
@@ -78,6 +81,10 @@ void check_repeats(const PlanOptions& o) {
   if (const i64* prefix = std::get_if<i64>(&o.split_prefix))
     require_within("split_prefix", *prefix, 0, kMaxCells);
   if (!repeats_tokens(o)) return;
+  if (cuts_afresh(o))
+    refuse(
+        "the concatenated layout repeats no token; for split_overlap, split_prefix and split_suffix, use the "
+        "packed layout");
   if (o.overlong != Overlong::split)
     refuse("split_overlap, split_prefix and split_suffix need overlong = split");
   if (piece_multiple(o) > 1)
@@ -121,9 +128,7 @@ void check_balance(const PlanOptions& o) {
 
 void check_context(const PlanOptions& o) {
   require_count("context_size", o.context_size, kMaxContextSize);
-  if (o.context_rank < 0 || o.context_rank >= o.context_size)
-    refuse("context_rank is ", o.context_rank, " but must be from 0 to ", o.context_size - 1,
-           ", since context_size is ", o.context_size);
+  require_rank("context_rank", o.context_rank, "context_size", o.context_size);
   const bool fills_rows = o.layout == Layout::packed || cuts_examples(o);
   if (fills_rows && has_max_length(o) && only_max_length(o) % context_multiple(o) != 0) {
     refuse("context_size ", o.context_size, " cuts each example into ", context_multiple(o),

@@ -95,7 +95,8 @@ struct SlotLengths {
 };
 
 template <class Exec>
-SlotLengths gather_lengths(Exec& exec, const PlanSetup& setup, const Pieces& pieces, const u32* order) {
+SlotLengths gather_lengths(Exec& exec, const PlanSetup& setup, const u32* order) {
+  const Pieces& pieces = setup.pieces;
   const i64 stride = i64{setup.rows} + 1;
   SlotLengths result{allocate<u32>(exec, stride * setup.sequences), {}, {}};
   GreedyRule& rule = result.rule;
@@ -122,12 +123,6 @@ struct GreedyCuts {
   TileCuts view;
 };
 
-struct ZeroEvery {
-  u32* first;
-  i64 stride;
-  SNUG_HD void operator()(i64 i) const { first[i * stride] = 0; }
-};
-
 template <class Exec>
 GreedyCuts cut_greedily(Exec& exec, const PlanSetup& setup, const GreedyRule& rule) {
   const i64 tiles = std::ssize(setup.tiles);
@@ -136,7 +131,7 @@ GreedyCuts cut_greedily(Exec& exec, const PlanSetup& setup, const GreedyRule& ru
   GreedyCuts cuts{starts, allocate<u32>(exec, tiles + 1), {}};
   cuts.view = {setup.tiles.data(), static_cast<u32>(tiles), cuts.starts.data(), cuts.counts.data()};
   cut_tiles(exec, rule, cuts.view);
-  exec.for_each(1, ZeroEvery{cuts.counts.data() + tiles, 0});
+  exec.for_each(1, WriteValue{cuts.counts.data() + tiles, 0});
   exec.scan(cuts.counts);
   return cuts;
 }

@@ -22,9 +22,7 @@ std::string digits(Number value, Format... format) {
 
 template <class Number>
 std::string hash_of(const std::vector<Number>& numbers) {
-  u64 hash = 0;
-  for (const Number number : numbers) hash = draw(hash, static_cast<u64>(number));
-  return digits(hash, 16);
+  return digits(checksum(numbers), 16);
 }
 
 std::string list(const std::vector<i64>& numbers) {
@@ -153,17 +151,18 @@ Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o) {
   return writer.entries;
 }
 
+std::string value_in(const Fingerprint& entries, const std::string& name) {
+  return entries.contains(name) ? entries.at(name) : std::string(kUnset);
+}
+
 void require_same(const Fingerprint& saved, const Fingerprint& own, std::string_view advice) {
   if (saved == own) return;
-  const auto value = [](const Fingerprint& in, const std::string& name) {
-    return in.contains(name) ? in.at(name) : std::string(kUnset);
-  };
   Fingerprint both = saved;
   both.insert(own.begin(), own.end());
   std::string differences;
   for (const auto& [name, ignored] : both) {
-    if (value(saved, name) == value(own, name)) continue;
-    differences += text("; ", name, " was ", value(saved, name), " and is ", value(own, name));
+    if (value_in(saved, name) == value_in(own, name)) continue;
+    differences += text("; ", name, " was ", value_in(saved, name), " and is ", value_in(own, name));
   }
   refuse("this state is from another corpus or plan", differences, advice);
 }

@@ -14,6 +14,16 @@ using Fingerprint = std::map<std::string, std::string>;
 // the accumulation and the device.
 Fingerprint make_fingerprint(const Collator& collator, const PlanOptions& o);
 
+template <class Number>
+u64 checksum(const std::vector<Number>& numbers) {
+  u64 hash = 0;
+  for (const Number number : numbers) hash = draw(hash, static_cast<u64>(number));
+  return hash;
+}
+
+// "unset" if there is no such entry.
+std::string value_in(const Fingerprint& entries, const std::string& name);
+
 // Throws std::invalid_argument, naming each entry that differs.
 void require_same(const Fingerprint& saved, const Fingerprint& own, std::string_view advice = {});
 

@@ -35,7 +35,7 @@ template <class Exec>
 std::string describe_too_long(Exec& exec, const PlanSetup& setup, const Budget& budget, u32 least_size,
                               u32 most_size = kNone) {
   const Pieces& pieces = setup.pieces;
-  const GreedyRule rule{budget, setup.lengths_of(pieces)};
+  const GreedyRule rule{budget, setup.lengths()};
   const auto found =
       find_least(exec, pieces.count, FindTooLong{pieces.examples.data(), rule, least_size, most_size});
   if (!found) return {};

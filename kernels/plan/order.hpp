@@ -69,11 +69,11 @@ Array<u32> sort_pieces(Exec& exec, const PlanSetup& setup, const KeyRule& rule, 
 
 // The first `setup.rows` entries count. Pieces that `drop_last` takes sort behind them.
 template <class Exec>
-Array<u32> draw_order(Exec& exec, const PlanSetup& setup, const Pieces& pieces, KeyRule rule, u64 key) {
+Array<u32> draw_order(Exec& exec, const PlanSetup& setup, KeyRule rule, u64 key) {
   const auto stage = exec.stage("snugbatch order");
   const PlanOptions& options = setup.options;
-  const u32 count = pieces.count;
-  rule.lengths = setup.lengths_of(pieces);
+  const u32 count = setup.pieces.count;
+  rule.lengths = setup.lengths();
   if (order_is_fixed(setup)) return count_up(exec, count);
 
   Array<u32> order;

@@ -98,13 +98,7 @@ struct PlanSetup {
     tiles = keep(exec, sizes.tiles);
   }
 
-  // An epoch's pieces. They are the same in every epoch. Pieces that differed would have to keep their number
-  // and their sizes, on which the buckets, the batch sizes and the packing rest.
-  [[nodiscard]] const Pieces& draw_pieces(u64 /*key*/) const { return pieces; }
-
-  [[nodiscard]] LengthTable lengths_of(const Pieces& drawn) const {
-    return {drawn.lengths.data(), drawn.count, sequences};
-  }
+  [[nodiscard]] LengthTable lengths() const { return {pieces.lengths.data(), pieces.count, sequences}; }
 };
 
 // An epoch that was drawn as a list consists of *laps*: see mix/laps.hpp.

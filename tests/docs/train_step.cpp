@@ -1,4 +1,4 @@
-// The function that the README leaves to its reader. That program needs a GPU, so it is linked but not run.
+// The function that the README leaves to its reader. That program needs a GPU, so .ci/run runs it on a simulator.
 namespace at {
 class Tensor;
 }  // namespace at

@@ -26,7 +26,6 @@ void add_frames_and_answers(Recipe& recipe, std::uint64_t seed) {
                      std::holds_alternative<SpanCorruption>(changed.collate.objective);
   if (draws) return;
   if (changed.plan.truncation_side == Side::random) changed.plan.truncation_side = Side::left;
-  changed.collate.host_lengths = false;
   recipe = std::move(changed);
 }
 

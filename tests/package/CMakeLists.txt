@@ -19,7 +19,7 @@ elseif(SNUGBATCH_URL)
   FetchContent_Declare(snugbatch GIT_REPOSITORY ${SNUGBATCH_URL} GIT_TAG ${SNUGBATCH_COMMIT})
   FetchContent_MakeAvailable(snugbatch)
 else()
-  find_package(snugbatch 0.1 REQUIRED)
+  find_package(snugbatch 0.1 REQUIRED)  # What was written for the first release must find this one.
 endif()
 
 add_executable(consumer consumer.cpp)

@@ -175,7 +175,6 @@ TEST_P(PieceRefusals, WhatOnlyALoaderDoes) {
     };
   };
   EXPECT_TRUE(refuses(making({.objective = t5()}), {"SpanCorruption", "Loader"}));
-  EXPECT_TRUE(refuses(making({.host_lengths = true}), {"host_lengths", "Loader"}));
   const MicroBatchOptions crops = {
       .max_length = 8, .overlong = Overlong::truncate, .truncation_side = Side::random};
   EXPECT_TRUE(refuses([&] { std::ignore = micro_batches(columns, crops); }, {"random", "Loader"}));

@@ -165,6 +165,7 @@ TEST(RealCorpora, ShortTranscriptsAreGroupedAsWellAsTheirLongAudio) {
       make_corpus({frames(lengths, {1}), tokens(to_ints(text.lengths("labels")), "labels")});
   const std::map<std::string, PlanOptions> plans = {
       {"32_rows", {.batch_size = kBatch}},
+      {"a_mix", {.weigh_by = WeighBy::examples, .epoch_size = text.size(), .batch_size = kBatch}},
       {"two_budgets", {.max_tokens_by_sequence = {{"input_features", 4096}, {"labels", 1024}}}}};
   for (const auto& [name, plan] : plans) {
     const Report report = Loader(corpus, plan, {.objective = Seq2Seq{}}).report();

@@ -147,8 +147,6 @@ def test_every_page_with_python_has_a_test():
         "mixing.md",
         "frames.md",
         "parts.md",
-        "frames.md",
-        "parts.md",
         "tasks/corpus.md",
         "tasks/masking.md",
         "tasks/pre-training.md",

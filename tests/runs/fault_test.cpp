@@ -4,8 +4,8 @@
 #include <latch>
 #include <limits>
 
+#include "runs/jobs.hpp"
 #include "runs/meter.hpp"
-#include "support/backend.hpp"
 
 namespace snugbatch::test {
 namespace {
@@ -86,11 +86,31 @@ std::vector<Recipe> recipes() {
   const Table table = labelled_examples();
   const CollateOptions masked = {.objective =
                                      MaskedLM{.mask_id = 3, .vocab_size = 40'000, .special_ids = {7}}};
+  const Ints lengths = table[0].lengths();
+  const CollateOptions words = {
+      .objective = MaskedLM{.mask_id = 3, .vocab_size = 40'000, .word_starts = "word_starts"}};
   return {{table, {.batch_size = 1, .sort_window = 8}},  // More batches than a run holds.
           {table, {.max_tokens = 40, .num_buckets = 2, .rank = 1, .world_size = 3}, masked},
           {table,
            {.batch_size = 2, .max_length = 8, .overlong = Overlong::split, .layout = Layout::packed},
-           {.objective = CausalLM{}}}};
+           {.objective = CausalLM{}}},
+          {table,
+           {.batch_size = 4,
+            .max_length = 8,
+            .layout = Layout::concatenated,
+            .world_size = 2,
+            .attention_break_even = 8,
+            .context_size = 2},
+           {.objective = CausalLM{}}},
+          {{frames(lengths, {2}), tokens(skewed_lengths(37, 5), "labels")},
+           {.max_tokens_by_sequence = {{"input_features", 60}, {"labels", 30}}},
+           {.objective = Seq2Seq{}, .host_lengths = true}},
+          {{table[0], frames(lengths, {}, at::kBool, "word_starts")},
+           {.batch_size = 16, .max_length = 8, .overlong = Overlong::split, .split_overlap = 2},
+           words},
+          {table,
+           {.weigh_by = WeighBy::labels, .epoch_size = 300, .batch_size = 16, .same_every_epoch = true},
+           {.objective = SpanCorruption{.first_sentinel_id = 40'000, .eos_id = 1}}}};
 }
 
 Loader loader_for(const Recipe& recipe, at::Device device, bool streamed) {
@@ -184,6 +204,61 @@ TEST_P(Faults, AStateThatCannotBeLoadedLeavesTheOneBefore) {
       EXPECT_TRUE(same(saboteur.pass(loader), loaded ? after_second : after_first));
     });
   }
+}
+
+TEST_P(Faults, AMixThatIsResizedAndReweighedLosesNothing) {
+  const Corpus corpus = in_sources(labelled_examples(), {30, 7});
+  const CollateOptions causal = {.objective = CausalLM{}};
+  PlanOptions plan = {
+      .weights = {{"0", 1}, {"1", 1}}, .batch_size = 2, .max_length = 8, .layout = Layout::concatenated};
+  Loader before(corpus, plan, causal);
+  std::ignore = before.next();
+  const LoaderState state = before.state_dict();
+  plan.batch_size = 8;
+  plan.max_length = 12;
+  const Weights weights = {{"0", 3}, {"1", 1}};
+
+  Loader reference(corpus, plan, causal);
+  reference.load_state_dict(state, {.resize = true});
+  reference.set_weights(weights);
+  const std::vector expected = {to_host(hold_epoch(reference)), to_host(hold_epoch(reference))};
+  for (const bool streamed : {false, true}) {
+    Saboteur saboteur(device());
+    Loader loader(streamed ? corpus : corpus.to(device()), plan, causal,
+                  streamed ? streaming_to(device()) : StreamOptions{});
+    saboteur.sweep([&] {
+      saboteur.retry([&] { loader.load_state_dict(state, {.resize = true}); }, &loader);
+      saboteur.retry([&] { loader.set_weights(weights); }, &loader);
+      for (const std::vector<HostBatch>& epoch : expected) EXPECT_TRUE(same(saboteur.pass(loader), epoch));
+      Report report;
+      saboteur.retry([&] { report = loader.report(); }, &loader);
+      EXPECT_EQ(report, reference.report());
+    });
+  }
+}
+
+TEST_P(Faults, PartsAndTheirWayBackCanBeAskedForAgain) {
+  const std::vector<Column> data = make_columns(labelled_examples(), device());
+  const MicroBatchOptions options = {.max_tokens = 80, .layout = Layout::flat};
+  const MicroBatches reference = micro_batches(make_columns(labelled_examples()), options);
+  std::vector<at::Tensor> ids;
+  for (const Batch& batch : reference) ids.push_back(batch["input_ids"]);
+  const Array expected = to_array(reference.restore_tokens(ids));
+  const Array segments = to_array(block_mask(reference[0], {.block_size = 4}).segments);
+  Saboteur saboteur(device());
+  saboteur.sweep([&] {
+    std::optional<MicroBatches> parts;
+    saboteur.retry([&] { parts = micro_batches(data, options); });
+    std::vector<Batch> batches(ids.size());
+    for (Int i = 0; i < parts->size(); ++i) saboteur.retry([&] { batches[i] = (*parts)[i]; });
+    std::vector<at::Tensor> outputs(ids.size());
+    std::ranges::transform(batches, outputs.begin(), [](const Batch& batch) { return batch["input_ids"]; });
+    at::Tensor result;
+    saboteur.retry([&] { result = parts->restore_tokens(outputs); });
+    EXPECT_TRUE(same(to_array(result), expected));
+    saboteur.retry([&] { result = block_mask(batches[0], {.block_size = 4}).segments; });
+    EXPECT_TRUE(same(to_array(result), segments));
+  });
 }
 
 TEST_P(Faults, BuffersAndMasksCanBeAskedForAgain) {

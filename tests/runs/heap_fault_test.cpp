@@ -3,7 +3,7 @@
 #include <cstdlib>
 #include <new>
 
-#include "support/backend.hpp"
+#include "runs/jobs.hpp"
 #include "support/files.hpp"
 
 namespace {
@@ -71,6 +71,35 @@ TEST(HeapFaults, LoseNoBatchOfAPass) {
       batches.push_back(**next);
   };
   sweep(pass, [&] { EXPECT_TRUE(same(to_host(batches), expected)); });
+}
+
+// A mix is planned in vectors of the host, which no Torch allocator sees.
+TEST(HeapFaults, InAResizedMixFailOneAttemptAtOneCall) {
+  const Corpus corpus = in_sources({tokens(skewed_lengths(8, 9))}, {6, 2}).to(at::kCPU);
+  const Weights weights = {{"0", 3}, {"1", 1}};
+  for (const Layout layout : {Layout::padded, Layout::packed}) {
+    PlanOptions plan = {.weights = {{"0", 1}, {"1", 1}}, .batch_size = 1, .max_length = 9, .layout = layout};
+    Loader before(corpus, plan);
+    std::ignore = before.next();
+    const LoaderState state = before.state_dict();
+    plan.batch_size = 4;
+    std::vector<Batch> batches(4);
+    std::optional<Loader> loader(std::in_place, corpus, plan);
+    const auto resume = [&] {
+      retry([&] { loader->load_state_dict(state, {.resize = true}); });
+      retry([&] { loader->set_weights(weights); });
+      for (Batch& batch : batches) retry([&] { batch = loader->next(); });
+    };
+    resume();
+    const std::vector<HostBatch> expected = to_host(batches);
+    const LoaderState after = loader->state_dict();
+    loader.emplace(corpus, plan);
+    sweep(resume, [&] {
+      EXPECT_TRUE(same(to_host(batches), expected));
+      EXPECT_TRUE(loader->state_dict() == after);
+      loader.emplace(corpus, plan);
+    });
+  }
 }
 
 TEST(HeapFaults, WhileStreamingAFileFailOneAttemptAtOneStep) {

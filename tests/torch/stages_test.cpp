@@ -77,6 +77,7 @@ TEST_P(Stages, BadRowsAreRefused) {
   EXPECT_TRUE(refused({1, 0}, {}, 12, {"13", "12"}));
   EXPECT_TRUE(refused({1}, {}, -5, {"width", "-5"}));
   EXPECT_TRUE(refused({0}, {.objective = CausalLM{}}, {}, {"objective"}));
+  EXPECT_TRUE(refused({0}, {.host_lengths = true}, {}, {"host_lengths"}));
 }
 
 }  // namespace
