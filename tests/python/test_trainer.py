@@ -1,8 +1,5 @@
 """snugbatch.hf in one process: training, resume and what it refuses."""
 
-import json
-from pathlib import Path
-
 import datasets
 import pytest
 import tiny_models
@@ -191,70 +188,20 @@ def test_the_mixin_must_come_first():
         type("Late", (transformers.Seq2SeqTrainer, snugbatch.hf.TrainerMixin), {})
 
 
-def with_dropout(folder, **settings):
-    """Three steps an epoch, the last of one batch."""
-    model, data = runs.task("bert", "SequenceClassification", count=14, hidden_dropout_prob=0.3)
-    settings = {"optim": "adamw_torch", "lr_scheduler_type": "linear", "num_train_epochs": 3} | settings
-    return runs.trainer(folder, model, data, settings=settings)
+@pytest.mark.parametrize(
+    ("family", "head", "remedy"), [("t5", "Seq2SeqLM", "SpanCorruption"), ("bert", "MaskedLM", "MaskedLM")]
+)
+def test_tokens_with_no_labels_and_no_objective_are_refused(tmp_path, family, head, remedy):
+    corpus = snugbatch.Corpus(tiny_models.rows(5))
+    with pytest.raises(ValueError, match=f"the batch has no labels; .* the objective {remedy}"):
+        runs.trainer(tmp_path, tiny_models.model(family, head), corpus).train()
 
 
-@pytest.fixture(scope="module")
-def unbroken(tmp_path_factory):
-    trainer = with_dropout(tmp_path_factory.mktemp("run"), save_strategy="steps", save_steps=1)
-    trainer.train()
-    return trainer
+def test_a_subclass_may_make_the_labels(tmp_path):
+    class Copying(runs.Trainer):
+        def training_step(self, model, inputs, *args):
+            labels = inputs["input_ids"].masked_fill(inputs["attention_mask"] == 0, -100)
+            return super().training_step(model, inputs | {"labels": labels}, *args)
 
-
-@pytest.mark.parametrize("step", [1, 3, 5])
-def test_resume_is_exact(tmp_path, unbroken, step):
-    trainer = with_dropout(tmp_path, restore_callback_states_from_checkpoint=step == 5)
-    trainer.train(f"{unbroken.args.output_dir}/checkpoint-{step}")
-    assert trainer.steps == unbroken.steps[step:]
-    assert trainer.state.log_history[:-1] == unbroken.state.log_history[:-1]
-    assert [entry["epoch"] for entry in trainer.state.log_history[:4]] == pytest.approx([0.4, 0.8, 1, 1.4])
-    assert torch.equal(tiny_models.weights(trainer.model), tiny_models.weights(unbroken.model))
-
-
-@pytest.mark.parametrize("accumulation", [1, 3])
-def test_resume_with_another_accumulation_finishes_every_epoch(tmp_path, unbroken, accumulation):
-    trainer = with_dropout(tmp_path, gradient_accumulation_steps=accumulation)
-    trainer.train(f"{unbroken.args.output_dir}/checkpoint-4")
-    seen = [each for step in unbroken.steps[:4] + trainer.steps for each in step]
-    assert [sorted(seen[start : start + 14]) for start in range(0, len(seen), 14)] == 3 * [list(range(14))]
-    assert trainer.state.global_step == trainer.state.max_steps == 4 + len(trainer.steps)
-
-
-def test_resume_refuses_another_plan_and_a_foreign_checkpoint(tmp_path, unbroken):
-    with pytest.raises(ValueError, match="batch_size"):
-        with_dropout(tmp_path, per_device_train_batch_size=4).train(
-            f"{unbroken.args.output_dir}/checkpoint-1"
-        )
-
-    with_dropout(tmp_path, max_steps=1, save_strategy="steps").train()
-    path = tmp_path / "checkpoint-1/trainer_state.json"
-    state = json.loads(path.read_text())
-    del state["stateful_callbacks"]["SnugbatchCallback"]
-    path.write_text(json.dumps(state))
-    with pytest.raises(ValueError, match="ignore_data_skip"):
-        with_dropout(tmp_path).train(True)
-    trainer = with_dropout(tmp_path, ignore_data_skip=True)
-    trainer.train(True)
-    assert trainer.steps[0] == unbroken.steps[0]
-
-
-def test_the_stored_form_of_a_checkpoint(unbroken):
-    state = json.loads(Path(unbroken.args.output_dir, "checkpoint-4/trainer_state.json").read_text())
-    fingerprint = {
-        "batch_size": "3",
-        "column input_ids": "104 values with checksum 2d5e49dea8fdf3a8",
-        "column labels": "14 values with checksum 5c7aafb5078552ef",
-        "examples": "14",
-        "group_by_length": "true",
-        "layout": "padded",
-        "noise": "0.02",
-        "seed": "42",
-        "sequences": "input_ids",
-        "shuffle": "true",
-    }
-    loader = {"version": 1, "plan_version": 1, "epoch": 1, "progress": [1, 2, 2], "fingerprint": fingerprint}
-    assert state["stateful_callbacks"]["SnugbatchCallback"] == {"loader": loader}
+    trainer = runs.trainer(tmp_path, *runs.task("bert", "MaskedLM"), kind=Copying)
+    assert trainer.train().training_loss > 0

@@ -112,6 +112,14 @@ def test_workers_collate_with_fresh_draws_in_each_epoch(tmp_path):
     assert len({batch["draw"] for batch in batches}) == len(batches) == 12
 
 
+def test_ungrouped_examples_are_measured_to_put_the_largest_step_first(tmp_path):
+    options = {"group_by_length": False, "largest_first": True, "batch_size": 1}
+    trainer, data = tagger(tmp_path, options=options, settings={"gradient_accumulation_steps": 1})
+    loader = trainer.get_train_dataloader()
+    firsts = [epoch[0]["input_ids"].numel() for epoch in map(list, [loader] * 3)]
+    assert firsts == [max(map(len, data["input_ids"]))] * 3
+
+
 def test_a_length_column_saves_the_measuring(tmp_path):
     calls = []
 

@@ -134,6 +134,22 @@ def test_pairs_that_do_not_fit_are_refused(tmp_path, options, message):
         whole_steps.build(tmp_path, whole_steps.dpo(3), options).train()
 
 
+def test_a_declared_mask_that_dpo_would_ignore_is_refused(tmp_path):
+    kind, model, _, named, own = whole_steps.dpo(3)
+    data = tokenized_pairs(3)
+    data["chosen_turns"] = [[1] * len(row) for row in data["chosen_input_ids"]]
+    corpus = snugbatch.Corpus(data, roles={"chosen_turns": "loss_mask"})
+    with pytest.raises(ValueError, match="would not apply the column 'chosen_turns'"):
+        whole_steps.build(tmp_path, (kind, model, corpus, named, own), {})
+
+
+def test_a_mix_of_pairs_is_refused(tmp_path):
+    kind, model, _, named, own = whole_steps.dpo(3)
+    corpus = snugbatch.concat(dict.fromkeys("ab", snugbatch.Corpus(tokenized_pairs(3))))
+    with pytest.raises(ValueError, match="interleave_datasets"):
+        whole_steps.build(tmp_path, (kind, model, corpus, named, own), {"weights": {"a": 1, "b": 2}})
+
+
 def sft(folder, model, data, options=None, **settings):
     settings = {"num_train_epochs": 2, "learning_rate": runs.RATE, "max_length": None} | settings
     return whole_steps.build(folder, (trl.SFTTrainer, model, data, {}, {}), options or {}, **settings)
@@ -187,6 +203,25 @@ def test_sft_packing_keeps_the_tokens_that_trl_would(tmp_path, as_corpus, strate
     model, data = tiny_models.model("llama", "CausalLM"), snugbatch.Corpus(data) if as_corpus else data
     trainer = sft(tmp_path, model, data, packing=True, max_length=8, packing_strategy=strategy)
     assert trainer.get_train_dataloader().report().tokens == tokens
+
+
+@pytest.mark.parametrize(
+    ("overlong", "kept"), [("truncate", range(7, 15)), ("split", range(5, 15)), ("drop", ())], ids=str
+)
+def test_the_loaders_overlong_overrides_that_of_sft_packing(tmp_path, overlong, kept):
+    model, data = tiny_models.model("llama", "CausalLM"), {"input_ids": [list(range(5, 15)), [20, 21]]}
+    settings = {"packing": True, "max_length": 8, "truncation_mode": "keep_end"}
+    (batch,) = sft(tmp_path, model, data, {"overlong": overlong}, **settings).get_train_dataloader()
+    ids = batch["input_ids"]
+    assert sorted(ids[ids != tiny_models.PAD].tolist()) == [*kept, 20, 21]
+
+
+def test_wrapped_rows_of_a_dataset_are_trls(tmp_path):
+    data = {"input_ids": [[7] * 10, [8] * 3]}
+    settings = {"packing": True, "max_length": 8, "packing_strategy": "wrapped"}
+    trainer = sft(tmp_path, tiny_models.model("llama", "CausalLM"), data, **settings)
+    for (batch,) in (trainer.get_train_dataloader(), trainer.get_eval_dataloader()):
+        assert sorted(batch["labels"].tolist()) == [[7] * 8, [7, 7, 8, 8, 8, -100, -100, -100]]
 
 
 def test_sft_packing_gives_a_router_no_padding(tmp_path):

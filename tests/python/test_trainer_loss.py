@@ -110,6 +110,18 @@ def test_label_smoothing_predicts_the_next_token(tmp_path, options, renamed):
     assert_one_step(runs.trainer(tmp_path, model, data, options, settings=settings), loss_of)
 
 
+@pytest.mark.parametrize("shift", [False, True])
+def test_a_loss_function_predicts_nothing_from_left_padding(tmp_path, shift):
+    def loss_func(outputs, labels, num_items_in_batch):
+        logits = outputs.logits[:, :-1].transpose(1, 2)
+        return torch.nn.functional.cross_entropy(logits, labels[:, 1:], reduction="sum") / num_items_in_batch
+
+    model, data = runs.task("llama", "CausalLM")
+    options = BUDGET | {"padding_side": "left", "objective": snugbatch.CausalLM(shift=shift)}
+    trainer = runs.trainer(tmp_path, model, data, options, settings=ONE_STEP, compute_loss_func=loss_func)
+    assert_one_step(trainer, lambda model: tiny_models.mean_loss(model, data, range(17)))
+
+
 def test_a_decoder_under_another_name_does_not_count_first_labels(tmp_path):
     text, data = runs.task("llama", "CausalLM")
     data["labels"] = data["input_ids"]

@@ -67,7 +67,7 @@ def test_a_callback_changes_the_weights_and_a_resume_follows(tmp_path):
 
     steps = train()
     assert [{each < 8 for each in step} for step in steps] == [{False}] * 4 + [{True}] * 8
-    for step in (3, 6):
+    for step in (3, 6, 12):
         assert train(resume_from_checkpoint=str(tmp_path / f"checkpoint-{step}")) == steps[step:]
 
 
@@ -83,6 +83,21 @@ def test_a_checkpoint_has_the_weights_that_its_own_step_set(tmp_path):
     ).train()
     saved = json.loads((tmp_path / "checkpoint-1/trainer_state.json").read_text())
     assert saved["stateful_callbacks"]["SnugbatchCallback"]["loader"]["weights"][-1] == [1, [1, 0]]
+
+
+def test_weights_for_a_loader_that_training_would_not_use_are_refused(tmp_path):
+    model, _, corpus = mixed_task()
+    loader = runs.trainer(tmp_path, model, corpus, {"weights": WEIGHTS}).get_train_dataloader()
+    with pytest.raises(ValueError, match=r"would have no effect.* TrainerCallback"):
+        loader.set_weights({"a": 1, "b": 0})
+
+
+@pytest.mark.parametrize("collator", [None, own_collator])
+def test_sources_that_were_not_joined_are_refused(tmp_path, collator):
+    model, _, corpus = mixed_task()
+    trainer = runs.Trainer(model, runs.arguments(tmp_path), collator, {"a": corpus, "b": corpus})
+    with pytest.raises(TypeError, match=r"snugbatch\.concat"):
+        trainer.train()
 
 
 def test_weights_that_change_the_length_need_max_steps(tmp_path):

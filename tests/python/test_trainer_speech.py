@@ -180,6 +180,13 @@ def test_one_recording_is_predicted_as_among_others(tmp_path):
     np.testing.assert_allclose(alone, both[: len(alone)], atol=1e-4)
 
 
+def test_waveforms_may_be_a_matrix(tmp_path):
+    model, data = task("wav2vec2", **MEAN)
+    data["input_values"] = np.stack([each[:120] for each in data["input_values"]])
+    found = Trainer(model, runs.arguments(tmp_path)).evaluate(data)["eval_loss"]
+    assert found == pytest.approx(model(**collated(data, range(11))).loss.item(), rel=1e-4)
+
+
 def test_a_speech_decoder_generates_in_input_order(tmp_path):
     model, data = task("speech_to_text", count=5)
     kind = runs.snippet("transformers' Trainer", 1)["Seq2SeqTrainer"]
@@ -268,6 +275,19 @@ class OwnLoss(runs.Trainer):
 def test_what_cannot_be_done_rightly_is_refused(tmp_path, family, named, message):
     with pytest.raises(ValueError, match=message):
         runs.trainer(tmp_path, *task(family), **named).train()
+
+
+def test_a_mix_whose_first_epoch_has_only_short_audio_is_not_truncated_later(tmp_path):
+    model, _ = task("wav2vec2")
+    sources = {
+        name: snugbatch.Corpus(
+            {"input_values": [np.ones(each, "f") for each in lengths], "labels": [[5], [6, 7]]}
+        )
+        for name, lengths in (("short", (150, 160)), ("long", (250, 260)))
+    }
+    options = {"weights": {"short": 1, "long": 0}, "max_length": 200, "overlong": "truncate"}
+    with pytest.raises(ValueError, match='use overlong="drop"'):
+        runs.trainer(tmp_path, model, snugbatch.concat(sources), options).get_train_dataloader()
 
 
 def test_audio_under_another_name_or_beside_tokens_is_refused(tmp_path):

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
-from typing import Any
+from typing import Any, Literal
 
 import torch
 
@@ -18,10 +18,9 @@ from .._batch import Batch
 from .._check_ranks import check_ranks
 from .._loader import Loader
 from . import _hooks, _loss, _model, _options, _resume, _trainers, _trl
-from ._base_loader import LossMean, TrainerLoader
-from ._choice import Loaders, why_collator_runs
+from ._base_loader import TrainerLoader
+from ._choice import make_loader
 from ._corpora import as_one_dataset
-from ._counters import RealTokensCallback
 from ._evaluation import Evaluation, Predictions
 
 _hooks.check_version()
@@ -52,7 +51,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self,
         *args: object,
         loader_options: Mapping[str, Any] | None = None,
-        loss_mean: LossMean | None = None,
+        loss_mean: Literal["labels", "examples"] | None = None,
         resize_on_resume: bool = False,
         **named: object,
     ) -> None:
@@ -65,8 +64,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
                 raise ValueError(f"snugbatch: loader_options has {name}, which the training arguments decide")
         if self._loader_options.get("context_size", 1) != 1:
             raise ValueError("snugbatch: the Trainer does not support context_size; use your own loop")
-        self._loaders = Loaders(loss_mean)
-        self._resize_on_resume = resize_on_resume
+        self._loss_mean, self._resize_on_resume = loss_mean, resize_on_resume
+        self._converted: dict[str, tuple[object, ...]] = {}  # What was made of the dataset of each role.
         self._resumed: dict[str, Any] | None = None
         self._train_loader: TrainerLoader | None = None
         self._evaluations: list[Evaluation] | None = None  # Kept only during `predict`.
@@ -77,18 +76,14 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         _hooks.check(self)
         # Under transformers 5.5.0, `accelerator.backward` would divide the weighted loss by the accumulation.
         self.accelerator.gradient_accumulation_steps = 1
-        self._real_tokens = RealTokensCallback() if _trainers.trl_name(self) else None
+        self._real_tokens = _trl.RealTokensCallback()
         # They go first, since other callbacks read the `state.epoch` and the logs that they set.
-        self.callback_handler.callbacks[:0] = filter(None, [_resume.SnugbatchCallback(), self._real_tokens])
+        self.callback_handler.callbacks[:0] = [_resume.SnugbatchCallback(), self._real_tokens]
 
     def __init_subclass__(cls, **named: object) -> None:
         super().__init_subclass__(**named)
         if transformers.Trainer in cls.__mro__[: cls.__mro__.index(TrainerMixin)]:
             raise TypeError(f"snugbatch: TrainerMixin must come first among the bases of {cls.__name__}")
-
-    def _given_options(self, dataset: object) -> tuple[_options.Options, str | None]:
-        """What the user asked of the loader, and why the collator must run, if it must."""
-        return _trl.sft_options(self, dataset, self._loader_options), why_collator_runs(self, dataset)
 
     def _check_ranks(self, loader: Loader) -> None:
         """Only for where every rank comes. One rank alone may ask for a loader."""
@@ -98,13 +93,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def get_train_dataloader(self) -> Loader:
         if self.train_dataset is None:
             raise ValueError("snugbatch: training needs a train_dataset")
-        given, collator_runs = self._given_options(self.train_dataset)
-        options = _options.for_training(self, given, self._train_batch_size, collator_runs)
-        if self._resumed and "truncation_keep" in options:
-            options |= _resume.saved_truncation(self._resumed["loader"]) | {
-                name: given[name] for name in ("truncation_side", "truncation_keep") if name in given
-            }
-        loader = self._loaders.make(self, self.train_dataset, "train", options, collator_runs)
+        loader = make_loader(self, self.train_dataset, "train")
         if self._resumed:
             _resume.load(loader, self._resumed["loader"], self._resize_on_resume)
         return loader
@@ -117,14 +106,10 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             role, eval_dataset = "eval", self.eval_dataset
         if eval_dataset is None:
             raise ValueError("snugbatch: evaluation needs an eval_dataset")
-        given, collator_runs = self._given_options(eval_dataset)
-        options = _options.for_evaluation(self, given, collator_runs)
-        return self._loaders.make(self, eval_dataset, role, options, collator_runs)
+        return make_loader(self, eval_dataset, role)
 
     def get_test_dataloader(self, test_dataset: object) -> Loader:
-        given, collator_runs = self._given_options(test_dataset)
-        options = _options.for_evaluation(self, given, collator_runs)
-        return self._loaders.make(self, test_dataset, None, options, collator_runs, predicting=True)
+        return make_loader(self, test_dataset, None, predicting=True)
 
     def num_examples(self, dataloader: object) -> int:
         if isinstance(dataloader, Loader):
@@ -165,7 +150,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         if not isinstance(dataloader, TrainerLoader):
             return tuple(values)
         self._check_ranks(dataloader)
-        self._train_loader = dataloader
+        self._train_loader, dataloader.checkpoint_state = dataloader, {}
         epochs, steps_per_epoch, examples, samples, step_size, batches, steps = values
         if self._resumed:
             epochs, steps = _resume.total_epochs_and_steps(dataloader, self._resumed["global_step"], args)
@@ -173,6 +158,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
             samples = examples * steps / steps_per_epoch
         if args.max_steps > 0 and _options.is_mix(self._loader_options):
             epochs = steps  # A callback's `set_weights` may shorten the epochs. The steps end the training.
+        if self._resumed and self._resumed["global_step"] >= steps:
+            epochs = dataloader.epoch  # The Trainer would take a step before it sees that it has finished.
         return epochs, steps_per_epoch, examples, samples, step_size, batches, steps
 
     def _init_training_state(self, *args: object, **named: object) -> tuple[int, int]:
@@ -213,7 +200,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
         self._train_loader.check_model(self.model, device, exact)
         if not batches:
             return batches, None
-        if self._real_tokens:
+        if _trainers.trl_name(self):
             self._real_tokens.tokens += self._count_tokens(self._train_loader, batches)
         return batches, max(self._train_loader.terms_in_step(batches, self.accelerator), 1)
 
@@ -239,10 +226,8 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     ) -> Any:  # noqa: ANN401
         if ignore_keys is None and _model.setting(self.model, "output_router_logits"):
             # These have a row for each token of a batch, not for each example.
-            ignore_keys = [
-                *(_model.setting(self.model, "keys_to_ignore_at_inference") or ()),
-                "router_logits",
-            ]
+            usual = _model.setting(self.model, "keys_to_ignore_at_inference") or ()
+            ignore_keys = [*usual, "router_logits"]
         arguments = (dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix)
         loop = partial(super().evaluation_loop, *arguments)
         if not isinstance(dataloader, TrainerLoader):

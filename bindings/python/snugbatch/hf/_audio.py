@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 import transformers
 
@@ -13,38 +11,25 @@ from .._batch import Batch
 from .._columns import is_audio
 from .._corpus import Corpus
 from . import _model, _trainers
+from ._rows import Rows
 
 _BAND_SETTINGS = ("input_feat_per_channel", "feature_projection_input_dim", "num_mel_bins")
-
-
-def _lengths(dataset: Any, name: str) -> Any:  # noqa: ANN401
-    if hasattr(dataset, "select_columns"):  # Its rows would become Python lists, which is slow.
-        chunks = (getattr(each, "storage", each) for each in dataset.data.column(name).chunks)
-        lengths = pa.chunked_array(map(pc.list_value_length, chunks)).to_numpy()
-        return lengths if dataset._indices is None else lengths[dataset._indices.column(0).to_numpy()]
-    rows = dataset[name] if isinstance(dataset, Mapping) else (row[name] for row in dataset)
-    return np.array([len(row) for row in rows])
+_ROWS_COMPARED = 100
 
 
 def _has_time_first(model: object, dataset: Any, name: str) -> bool:  # noqa: ANN401
-    """Whether `Corpus` would make the column a sequence. Whisper's features, with time last, are none."""
+    """Whether the column is a sequence. Whisper's features, with time last, are none."""
     if isinstance(dataset, Corpus):
         return dataset.roles[name] == "sequence"
-    if is_columns := isinstance(dataset, Mapping):
-        row = {each: dataset[each][0] for each in (name, "attention_mask") if len(dataset.get(each, ()))}
-    else:
-        row = dataset[0]
-    first = row.get(name, 0)
-    if np.ndim(first) == 0:
-        return False
-    is_matrix = is_columns and getattr(dataset[name], "ndim", 1) > 1
-    is_waveform = np.ndim(first) == 1 and not is_matrix and _model.takes(model, "attention_mask")
+    rows = Rows(dataset) if isinstance(dataset, Mapping) else dataset
+    shape: Sequence[int] = np.shape(rows[0][name]) if len(rows) else ()
     bands = {_model.setting(model, each) for each in _BAND_SETTINGS}
-    return (
-        is_waveform
-        or (np.ndim(first) == 2 and len(first) not in bands and len(first[0]) in bands)
-        or len(row.get("attention_mask", ())) == len(first)
-        or bool(np.ptp(_lengths(dataset, name)))
+    if len(shape) == 2 and (shape[0] in bands) != (shape[1] in bands):
+        return shape[1] in bands
+    return bool(shape) and (
+        (len(shape) == 1 and _model.takes(model, "attention_mask"))
+        or len(rows[0].get("attention_mask", ())) == shape[0]
+        or any(len(rows[each][name]) != shape[0] for each in range(min(len(rows), _ROWS_COMPARED)))
     )
 
 
@@ -64,24 +49,17 @@ def sequence_in(corpus: Corpus) -> str | None:
 
 
 def _extractor(trainer: transformers.Trainer) -> Any:  # noqa: ANN401
-    for owner in (getattr(trainer.data_collator, "tokenizer", None), trainer.processing_class):
-        if isinstance(
-            found := getattr(owner, "feature_extractor", owner), transformers.SequenceFeatureExtractor
-        ):
-            return found
-    return None
+    owners = (getattr(trainer.data_collator, "tokenizer", None), trainer.processing_class)
+    found = (getattr(owner, "feature_extractor", owner) for owner in owners)
+    return next((each for each in found if isinstance(each, transformers.SequenceFeatureExtractor)), None)
 
 
 def with_padding(trainer: transformers.Trainer, name: str, options: Mapping[str, Any]) -> dict[str, Any]:
     """`options`, with the feature extractor's padding in place of the tokenizer's."""
-    extractor = _extractor(trainer)
+    model, extractor = trainer.model, _extractor(trainer)
     fills = {name: getattr(extractor, "padding_value", 0)}
-    if (
-        _model.is_ctc(trainer.model)
-        and hasattr(_model.unwrapped(trainer.model), "generate")
-        and options["objective"]
-    ):
-        fills["labels"] = _model.setting(trainer.model, "pad_token_id")  # As Parakeet's processor does.
+    if options["objective"] and _model.is_ctc(model) and hasattr(_model.unwrapped(model), "generate"):
+        fills["labels"] = _model.setting(model, "pad_token_id")  # As Parakeet's processor does.
     fills |= options.get("pad_values") or {}
     side = trainer._loader_options.get("padding_side", getattr(extractor, "padding_side", "right"))
     return dict(options) | {"pad_values": fills, "padding_side": side}
@@ -97,8 +75,8 @@ class Frames:
         takes_mask = _trainers.has_own_loss(trainer) or _model.takes(model, self._mask)
         if beside_tokens and not takes_mask:
             raise ValueError(
-                f"snugbatch: {type(_model.unwrapped(model)).__name__} takes no {self._mask}, so it would "
-                f"hear the padding of {name}; give a data_collator that makes the mask that it takes"
+                f"snugbatch: {_model.class_name(model)} takes no {self._mask}, so it would hear the "
+                f"padding of {name}; give a data_collator that makes the mask that it takes"
             )
         # wav2vec2-base and its kin were trained on padding with no mask, and do worse with one.
         usual = _model.setting(model, "feat_extract_norm") != "group"

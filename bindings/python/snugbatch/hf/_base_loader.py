@@ -1,7 +1,7 @@
 """What a Trainer asks of its loader, whoever makes the batches."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from typing import Any
 
 import torch
 from accelerate import Accelerator
@@ -9,13 +9,12 @@ from accelerate import Accelerator
 from .._batch import Batch
 from .._loader import Loader
 
-LossMean = Literal["labels", "examples"]
-
 
 class TrainerLoader(Loader):
     batches_left = 0
     """In the current pass."""
-    _state_for_checkpoint: dict[str, Any] | None = None
+    checkpoint_state: dict[str, Any] | None = None
+    """What the next checkpoint will hold. Only the loader that `train` runs on has one."""
 
     def __iter__(self) -> Iterator[Batch]:
         self.batches_left = self.next_pass_size()
@@ -23,29 +22,22 @@ class TrainerLoader(Loader):
             self.batches_left -= 1
             yield batch
 
-    def state_for_checkpoint(self) -> dict[str, Any]:
-        """It follows a `set_weights` that a later callback makes before the checkpoint is written."""
-        self._state_for_checkpoint = self.state_dict()
-        return self._state_for_checkpoint
-
     def set_weights(self, weights: Mapping[str, float], epoch: int | None = None) -> None:
+        if self.checkpoint_state is None:
+            raise ValueError(
+                "snugbatch: these weights would have no effect, since train() makes a loader of its own; "
+                "call set_weights on the train_dataloader that a TrainerCallback gets, as in on_train_begin"
+            )
         super().set_weights(weights, epoch)
-        if self._state_for_checkpoint is not None:
-            self._state_for_checkpoint |= self.state_dict()
-
-    def next(self) -> Batch:
-        return self._adapt(super().next())
+        self.checkpoint_state |= self.state_dict()  # A callback may call this just before a checkpoint.
 
     def next_pass_size(self) -> int:
         """The number of batches in the next pass. It is less than `len` after a state was loaded."""
         return self._for_this_rank().next_pass_size()
 
-    def _adapt(self, batch: Batch) -> Batch:
-        """Makes the model's input of a plain loader's batch."""
-        raise NotImplementedError
-
     def _adapt_all(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        return map(self._adapt, batches)
+        """Makes the model's inputs of a plain loader's batches."""
+        raise NotImplementedError
 
     def describe(self) -> str:
         """The report, for a log."""

@@ -15,13 +15,20 @@ from .._columns import offsets_of
 from .._corpus import Corpus
 from .._loader import Loader
 from ._base_loader import TrainerLoader
-from ._collating import Collating, EachAlone, Job, run_jobs
+from ._collating import Collating
 from ._options import Options, is_mix, with_target
 from ._terms import Terms
 
 _MEASURED_AT_ONCE = 64
 _TARGET = "target_input_ids"
-_NEED_LENGTHS = ("max_tokens", "max_length", "buckets", "num_buckets")
+_NEED_LENGTHS = (
+    "max_tokens",
+    "max_length",
+    "buckets",
+    "num_buckets",
+    "largest_first",
+    "attention_break_even",
+)
 
 
 def _describe(terms: Terms, batch: Mapping[str, Any]) -> tuple[dict[str, int], bool]:
@@ -42,64 +49,61 @@ def _stand_in(lengths: Mapping[str, Any]) -> Corpus:
     return Corpus(columns)
 
 
-def _stored_lengths(dataset: Any, name: str) -> Any:  # noqa: ANN401
-    return dataset.with_format("numpy")[name][:] if name in getattr(dataset, "column_names", ()) else None
+def _remedy_without_lengths(options: Options) -> tuple[str, str] | None:
+    """The first option that cannot do without lengths, and what to give instead."""
+    if is_mix(options) and options.get("weigh_by", "tokens") == "tokens":
+        return "a mix", 'give weigh_by="examples"'
+    asked = (name for name in _NEED_LENGTHS if options.get(name))
+    return next(((name, "leave it out, and use per_device_train_batch_size") for name in asked), None)
 
 
 def needs_lengths(options: Options) -> bool:
-    if is_mix(options) and options.get("weigh_by", "tokens") == "tokens":
-        return True
-    return options.get("group_by_length") is not False or any(options.get(name) for name in _NEED_LENGTHS)
+    return options.get("group_by_length") is not False or _remedy_without_lengths(options) is not None
 
 
 class Measured:
-    """A dataset with its collator, and the lengths that they give."""
+    """A dataset with its collator, and the lengths that they give, if they are to be measured."""
 
-    def __init__(
-        self,
-        trainer: transformers.Trainer,
-        dataset: object,
-        collating: Collating,
-        terms: Terms,
-        options: Options,
-    ) -> None:
-        self.collating, self.terms = collating, terms
+    def __init__(self, trainer: transformers.Trainer, dataset: object, why: str, measure: bool) -> None:
+        self.collating, self.terms = Collating(trainer, dataset, why), Terms.of(trainer)
+        if len(self.collating) == 0:
+            raise ValueError("snugbatch: the dataset has no example")
         self.unlabelled = False
         """Whether every example was seen to have no label."""
-        self.has_lengths = False
-        size, args = len(collating), trainer.args
-        if size == 0:
-            raise ValueError("snugbatch: the dataset has no example")
-        lengths: Mapping[str, Any] = {"input_ids": np.ones(size)}
-        if needs_lengths(options):
-            each_alone = EachAlone(collating, partial(_describe, terms))
-            ((sequences, _),) = each_alone[Job([0], [0])]
-            self.has_lengths = bool(sequences)
-            # Sequences are padded apart, so one number cannot stand for several.
-            stored = _stored_lengths(dataset, args.length_column_name) if len(sequences) == 1 else None
-            if stored is not None and np.array_equal(stored[0], sum(sequences.values())):
-                lengths = {"input_ids": stored}
-            elif sequences:
-                starts = range(0, size, _MEASURED_AT_ONCE)
-                jobs = [Job(range(start, min(start + _MEASURED_AT_ONCE, size)), [start]) for start in starts]
-                found = list(chain.from_iterable(run_jobs(each_alone, jobs, args)))
-                lengths = {name: [cells.get(name, 0) for cells, _ in found] for name in sequences}
-                self.unlabelled = not any(labelled for _, labelled in found)
-            elif asked := next((name for name in _NEED_LENGTHS if options.get(name)), None):
-                raise ValueError(
-                    f"snugbatch: loader_options has {asked}, but the collator's batches have no input_ids "
-                    "to count; leave it out, and use per_device_train_batch_size"
-                )
-        self.corpus = _stand_in(lengths)
+        lengths = self._measure(dataset, trainer.args) if measure else {}
+        self.has_lengths = bool(lengths)
+        self.corpus = _stand_in(lengths or {"input_ids": np.ones(len(self.collating))})
         if isinstance(dataset, Corpus):
             self.corpus = Corpus._of(self.corpus._data.with_sources(dataset._data.sources()))
+
+    def _measure(self, dataset: Any, args: transformers.TrainingArguments) -> dict[str, Any]:  # noqa: ANN401
+        each_alone = partial(self.collating.each_alone, partial(_describe, self.terms))
+        ((sequences, _),) = each_alone([0])
+        if not sequences:
+            return {}
+        # Sequences are padded apart, so one number cannot stand for several.
+        if len(sequences) == 1 and args.length_column_name in getattr(dataset, "column_names", ()):
+            stored = dataset.with_format("numpy")[args.length_column_name][:]
+            if np.array_equal(stored[0], sum(sequences.values())):
+                return {"input_ids": stored}
+        jobs = torch.utils.data.BatchSampler(range(len(self.collating)), _MEASURED_AT_ONCE, drop_last=False)
+        found = list(chain.from_iterable(self.collating.in_workers(each_alone, jobs, args)))
+        self.unlabelled = not any(labelled for _, labelled in found)
+        return {name: [cells.get(name, 0) for cells, _ in found] for name in sequences}
+
+
+def _join(plan: Batch, collated: Mapping[str, Any]) -> Batch:
+    batch = Batch(collated)
+    batch._source = plan._source
+    return batch
 
 
 class CollatorLoader(TrainerLoader):
     def __init__(self, data: Measured, args: transformers.TrainingArguments, options: Options) -> None:
-        if is_mix(options) and options.get("weigh_by", "tokens") == "tokens" and not data.has_lengths:
+        if not data.has_lengths and (needed := _remedy_without_lengths(options)):
             raise ValueError(
-                'snugbatch: the collator\'s batches have no input_ids to count; give weigh_by="examples"'
+                f"snugbatch: loader_options has {needed[0]}, but the collator's batches have no input_ids to "
+                f"count; {needed[1]}"
             )
         if data.terms.has_targets:
             options = with_target(options, _TARGET if _TARGET in data.corpus.columns else None)
@@ -107,44 +111,36 @@ class CollatorLoader(TrainerLoader):
         super().__init__(data.corpus, **self._plan_options)
         self._data, self._args = data, args
 
-    def _job(self, plan: Batch, epoch: int) -> Job:
+    def _seed(self) -> tuple[int, int]:
+        return self._options["seed"], 0 if self._options["same_every_epoch"] else self.epoch
+
+    def _examples(self, plan: Batch) -> list[int]:
         # A collator needs an example, so a filler batch repeats one, which then has no weight.
         indices = self._options["indices"]
-        examples = plan.example_ids[: plan.num_examples].tolist() or [
-            0 if indices is None else int(indices[0])
-        ]
-        epoch = 0 if self._options["same_every_epoch"] else epoch
-        return Job(examples, [self._options["seed"], epoch, *examples])
-
-    @staticmethod
-    def _join(plan: Batch, collated: Mapping[str, Any]) -> Batch:
-        batch = Batch(collated)
-        batch._source = plan._source
-        return batch
+        return plan.example_ids[: plan.num_examples].tolist() or [0 if indices is None else int(indices[0])]
 
     def next(self) -> Batch:
-        epoch, plan = self.epoch, Loader.next(self)
-        return self._join(plan, self._data.collating[self._job(plan, epoch)])
+        seed, plan = self._seed(), super().next()
+        return _join(plan, self._data.collating.batch(seed, self._examples(plan)))
 
     def _adapt_all(self, batches: Iterator[Batch]) -> Iterator[Batch]:
-        epoch, size = self.epoch, self.batches_left
+        collating, size = self._data.collating, self.batches_left
+        collate = partial(collating.batch, self._seed())
         if (first := next(batches, None)) is None:
             return
         # Workers run ahead of training. They follow a second loader, so that our state names the right batch.
         ahead = Loader(self._corpus, **self._plan_options)
         ahead.load_state_dict(self.state_dict())
         plans = chain([first], (ahead.next() for _ in range(size - 1)))
-        results = run_jobs(self._data.collating, (self._job(plan, epoch) for plan in plans), self._args)
+        results = collating.in_workers(collate, map(self._examples, plans), self._args)
         for plan, collated in zip(chain([first], batches), results, strict=True):
-            yield self._join(plan, collated)
+            yield _join(plan, collated)
 
     def describe(self) -> str:
         report = self.report()
-        return (
-            str(report)
-            if self._data.has_lengths
-            else f"{report.examples} examples in {report.batches} batches"
-        )
+        if self._data.has_lengths:
+            return str(report)
+        return f"{report.examples} examples in {report.batches} batches"
 
     def has_no_label(self) -> bool:
         return self._data.unlabelled

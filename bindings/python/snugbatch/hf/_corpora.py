@@ -2,7 +2,7 @@
 
 import logging
 from collections import UserDict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,10 +11,11 @@ import transformers
 
 from .. import _core
 from .._columns import is_audio, is_mask, is_sequence
-from .._corpus import Corpus, refuse_unjoined
+from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import CausalLM, MaskedLM
 from . import _audio, _options, _trainers
+from ._options import Options
 
 _log = logging.getLogger(__package__)
 
@@ -30,6 +31,11 @@ def is_dict_of_datasets(data: object) -> bool:
 def as_one_dataset(dataset: object) -> object:
     """Wraps a dict of columns, which transformers and TRL would take for a dict of datasets."""
     return UserDict(dataset) if isinstance(dataset, dict) and not is_dict_of_datasets(dataset) else dataset
+
+
+def token_sequences(names: Iterable[str]) -> list[str]:
+    """Those that are a model's input, beside any audio."""
+    return [name for name in names if is_sequence(name) and name != "decoder_input_ids"]
 
 
 def _first_row(dataset: Any) -> Mapping[str, Any]:  # noqa: ANN401
@@ -50,15 +56,12 @@ def why_not_a_corpus(trainer: transformers.Trainer, dataset: Any) -> str | None:
     names = (
         dataset.columns if isinstance(dataset, Corpus) else dataset if isinstance(dataset, Mapping) else row
     )
-    if not any(map(is_sequence, names)) and (audio := next(filter(is_audio, names), None)):
+    if any(map(is_sequence, names)):
+        return None
+    if audio := next(filter(is_audio, names), None):
         return _audio.why_not_frames(trainer.model, dataset, audio)
-    if (
-        row
-        and not any(map(is_sequence, row))
-        and getattr(trainer.model, "main_input_name", None) != "input_ids"
-    ):
-        return "the dataset has no tokens"
-    return None
+    takes_tokens = getattr(trainer.model, "main_input_name", None) == "input_ids"
+    return "the dataset has no tokens" if row and not takes_tokens else None
 
 
 def _refuse_packed_rows(corpus: Corpus) -> None:
@@ -93,8 +96,9 @@ def _roles_to_apply(
 def _columns(
     trainer: transformers.Trainer, available: Collection[str], declared: Mapping[str, str], objective: object
 ) -> set[str]:
-    trainer._set_signature_columns_if_needed()  # A subclass adds the columns that its loss reads.
-    wanted = set(trainer._signature_columns if trainer.args.remove_unused_columns else available)
+    wanted: set[Any] = (
+        _trainers.signature_columns(trainer) if trainer.args.remove_unused_columns else set(available)
+    )
     if type(trainer.data_collator) is transformers.DataCollatorForLanguageModeling:
         wanted -= {*_LABELS, "special_tokens_mask", "offset_mapping"}  # This collator makes the labels.
     if _options.is_trl_collator(trainer.data_collator):
@@ -111,7 +115,7 @@ def _columns(
     if "input_ids" in available:
         return wanted | {"input_ids"}
     frames = [name for name in available if is_audio(name) or declared.get(name) == "sequence"]
-    if frames and not any(is_sequence(name) and name != "decoder_input_ids" for name in available):
+    if frames and not token_sequences(available):
         if wanted.isdisjoint(frames) and not _trainers.has_own_loss(trainer):
             raise ValueError(
                 f"snugbatch: the model does not take {frames[0]}; give that column the name of its argument"
@@ -134,48 +138,36 @@ def _columns(
 def _with_labels_named(trainer: transformers.Trainer, corpus: Corpus) -> Corpus:
     """The one column that is declared as labels becomes `labels`, unless the trainer takes it by its name."""
     declared = [name for name, role in corpus._data.roles(True).items() if role == "labels"]
-    trainer._set_signature_columns_if_needed()
-    taken = {*trainer._signature_columns, *_LABELS} & {*declared, *(set(corpus.columns) & set(_LABELS))}
-    if (
-        len(declared) != 1
-        or taken
-        or (_trainers.has_own_loss(trainer) and not trainer.args.remove_unused_columns)
-    ):
+    if len(declared) != 1 or any(name in corpus.columns for name in _LABELS):
         return corpus
-    return corpus.rename({declared[0]: "labels"})
+    reads_all = _trainers.has_own_loss(trainer) and not trainer.args.remove_unused_columns
+    is_taken = reads_all or declared[0] in _trainers.signature_columns(trainer)
+    return corpus if is_taken else corpus.rename({declared[0]: "labels"})
 
 
-def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options.Options) -> Corpus:  # noqa: ANN401
-    refuse_unjoined(dataset)
-    if isinstance(dataset, Corpus):
-        dataset = _with_labels_named(trainer, dataset)
-    # Named columns are read only in part, since Corpus might refuse an unused one.
+def _used_columns(trainer: transformers.Trainer, dataset: Any, options: Options) -> Corpus:  # noqa: ANN401
+    # A table or a dict is read only in part, since Corpus might refuse an unused column.
     is_table = hasattr(dataset, "select_columns") and hasattr(dataset, "__len__")
+    declared: dict[str, str] = {}
     if is_table:
         available = dataset.column_names
     elif isinstance(dataset, Mapping):
         available = list(dataset)
     elif _first_row(dataset):
-        dataset = [dataset[number] for number in range(len(dataset))]
-        available = list(dict.fromkeys(name for row in dataset for name in row))
+        rows = [dataset[number] for number in range(len(dataset))]
+        available = list(dict.fromkeys(name for row in rows for name in row))
+        dataset = {name: [row.get(name) for row in rows] for name in available}
     else:
-        dataset = dataset if isinstance(dataset, Corpus) else Corpus(dataset)
-        available = dataset.columns
-    declared = dataset._data.roles(True) if isinstance(dataset, Corpus) else {}
+        dataset = _with_labels_named(trainer, dataset if isinstance(dataset, Corpus) else Corpus(dataset))
+        available, declared = dataset.columns, dataset._data.roles(True)
     objective = _options.objective_for(trainer, options, available)
     roles = _roles_to_apply(available, declared, objective)
     if _options.is_trl_collator(trainer.data_collator) and is_table and "labels" in available:
         roles = {}  # TRL has made the labels of those masks that its settings ask for.
-    wanted = _columns(trainer, available, declared, objective) | set(roles)
-    if isinstance(prefix := options.get("split_prefix"), str):
-        wanted.add(prefix)
+    wanted = _columns(trainer, available, declared, objective) | {*roles, options.get("split_prefix")}
     used = [name for name in available if name in wanted or is_mask(name)]
-    if is_table:
-        dataset = Corpus(dataset.select_columns(used))
-    elif isinstance(dataset, Mapping):
-        dataset = Corpus({name: dataset[name] for name in used})
-    elif not isinstance(dataset, Corpus):
-        dataset = Corpus({name: [row.get(name) for row in dataset] for name in used})
+    if not isinstance(dataset, Corpus):
+        dataset = Corpus(dataset.select_columns(used) if is_table else {name: dataset[name] for name in used})
     corpus: Corpus = dataset.select([name for name in dataset.columns if name in wanted])
     roles = {name: role for name, role in roles.items() if name in corpus.columns}
     if trainer.is_world_process_zero():
@@ -188,7 +180,7 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: _options
         is_plain = corpus.roles.get(name) == "per_token" and name not in declared
         if is_plain and not _holds_vectors(corpus, name) and not _has_token_labels(corpus):
             roles[name] = "labels"
-    if all(name == "decoder_input_ids" for name in corpus.columns if is_sequence(name)):
+    if not token_sequences(corpus.columns):
         # One recording, or several of one length, would pass for a per-example column.
         roles |= {name: "sequence" for name in corpus.columns if is_audio(name) and name not in declared}
     return corpus.with_roles(roles)
@@ -206,9 +198,7 @@ def _has_token_labels(corpus: Corpus) -> bool:
     return any(role == "labels" and _holds_tags(corpus, name) for name, role in corpus.roles.items())
 
 
-def with_label_fills(
-    trainer: transformers.Trainer, corpus: Corpus, options: _options.Options, mean: str | None
-) -> _options.Options:
+def with_label_fills(trainer: transformers.Trainer, corpus: Corpus, options: Options) -> Options:
     """The tags of a model with several heads are padded with -100, though they are not counted."""
     undeclared = set(corpus.columns) - set(corpus._data.roles(True))
     tags = [
@@ -216,7 +206,7 @@ def with_label_fills(
         for name in _trainers.label_names(trainer)
         if name in undeclared and corpus.roles[name] == "per_token" and _holds_tags(corpus, name)
     ]
-    is_settled = _has_token_labels(corpus) or mean or options["objective"]
+    is_settled = _has_token_labels(corpus) or _trainers.loss_mean(trainer) or options["objective"]
     if tags and not is_settled and trainer.is_world_process_zero():
         _log.warning(
             "snugbatch: batches are weighted by their examples, since the loss could be a mean over any of "
@@ -227,7 +217,7 @@ def with_label_fills(
     return options | {"pad_values": fills}
 
 
-def corpus_of(trainer: transformers.Trainer, dataset: object, options: _options.Options) -> Corpus:
+def corpus_of(trainer: transformers.Trainer, dataset: object, options: Options) -> Corpus:
     """The columns that the trainer uses, on the trainer's GPU unless the options ask for streaming."""
     corpus = _used_columns(trainer, dataset, options)
     _refuse_packed_rows(corpus)

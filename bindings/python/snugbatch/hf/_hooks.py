@@ -58,13 +58,8 @@ def check(trainer: transformers.Trainer) -> None:
 
 
 def check_trl(kind: type) -> None:
-    needed = [
-        "self",
-        "dataset",
-        "processing_class",
-        "args",
-        *(["packing"] if kind.__name__ == "SFTTrainer" else []),
-    ]
+    needed = ["self", "dataset", "processing_class", "args"]
+    needed += ["packing"] if kind.__name__ == "SFTTrainer" else []
     prepare = getattr(kind, "_prepare_dataset", None)
     if prepare is None or list(inspect.signature(prepare).parameters)[: len(needed)] != needed:
         raise RuntimeError(

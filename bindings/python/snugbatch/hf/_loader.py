@@ -1,7 +1,7 @@
 """The loader whose kernels replace a known collator. Its batches are ready for one model."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NoReturn
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NoReturn
 
 import torch
 import transformers
@@ -14,7 +14,9 @@ from .._corpus import Corpus
 from .._loader import Loader
 from .._objectives import CausalLM, Seq2Seq, SpanCorruption
 from . import _audio, _model, _trainers
-from ._base_loader import LossMean, TrainerLoader
+from ._base_loader import TrainerLoader
+from ._corpora import token_sequences
+from ._options import Options, is_mix
 from ._probe import Probe
 from ._terms import count_labels
 
@@ -38,10 +40,8 @@ def _refuse_loss_from_labels(trainer: transformers.Trainer) -> None:
         _refuse_ignored_shift_labels(name)
 
 
-def _refuse_unknown_targets(
-    trainer: transformers.Trainer, objective: object, audio: str | None, mean: LossMean | None
-) -> None:
-    model, name = trainer.model, type(_model.unwrapped(trainer.model)).__name__
+def _refuse_unknown_targets(trainer: transformers.Trainer, objective: object, audio: str | None) -> None:
+    model, name = trainer.model, _model.class_name(trainer.model)
     size = _model.setting(model, "vocab_size")
     if isinstance(objective, SpanCorruption) and size and objective.first_sentinel_id >= size:
         raise ValueError(
@@ -59,7 +59,7 @@ def _refuse_unknown_targets(
             f"snugbatch: SpanCorruption is for an encoder-decoder such as T5, but the model is a {name}; use "
             "MaskedLM or CausalLM"
         )
-    if isinstance(objective, Seq2Seq) and audio and mean is None:
+    if isinstance(objective, Seq2Seq) and audio and _trainers.loss_mean(trainer) is None:
         raise ValueError(
             f"snugbatch: cannot tell what the loss of {name} is a mean over; give the trainer "
             'loss_mean="examples" for CTC, or loss_mean="labels" for a decoder'
@@ -67,43 +67,37 @@ def _refuse_unknown_targets(
 
 
 class ModelLoader(TrainerLoader):
-    def __init__(
-        self, corpus: Corpus, trainer: transformers.Trainer, options: dict[str, Any], mean: LossMean | None
-    ) -> None:
+    def __init__(self, corpus: Corpus, trainer: transformers.Trainer, options: Options) -> None:
         super().__init__(corpus, **options)
         self._model = model = trainer.model
         self._sequences = [name for name, role in corpus.roles.items() if role == "sequence"]
         audio, has_ids = _audio.sequence_in(corpus), "input_ids" in self._sequences
-        is_pair = not has_ids and any(
-            is_sequence(name) and name != "decoder_input_ids" for name in self._sequences
-        )
-        self._over_examples = (
-            mean == "examples" or (mean is None and is_pair) or _trainers.has_ctc_loss(trainer)
-        )
+        is_pair = not has_ids and bool(token_sequences(self._sequences))
+        mean = _trainers.loss_mean(trainer)
+        self._over_examples = mean == "examples" or (mean is None and is_pair)
         self.frames = _audio.Frames(trainer, audio, beside_tokens=has_ids or is_pair) if audio else None
         self._main_input = "input_ids" if has_ids else audio
         self._router_loss = _trainers.has_router_loss(trainer)
         self._has_images = any(name.startswith("pixel_values") for name in corpus.columns)
-        self._smoothed = trainer.label_smoother is not None
         self._objective = self._options["objective"]
         self._has_target = isinstance(self._objective, Seq2Seq | SpanCorruption)
-        _refuse_unknown_targets(trainer, self._objective, audio, mean)
+        _refuse_unknown_targets(trainer, self._objective, audio)
         self._has_token_labels = "labels" in self._batcher.per_token_outputs()
-        self.padded = self._options["layout"] == "padded"
+        self._padded = self._options["layout"] == "padded"
         self._causal = _model.attends_causally(model)
         self._varlen = "flash" in (_model.setting(model, "_attn_implementation") or "")
         # A router's loss and TRL's metrics read `attention_mask` as a padding mask.
         reads_mask = self._router_loss or self._has_images or _trainers.trl_name(trainer)
         self._flex = _model.takes_one_block_mask(model) and not reads_mask
-        self._unchecked = not self.padded
+        self._unchecked = not self._padded
         self._first_batch: Batch | None = None
         self._virtual_tokens = isinstance(self._objective, CausalLM) and _model.has_virtual_tokens(model)
         self._refuse_to_part_images_from_tokens()
-        if audio and self._has_target and self.report().truncated_tokens:
+        if audio and self._has_target and self._truncates():
             raise ValueError(
                 f'snugbatch: overlong="truncate" would part {audio} from its labels; use overlong="drop"'
             )
-        if not self.padded:
+        if not self._padded:
             self._refuse_unsuitable_model()
         self._carries = self._options["layout"] == "concatenated" and isinstance(self._objective, CausalLM)
         if self._carries:
@@ -136,15 +130,21 @@ class ModelLoader(TrainerLoader):
     def terms_in_step(self, batches: Sequence[Batch], accelerator: Accelerator) -> int:
         if self._over_examples:
             return batches[0].examples_in_step
-        return (
-            super().terms_in_step(batches, accelerator) if self._virtual_tokens else batches[0].labels_in_step
-        )
+        if self._virtual_tokens:
+            return super().terms_in_step(batches, accelerator)
+        return batches[0].labels_in_step
+
+    def next(self) -> Batch:
+        return self._adapt(super().next())
+
+    def _adapt_all(self, batches: Iterator[Batch]) -> Iterator[Batch]:
+        return map(self._adapt, batches)
 
     def _adapt(self, batch: Batch) -> Batch:
         for name, item in batch.items():
             if isinstance(item, torch.Tensor) and item.dtype == torch.float64:
                 batch[name] = item.to(torch.get_default_dtype())  # As collators treat Python's floats.
-        if not self.padded:
+        if not self._padded:
             limit = self._limits.get("input_ids")
             if limit and "position_ids" in batch and batch["input_ids"].shape[1] > limit:
                 # Every example fits, but the padded tail of a row this wide may not.
@@ -160,10 +160,11 @@ class ModelLoader(TrainerLoader):
                 )
             self.frames.adapt(batch)
         if isinstance(self._objective, CausalLM):
-            keeps_shift = self._objective.shift and not (self._smoothed or self._virtual_tokens)
-            if "shift_labels" in batch and not keeps_shift:
-                # Left padding. Label smoothing, `generate` and some models know nothing of `shift_labels`.
-                batch["labels"] = torch.nn.functional.pad(batch.pop("shift_labels"), (1, -1), value=-100)
+            if "shift_labels" in batch and self._options["padding_side"] == "left":
+                # A loss that reads only `labels` would predict a row's first token from padding.
+                batch["labels"] = torch.nn.functional.pad(batch["shift_labels"], (1, -1), value=-100)
+            if self._virtual_tokens or not self._objective.shift:  # `generate` and some models refuse them.
+                batch.pop("shift_labels", None)
         elif self._has_target and "decoder_input_ids" not in batch:
             # The model could shift its labels, but label smoothing and `compute_loss_func` withhold them.
             shift = getattr(self._model, "prepare_decoder_input_ids_from_labels", None)
@@ -202,11 +203,16 @@ class ModelLoader(TrainerLoader):
         return batch
 
     def _refuse(self, problem: str) -> NoReturn:
-        layout, name = self._options["layout"], type(_model.unwrapped(self._model)).__name__
+        layout, name = self._options["layout"], _model.class_name(self._model)
         raise ValueError(
             f'snugbatch: layout="{layout}" puts several examples in a row, but {name} {problem}; use '
             'layout="padded"'
         )
+
+    def _truncates(self) -> bool:
+        """The report describes one epoch, and another epoch of a mix may draw longer examples."""
+        may_later = is_mix(self._options) and self._options["overlong"] == "truncate"
+        return may_later or self.report().truncated_tokens > 0
 
     def _refuse_to_part_images_from_tokens(self) -> None:
         if not self._has_images or _model.setting(self._model, "image_token_id") is None:
@@ -214,7 +220,7 @@ class ModelLoader(TrainerLoader):
         report, options = self.report(), self._options
         if options["layout"] == "concatenated":
             cause, remedy = 'layout="concatenated" can cut them', 'use layout="packed"'
-        elif report.truncated_tokens or options["overlong"] == "split":
+        elif self._truncates() or options["overlong"] == "split":
             cause, remedy = f'overlong="{options["overlong"]}" can cut them', 'use overlong="drop"'
         elif report.examples < report.batches:
             cause, remedy = "a filler batch has none", "use larger batches, or drop_last=True"
@@ -268,7 +274,7 @@ class ModelLoader(TrainerLoader):
         if corrupts:  # Both lengths depend on the stored one alone.
             alone = Loader(Corpus([[0] * longest]), batch_size=1, world_size=1, objective=self._objective)
             longest = int(alone.next().lengths_of(sequence))
-        takes = f"snugbatch: {type(_model.unwrapped(self._model)).__name__} has positions for {limit} tokens"
+        takes = f"snugbatch: {_model.class_name(self._model)} has positions for {limit} tokens"
         if longest > limit:
             most = {sequence: limit} if self.frames else limit  # Or the audio would be cut too.
             overlong = "drop" if self.frames else "truncate"
@@ -282,7 +288,7 @@ class ModelLoader(TrainerLoader):
         width = longest + -longest % self._multiple(sequence)
         if sequence == "input_ids" and (options["pad_to_bucket"] or options["fixed_shapes"]):
             width = next((each for each in options["buckets"] or () if each >= width), width)
-        if self.padded and width > limit:
+        if self._padded and width > limit:
             raise ValueError(
                 f"{takes}, but {sequence} would be padded to {width}; lower pad_to_multiple_of, the buckets "
                 "or the collator's max_length"
@@ -297,4 +303,4 @@ class ModelLoader(TrainerLoader):
         probe = Probe(model, device, self._options, self._separate_examples)
         probe.check(first, full_precision)
         if self._carries and not probe.reads_shift_labels():
-            _refuse_ignored_shift_labels(type(_model.unwrapped(model)).__name__)
+            _refuse_ignored_shift_labels(_model.class_name(model))

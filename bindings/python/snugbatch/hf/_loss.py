@@ -50,10 +50,10 @@ def batch_mean(
     compute_loss, args, accelerator = trainer.compute_loss, trainer.args, trainer.accelerator
     count = torch.full((), max(terms, 1), device=args.device)
     calls: list[bool] = []
-    if _trainers.has_own_loss(trainer) or trainer.compute_loss_func is not None:
+    if _trainers.replaces_loss(trainer):
         counted = any(name in batch for name in ("labels", *_trainers.label_names(trainer)))
     else:  # Given a count of examples, a model would divide its sum over tokens by it. So it gets no count.
-        counted = "labels" in batch and trainer._loaders.mean != "examples"
+        counted = "labels" in batch and _trainers.loss_mean(trainer) != "examples"
     if _trainers.sums_loss(trainer):
         weight /= max(terms, 1)
 
@@ -78,6 +78,20 @@ def batch_mean(
         yield calls
 
 
+def _blame_missing_labels(trainer: transformers.Trainer, batch: Batch, error: ValueError) -> None:
+    """Only once a step has failed, since a model or a subclass may need no labels, or make its own."""
+    names = _trainers.label_names(trainer)
+    lacks_labels = names and "input_ids" in batch and batch.keys().isdisjoint(names)
+    if not lacks_labels or _trainers.replaces_loss(trainer) or _trainers.trl_name(trainer):
+        return
+    kind = "SpanCorruption" if _model.is_seq2seq_lm(trainer.model) else "MaskedLM or CausalLM"
+    raise ValueError(
+        f"snugbatch: {_model.class_name(trainer.model)} has no loss, since the batch has no "
+        f"{' or '.join(names)}; add that to the data, or to learn from the tokens alone, give loader_options "
+        f"the objective {kind}"
+    ) from error
+
+
 def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
     """A replacement for the trainer's `training_step`."""
     training_step: Callable[..., torch.Tensor] = trainer.training_step
@@ -88,11 +102,14 @@ def weighted_step(trainer: transformers.Trainer) -> Callable[..., torch.Tensor]:
             return training_step(model, batch, terms_in_step)
         ends_step, terms = batch.ends_step, trainer._train_loader.terms(batch)
         world_size = trainer.args.world_size  # Gradients are averaged over ranks.
-        divisor = (
-            1 if _trainers.sums_loss(trainer) else terms_in_step
-        )  # A sum stays one, as in one big batch.
+        # A sum stays one, as in one big batch.
+        divisor = 1 if _trainers.sums_loss(trainer) else terms_in_step
         with batch_mean(trainer, batch, terms, terms * world_size / divisor) as calls:
-            loss = training_step(model, batch, None)
+            try:
+                loss = training_step(model, batch, None)
+            except ValueError as error:
+                _blame_missing_labels(trainer, batch, error)
+                raise
         if not calls:
             raise RuntimeError(
                 f"snugbatch: {type(trainer).__name__}.training_step did not call compute_loss, so its loss "

@@ -18,6 +18,10 @@ def unwrapped(model: transformers.PreTrainedModel) -> transformers.PreTrainedMod
     return model.get_base_model() if hasattr(model, "get_base_model") else model
 
 
+def class_name(model: object) -> str:
+    return type(unwrapped(model)).__name__
+
+
 def setting(model: object, name: str) -> Any:  # noqa: ANN401
     """An entry of the configuration, or None."""
     config: Any = getattr(unwrapped(model), "config", None)
@@ -29,14 +33,15 @@ def takes(model: object, argument: str) -> bool:
     return argument in inspect.signature(unwrapped(model).forward).parameters
 
 
-def is_causal_lm(model: object) -> bool:
-    names = (kind.__name__ for kind in type(unwrapped(model)).__mro__)
-    listed = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
-    return any(name in listed or name.endswith("ForCausalLM") for name in names)
-
-
 def _has_head(model: object, *heads: str) -> bool:
     return any(kind.__name__.endswith(heads) for kind in type(unwrapped(model)).__mro__)
+
+
+def is_causal_lm(model: object) -> bool:
+    listed = MODEL_FOR_CAUSAL_LM_MAPPING_NAMES.values()
+    return _has_head(model, "ForCausalLM") or any(
+        kind.__name__ in listed for kind in type(unwrapped(model)).__mro__
+    )
 
 
 def is_ctc(model: object) -> bool:

@@ -14,27 +14,16 @@ Options = dict[str, Any]
 _TRL_COLLATOR = ("trl.trainer.sft_trainer", "DataCollatorForLanguageModeling")
 
 _MIX = ("weights", "weigh_by", "epoch_size")
+_ORDER = ("indices", "shuffle", "sort_window", "noise", "largest_first", "drop_last", "attention_break_even")
 
 # Evaluation gives each example a row, so that results can be put back in input order.
-_TRAINING_ONLY = (
-    "attention_break_even",
-    "short_segments",
-    *_MIX,
-    "indices",
-    "shuffle",
-    "sort_window",
-    "noise",
-    "largest_first",
-    "drop_last",
-    "layout",
-)
+_TRAINING_ONLY = (*_MIX, *_ORDER, "layout", "short_segments")
 _UNPADDED_ONLY = ("max_examples_per_row", "fixed_shapes", "group_by_length", "position_ids", "seq_idx")
 
 _PLAN_OPTIONS = frozenset(
-    {"indices", "batch_size", "max_tokens", "quadratic_length", "batch_size_multiple_of", "drop_last"}
-    | {"group_by_length", "noise", "sort_window", "shuffle", "seed", "largest_first", "same_every_epoch"}
+    {*_MIX, *_ORDER, "group_by_length", "seed", "same_every_epoch"}
+    | {"batch_size", "max_tokens", "quadratic_length", "batch_size_multiple_of"}
     | {"max_length", "overlong", "buckets", "num_buckets", "bucket_batch_sizes"}
-    | {"rank", "world_size", "accumulation", "attention_break_even", *_MIX}
 )
 """The options that only choose which examples go together, and so work with any collator."""
 
@@ -119,9 +108,8 @@ def _tokenizer(trainer: transformers.Trainer) -> Any:  # noqa: ANN401
 def _truncation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Options:
     """Cuts where the tokenizer would, and keeps the special tokens that it adds at that end."""
     tokenizer = _tokenizer(trainer)
-    if not isinstance(tokenizer, transformers.PreTrainedTokenizerBase) or is_trl_collator(
-        trainer.data_collator
-    ):
+    is_trl = is_trl_collator(trainer.data_collator)  # TRL cuts the ids, and keeps no special token.
+    if is_trl or not isinstance(tokenizer, transformers.PreTrainedTokenizerBase):
         return {}
     side = given.get("truncation_side", tokenizer.truncation_side)
     added = tokenizer("a", return_special_tokens_mask=True)["special_tokens_mask"]
@@ -129,14 +117,6 @@ def _truncation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Opti
     # A crop keeps as many at both ends, and an ordinary token there would get a false neighbour.
     keep = {"left": left, "right": right}.get(side, min(left, right))
     return {"truncation_side": side, "truncation_keep": keep}
-
-
-def _of_tokenizer(trainer: transformers.Trainer) -> Options:
-    tokenizer = _tokenizer(trainer)
-    pad_id = getattr(tokenizer, "pad_token_id", None)
-    if pad_id is None:
-        pad_id = _model.setting(trainer.model, "pad_token_id")
-    return {"pad_id": max(pad_id or 0, 0), "padding_side": getattr(tokenizer, "padding_side", "right")}
 
 
 def _plan(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int) -> Options:
@@ -163,8 +143,13 @@ def _plan(trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: i
 
 
 def _collation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Options:
-    args, model = trainer.args, trainer.model
-    options = _of_tokenizer(trainer) | {
+    args, model, tokenizer = trainer.args, trainer.model, _tokenizer(trainer)
+    pad_id = getattr(tokenizer, "pad_token_id", None)
+    if pad_id is None:
+        pad_id = _model.setting(model, "pad_token_id")
+    options = {
+        "pad_id": max(pad_id or 0, 0),
+        "padding_side": getattr(tokenizer, "padding_side", "right"),
         "mask_dtype": torch.int64,  # As the collators make it. Every model accepts that.
         "position_offset": _model.first_position(model),
         "attend_fillers": True,  # An empty row is NaN under mean pooling, even if its weight is 0.
@@ -181,7 +166,7 @@ def _collation(trainer: transformers.Trainer, given: Mapping[str, Any]) -> Optio
 
 
 def _common(
-    trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
+    trainer: transformers.Trainer, given: Options, batch_size: int, collator_runs: str | None
 ) -> Options:
     """`collator_runs` says why the kernels do not replace the collator, if they do not."""
     if collator_runs is None:
@@ -229,15 +214,13 @@ def _break_even(model: object) -> int:
     return 6 * hidden_size
 
 
-def for_training(
-    trainer: transformers.Trainer, given: Mapping[str, Any], batch_size: int, collator_runs: str | None
-) -> Options:
-    args = trainer.args
+def for_training(trainer: transformers.Trainer, given: Options, collator_runs: str | None) -> Options:
+    args, batch_size = trainer.args, trainer._train_batch_size
     options = _common(trainer, given, batch_size, collator_runs)
     options |= {"accumulation": args.gradient_accumulation_steps, "drop_last": args.dataloader_drop_last}
     if args.train_sampling_strategy == "sequential":
         options |= {"shuffle": False, "group_by_length": False}
-    if (options | dict(given)).get("layout", "padded") != "padded":
+    if (options | given).get("layout", "padded") != "padded":
         options["padding_side"] = "right"  # The tokenizer's side is for padded rows.
     options |= given
     if options.get("attention_break_even") == "auto":
@@ -247,10 +230,8 @@ def for_training(
     return options
 
 
-def for_evaluation(
-    trainer: transformers.Trainer, given: Mapping[str, Any], collator_runs: str | None
-) -> Options:
-    options = _common(trainer, given, trainer.args.eval_batch_size, collator_runs) | dict(given)
+def for_evaluation(trainer: transformers.Trainer, given: Options, collator_runs: str | None) -> Options:
+    options = _common(trainer, given, trainer.args.eval_batch_size, collator_runs) | given
     unpadded = options.get("layout", "padded") != "padded"
     if options.get("layout") == "concatenated":  # `max_length` was only the width of a row.
         options["overlong"] = "split"
@@ -276,10 +257,10 @@ def with_target(options: Options, name: str | None) -> Options:
 
 def objective_for(trainer: transformers.Trainer, options: Options, columns: Collection[str]) -> object:
     """The objective in `options`, completed from the names of the columns."""
-    objective = options.get("objective")
-    has_targets = _model.is_seq2seq_lm(trainer.model) or _model.is_ctc(trainer.model)
-    if objective is None and "labels" in columns and has_targets:
+    objective, model = options.get("objective"), trainer.model
+    if objective is not None or "labels" not in columns:
+        return objective
+    if _model.is_seq2seq_lm(model) or _model.is_ctc(model):
         return Seq2Seq()  # Such labels have a width of their own.
-    if objective is None and "labels" in columns and _model.predicts_next_token(trainer.model):
-        return CausalLM()  # The model shifts them, so a row's first label does not count.
-    return objective
+    # A decoder shifts them, so a row's first label does not count.
+    return CausalLM() if _model.predicts_next_token(model) else None

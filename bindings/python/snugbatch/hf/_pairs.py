@@ -47,24 +47,25 @@ def _refuse_separate_prompt(dataset: Any) -> None:  # noqa: ANN401
 
 def for_reward(dataset: Any) -> Any:  # noqa: ANN401
     _refuse_separate_prompt(dataset)
-    return dataset.with_format(None).map(
-        _whole, remove_columns=[n for n in _READ if n in dataset.column_names]
-    )
+    read = [name for name in _READ if name in dataset.column_names]
+    return dataset.with_format(None).map(_whole, remove_columns=read)
+
+
+def refuse_masks(roles: Mapping[str, str | None]) -> None:
+    """Columns that say what is learned, by their role or by their name. DPO knows only a prompt's length."""
+    for name, role in roles.items():
+        is_named_so = name.startswith(_SIDES) and name.endswith(("labels", "mask", "masks", "length"))
+        if (is_named_so or role in ("loss_mask", "prompt_length")) and name not in (*_READ, "prompt_length"):
+            raise ValueError(
+                f"snugbatch: DPOTrainer would not apply the column {name!r}; remove it, and give the "
+                "length of the pair's prompt in a column named prompt_length"
+            )
 
 
 def for_dpo(dataset: Any, max_length: int | None) -> Any:  # noqa: ANN401
     """The prompt is the first `prompt_length` tokens, or else the tokens that a pair starts with."""
     _refuse_separate_prompt(dataset)
-    for name in dataset.column_names:
-        if (
-            name not in _READ
-            and name.startswith(_SIDES)
-            and name.endswith(("labels", "mask", "masks", "length"))
-        ):
-            raise ValueError(
-                f"snugbatch: DPOTrainer would not apply the column {name!r}; remove it, and give the "
-                "length of the pair's prompt in a column named prompt_length"
-            )
+    refuse_masks(dict.fromkeys(dataset.column_names))
     dataset = dataset.with_format(None).map(_after_prompt)
     if max_length is not None:  # As TRL does, since nothing of such a pair's answers is left.
         dataset = dataset.filter(lambda row: len(row["prompt_ids"]) < max_length)

@@ -13,7 +13,7 @@ from .._separation import check_separation
 from .._separation.tracing import UntraceableError
 from . import _model
 
-_log = logging.getLogger(__name__)
+_log = logging.getLogger(__package__)
 _LENGTH = 8
 
 
@@ -88,7 +88,7 @@ class Probe:
         exact = full_precision and all(each.element_size() >= 4 for each in self._model.parameters())
         if (second - alone).norm() > (1e-3 if exact else 0.2) * (alone - unrelated).norm():
             layout, offset = self._options["layout"], self._options["position_offset"]
-            name = type(_model.unwrapped(self._model)).__name__
+            name = _model.class_name(self._model)
             raise ValueError(
                 f'snugbatch: layout="{layout}" puts several examples in a row, but {name} then gives other '
                 f'results than for an example alone, with position_offset={offset}; use layout="padded"'

@@ -24,7 +24,8 @@ class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
     ) -> None:
         loader = parts["train_dataloader"]
         if isinstance(loader, TrainerLoader):
-            state.stateful_callbacks[type(self).__name__] = {"loader": loader.state_for_checkpoint()}
+            loader.checkpoint_state = loader.state_dict()
+            state.stateful_callbacks[type(self).__name__] = {"loader": loader.checkpoint_state}
             state.epoch = loader.epoch + (-loader.batches_left % len(loader)) / len(loader)
 
 

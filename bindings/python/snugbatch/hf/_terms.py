@@ -8,7 +8,6 @@ import torch
 import transformers
 
 from . import _model, _trainers
-from ._base_loader import LossMean
 
 
 def _ask(reason: str) -> NoReturn:
@@ -31,18 +30,18 @@ def count_labels(batch: Mapping[str, Any], shifted: bool, name: str = "labels") 
 class Terms:
     """Holds no model, so that it can be sent to a worker."""
 
-    mean: LossMean | None
+    mean: str | None
     own_loss: bool
     shifted: bool
     has_targets: bool
     label_names: tuple[str, ...]
 
     @classmethod
-    def of(cls, trainer: transformers.Trainer, mean: LossMean | None) -> "Terms":
+    def of(cls, trainer: transformers.Trainer) -> "Terms":
         model = trainer.model
         shifted = _model.predicts_next_token(model) and not _model.has_virtual_tokens(model)
         own_loss, names = _trainers.has_own_loss(trainer), _trainers.label_names(trainer)
-        return cls(mean, own_loss, shifted, _model.is_seq2seq_lm(model), names)
+        return cls(_trainers.loss_mean(trainer), own_loss, shifted, _model.is_seq2seq_lm(model), names)
 
     def _label_name(self, batch: Mapping[str, Any]) -> str:
         found = {name: batch[name] for name in self.label_names if isinstance(batch.get(name), torch.Tensor)}

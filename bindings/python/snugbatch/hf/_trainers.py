@@ -35,11 +35,11 @@ def refuse_unsupported(trainer: object) -> None:
         )
 
 
-def refuse_uncountable_loss(trainer: transformers.Trainer, mean: str | None) -> None:
-    model = trainer.model
-    if has_ctc_loss(trainer) and mean == "labels":
+def refuse_uncountable_loss(trainer: transformers.Trainer) -> None:
+    model, mean = trainer.model, trainer._loss_mean
+    if _has_ctc_loss(trainer) and mean == "labels":
         raise ValueError('snugbatch: a CTC loss has a term for each example; leave out loss_mean="labels"')
-    if _model.is_ctc(model) and _replaces_loss(trainer) and mean is None:
+    if _model.is_ctc(model) and replaces_loss(trainer) and mean is None:
         raise ValueError(
             "snugbatch: cannot tell how to weight your own loss of a CTC model; make it a mean over "
             'examples, as ctc_loss_reduction="mean" does, and give the trainer loss_mean="examples"'
@@ -79,27 +79,37 @@ def has_own_loss(trainer: transformers.Trainer) -> bool:
     return _library(owner) not in ("transformers", "trl")
 
 
+def signature_columns(trainer: transformers.Trainer) -> set[str]:
+    """The columns that the model takes. A subclass adds those that its loss reads."""
+    trainer._set_signature_columns_if_needed()
+    return set(trainer._signature_columns)
+
+
 def label_names(trainer: transformers.Trainer) -> tuple[str, ...]:
     """Unless told, transformers takes every argument of the model with "label" in its name, even a mask."""
     no_labels = ("mask", "masks", "weight", "weights") if trainer.args.label_names is None else ()
     return tuple(name for name in trainer.label_names if not name.endswith(no_labels))
 
 
-def _replaces_loss(trainer: transformers.Trainer) -> bool:
+def replaces_loss(trainer: transformers.Trainer) -> bool:
     return has_own_loss(trainer) or trainer.compute_loss_func is not None
 
 
-def has_ctc_loss(trainer: transformers.Trainer) -> bool:
+def _has_ctc_loss(trainer: transformers.Trainer) -> bool:
     """It has one term for each example, however long the transcript is."""
-    return _model.is_ctc(trainer.model) and not _replaces_loss(trainer)
+    return _model.is_ctc(trainer.model) and not replaces_loss(trainer)
 
 
 def sums_loss(trainer: transformers.Trainer) -> bool:
-    return has_ctc_loss(trainer) and _model.setting(trainer.model, "ctc_loss_reduction") == "sum"
+    return _has_ctc_loss(trainer) and _model.setting(trainer.model, "ctc_loss_reduction") == "sum"
 
 
-def averages_over_examples(trainer: transformers.Trainer) -> bool:
-    return trl_name(trainer) in _PREFERENCE_TRAINERS or is_sentence_trainer(trainer) or has_ctc_loss(trainer)
+def loss_mean(trainer: transformers.Trainer) -> str | None:
+    """Whether the loss is a mean over "labels" or over "examples". None if that depends on the labels."""
+    is_known = (
+        trl_name(trainer) in _PREFERENCE_TRAINERS or is_sentence_trainer(trainer) or _has_ctc_loss(trainer)
+    )
+    return trainer._loss_mean or ("examples" if is_known else None)
 
 
 def compares_batch_mates(trainer: transformers.Trainer) -> bool:

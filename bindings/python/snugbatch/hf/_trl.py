@@ -13,39 +13,53 @@ from . import _hooks, _pairs, _trainers
 from ._corpora import as_one_dataset, is_dict_of_datasets
 from ._hooks import swapped
 from ._options import Options
-from ._rows import rows_of
+from ._rows import Rows
 
 _log = logging.getLogger(__package__)
 _DATASETS = ("train_dataset", "eval_dataset")
+
+
+class RealTokensCallback(transformers.TrainerCallback):  # type: ignore[misc]
+    """Makes TRL's counter of tokens leave out the tails and fillers that the loader adds."""
+
+    tokens = 0
+
+    def on_log(self, args: object, state: transformers.TrainerState, control: object, **parts: Any) -> None:  # noqa: ANN401
+        for name in {"num_tokens", "eval_num_tokens"} & set(parts["logs"]):
+            if self.tokens:  # Otherwise the trainer is not TRL's, or has a loader of its own.
+                parts["logs"][name] = state.log_history[-1][name] = self.tokens
 
 
 def _has_corpus(data: object) -> bool:
     return any(isinstance(each, Corpus) for each in (data.values() if isinstance(data, dict) else [data]))
 
 
-def _as_datasets(data: Any) -> Any:  # noqa: ANN401
+def _as_datasets(data: Any, trainer_name: str | None) -> Any:  # noqa: ANN401
     """`data`, with a `datasets.Dataset` in the place of each corpus."""
     import datasets  # TRL depends on it.
 
     if not _has_corpus(data):
         return data
     if isinstance(data, dict):
-        return {name: _as_datasets(each) for name, each in data.items()}
-    rows = rows_of(data)
+        return {name: _as_datasets(each, trainer_name) for name, each in data.items()}
+    if trainer_name == "DPOTrainer":
+        _pairs.refuse_masks(data.roles)
+    rows = Rows(data)
     return datasets.Dataset.from_list([rows[number] for number in range(len(rows))])
 
 
 def _without_packing(args: transformers.TrainingArguments) -> dict[str, Any]:
-    """The arguments under which TRL prepares single examples for us to pack."""
-    if not (args.packing or args.eval_packing):
+    """The arguments under which TRL prepares single examples for us to pack.
+
+    It still makes "wrapped" rows itself, since their examples are meant to see each other.
+    """
+    if not (args.packing or args.eval_packing) or args.packing_strategy == "wrapped":
         return {}
     changes: dict[str, Any] = {"packing": False, "eval_packing": False}
     if args.packing:
         if args.max_length is None:
             raise ValueError("snugbatch: packing=True needs a max_length, which is the width of a row")
-        changes["padding_free"] = False
-        if args.packing_strategy != "bfd":  # The others keep every token.
-            changes["max_length"] = None
+        changes |= {"padding_free": False, "max_length": None}
     return changes
 
 
@@ -76,7 +90,7 @@ def _with_stand_ins(data: Any) -> object:  # noqa: ANN401
     """TRL would copy a corpus row by row, so it gets one row, and the corpus is put back afterwards."""
     if is_dict_of_datasets(data):
         return {name: _with_stand_ins(each) for name, each in data.items()}
-    return _as_datasets(Corpus([[0, 0]])) if isinstance(data, Corpus) else data
+    return _as_datasets(Corpus([[0, 0]]), None) if isinstance(data, Corpus) else data
 
 
 def _put_back(given: Any, prepared: Any) -> object:  # noqa: ANN401
@@ -99,10 +113,13 @@ def prepare_dataset(
         dataset = Corpus(dataset)
     if name == "SFTTrainer" and isinstance(dataset, Corpus):
         return dataset
-    dataset = _as_datasets(dataset)
+    dataset = _as_datasets(dataset, name)
     if name == "SFTTrainer":
+        wraps = rest[0] and args.packing_strategy == "wrapped"
         with swapped(args, **_without_packing(args)), _beside_a_corpus(trainer, dataset, args):
-            prepared = prepare(dataset, processor, args, False, *rest[1:])
+            prepared = prepare(dataset, processor, args, wraps, *rest[1:])
+        if wraps:
+            return prepared
     elif name == "DPOTrainer" and _pairs.has_tokenized_pairs(dataset):
         prepared = _pairs.for_dpo(dataset, args.max_length if args.truncation_mode == "keep_start" else None)
     elif name == "RewardTrainer" and _pairs.has_tokenized_pairs(dataset):
@@ -156,8 +173,13 @@ def construction(
         trainer._sft_on_corpus = "train_dataset" in corpora
         trainer._assistant_only_loss = getattr(config, "assistant_only_loss", False)
         replaced = {name: _with_stand_ins(each) for name, each in corpora.items()}
+    elif trainer._loader_options.get("weights") is not None:
+        raise ValueError(
+            f"snugbatch: {kind.__name__} prepares its own dataset, which has no sources for weights; leave "
+            "them out of loader_options, and mix with datasets.interleave_datasets"
+        )
     else:
-        replaced, corpora = {name: _as_datasets(each) for name, each in corpora.items()}, {}
+        replaced, corpora = {name: _as_datasets(each, kind.__name__) for name, each in corpora.items()}, {}
     if "eval_dataset" in given:
         replaced.setdefault("eval_dataset", as_one_dataset(given["eval_dataset"]))
     names = positions[: len(args)]
@@ -175,20 +197,19 @@ def _has_masks(corpus: Corpus) -> bool:
     return "assistant_masks" in roles or bool({"labels", "loss_mask", "prompt_length"} & set(roles.values()))
 
 
-def sft_options(trainer: transformers.Trainer, dataset: object, given: Mapping[str, Any]) -> Options:
-    """`given`, with what `SFTConfig` says of packing and of long examples."""
+def sft_options(trainer: transformers.Trainer, dataset: object) -> Options:
+    """What `SFTConfig` says of packing and of long examples."""
     args = trainer.args
     if _trainers.trl_name(trainer) != "SFTTrainer" or args.max_length is None:
-        return dict(given)
-    options: Options = {}
-    if args.packing or isinstance(dataset, Corpus):  # TRL has truncated any other dataset.
-        options = {"max_length": args.max_length, "overlong": "truncate"}
-        if args.packing and args.packing_strategy != "bfd":
-            options["overlong"] = "split"
-        elif args.truncation_mode == "keep_end":
-            options["truncation_side"] = "left"
+        return {}
+    if not isinstance(dataset, Corpus) and (not args.packing or args.packing_strategy == "wrapped"):
+        return {}  # TRL has cut it.
+    overlong = "split" if args.packing and args.packing_strategy != "bfd" else "truncate"
+    options = {"max_length": args.max_length, "overlong": overlong}
+    if args.truncation_mode == "keep_end" and trainer._loader_options.get("overlong", overlong) == "truncate":
+        options["truncation_side"] = "left"
     if args.packing:
         options |= {"layout": "packed", "pad_to_multiple_of": 1}
         if _trainers.has_router_loss(trainer):  # The same tokens in one row, which needs no padding.
             options |= {"layout": "flat", "max_tokens": args.max_length * args.per_device_train_batch_size}
-    return options | dict(given)
+    return options
