@@ -76,6 +76,8 @@ def test_images_train_as_in_transformers(tmp_path):
     torch.testing.assert_close(*weights)
     with pytest.raises(ValueError, match="max_tokens, but the collator's batches have no input_ids"):
         runs.trainer(tmp_path, model, rows, {"max_tokens": 9}).train()
+    with pytest.raises(ValueError, match='weigh_by="examples"'):
+        runs.trainer(tmp_path, model, rows, {"epoch_size": 9}).train()
 
 
 class Noisy(Padding):

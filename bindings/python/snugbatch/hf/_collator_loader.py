@@ -49,16 +49,14 @@ def _stand_in(lengths: Mapping[str, Any]) -> Corpus:
     return Corpus(columns)
 
 
-def _remedy_without_lengths(options: Options) -> tuple[str, str] | None:
-    """The first option that cannot do without lengths, and what to give instead."""
+def _option_that_needs_lengths(options: Options) -> str | None:
     if is_mix(options) and options.get("weigh_by", "tokens") == "tokens":
-        return "a mix", 'give weigh_by="examples"'
-    asked = (name for name in _NEED_LENGTHS if options.get(name))
-    return next(((name, "leave it out, and use per_device_train_batch_size") for name in asked), None)
+        return "a mix"
+    return next((name for name in _NEED_LENGTHS if options.get(name)), None)
 
 
 def needs_lengths(options: Options) -> bool:
-    return options.get("group_by_length") is not False or _remedy_without_lengths(options) is not None
+    return options.get("group_by_length") is not False or bool(_option_that_needs_lengths(options))
 
 
 class Measured:
@@ -100,10 +98,11 @@ def _join(plan: Batch, collated: Mapping[str, Any]) -> Batch:
 
 class CollatorLoader(TrainerLoader):
     def __init__(self, data: Measured, args: transformers.TrainingArguments, options: Options) -> None:
-        if not data.has_lengths and (needed := _remedy_without_lengths(options)):
+        if not data.has_lengths and (asked := _option_that_needs_lengths(options)):
+            remedy = 'give weigh_by="examples"' if asked == "a mix" else "leave it out"
             raise ValueError(
-                f"snugbatch: loader_options has {needed[0]}, but the collator's batches have no input_ids to "
-                f"count; {needed[1]}"
+                f"snugbatch: loader_options has {asked}, but the collator's batches have no input_ids to "
+                f"count; {remedy}"
             )
         if data.terms.has_targets:
             options = with_target(options, _TARGET if _TARGET in data.corpus.columns else None)
