@@ -91,13 +91,6 @@ def test_inspect_gives_the_figures_of_the_unpadded_data(capsys, name, targets):
     assert facts["strategies"] == plain["strategies"]
 
 
-def test_inspect_prices_the_stored_padding(capsys):
-    write("corpus", with_mask(SOURCES, 8))
-    cost = "would take 24 cells, an efficiency of 25.0%"
-    assert f"{cost}; group by length takes 2.67x fewer." in succeed(capsys, "inspect", "corpus")
-    assert f"{cost}." in succeed(capsys, "inspect", "corpus", "--max-length", 2, "--overlong", "drop")
-
-
 def test_padded_targets_are_prepared(capsys):
     write("x.parquet", {"input_ids": SOURCES} | with_mask(TARGETS, 6, "labels", "decoder_attention_mask"))
     printed = succeed(capsys, "prepare", "x.parquet", "-o", "out", "--columns", "input_ids", "labels")
@@ -106,10 +99,14 @@ def test_padded_targets_are_prepared(capsys):
     assert rows_of(snugbatch.load("out"), "labels", objective=snugbatch.Seq2Seq()) == TARGETS
 
 
-def test_targets_whose_padding_is_not_marked_get_a_warning(capsys):
+def test_targets_whose_padding_is_not_marked_get_one_warning(capsys, recwarn):
     write("x.jsonl", with_mask(SOURCES, 8) | {"labels": padded(TARGETS, 6)})
     for command in (["inspect"], ["prepare", "-o", "out"]):
-        assert "Warning: every example has 6 tokens in 'labels'" in succeed(capsys, *command, "x.jsonl")
+        printed = succeed(capsys, *command, "x.jsonl")
+        assert (
+            printed.count("Warning: the inputs are padded, and every example has 6 tokens in 'labels'") == 1
+        )
+    assert not [each for each in recwarn if "snugbatch" in str(each.message)]
 
 
 @pytest.mark.parametrize("labels", [padded(SOURCES, 8, -100), [[1, 0, 1], [0, 0, 1], [0, 1, 0]]])

@@ -93,7 +93,7 @@ def test_other_splits_take_the_type_of_declared_labels(prepare, capsys):
         (["--role", "n=label"], 2, "one of sequence, labels"),
         (["--role", "n=labels", "--role", "n=position"], 2, "two roles"),
         (["--role", "n=labels", "--columns", "input_ids"], 2, "--columns leaves out"),
-        (["--role", "words=sequence"], 1, "x.jsonl: --role needs a column of numbers, and 'words' is none"),
+        (["--role", "words=sequence"], 1, "x.jsonl: roles names the column 'words', but the corpus has"),
         (["--role", "n=loss_mask"], 1, "x.jsonl: 'n' has the role loss_mask"),
         (["--role", "tag=labels"], 1, "line 2: column 'tag' has nan"),
     ],

@@ -189,6 +189,8 @@ def test_inspect_counts_the_stored_padding_of_frames(tmp_path, capsys):
     [
         ([torch.zeros(2, 3), torch.zeros(4, 3), torch.zeros(2, 5)], r"\(2, 3\), but row 2 has \(2, 5\)"),
         ([torch.zeros(80, 3), torch.zeros(80, 4)], r"row 1 has \(80, 4\).* put time first"),
+        ([torch.zeros(1, 3), torch.zeros(1, 4)], r"squeeze a waveform of shape \[1, T\]"),
+        ([[[0.5, 0.5]], [[0.5]]], r"squeeze a waveform of shape \[1, T\]"),
         ([np.zeros((2, 3)), np.zeros((4, 3)), np.zeros((2, 5))], r"\(2, 3\), but row 2 has \(2, 5\)"),
         ([[[1.0, 2.0]], [], [[1.0, 2.0], [3.0]]], "2 values in row 0 but 1 in row 2"),
         ([[[[1], [2]]], [[[1], [2, 3]]]], "1 values in row 0 but 2 in row 1"),
@@ -238,6 +240,21 @@ def test_frames_are_unpadded_and_masked_as_ids_are(options):
         assert_equal(ours.to_dense(), theirs.to_dense())
         if "layout" in options:
             assert_equal(snugbatch.segment_mask(batch, False), snugbatch.segment_mask(of_ids, False))
+
+
+def test_frames_are_the_default_sequence_beside_a_decoders_ids():
+    corpus = Corpus({NAME: frames(), "labels": [[7]] * len(LENGTHS)})
+    assert corpus.lengths().tolist() == LENGTHS
+    batch = Loader(corpus, batch_size=9, objective=Seq2Seq(decoder_start_id=0)).next()
+    assert snugbatch.block_mask(batch, causal=False).seq_lengths == (9, 9)
+    with pytest.raises(KeyError, match=f"'decoder_input_ids' is not a sequence; .* {NAME}, labels"):
+        snugbatch.block_mask(batch, causal=True, sequence="decoder_input_ids")
+
+
+def test_the_default_sequence_of_a_mask_is_that_of_lengths():
+    corpus = Corpus({NAME: frames(), "text_input_ids": [[7]] * len(LENGTHS)})
+    batch = Loader(corpus, batch_size=9, layout="flat").next()
+    assert snugbatch.segment_mask(batch, causal=False).shape[-1] == batch.lengths.sum()
 
 
 class Attention(torch.nn.Module):

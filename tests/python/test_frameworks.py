@@ -133,20 +133,47 @@ def test_lightning_starts_a_new_epoch_after_a_broken_pass(make):
     assert sorted(module.validated[3:]) == sorted(3 * list(range(12)))
 
 
-def test_lightning_follows_a_mix_whose_length_changes_only_if_it_reloads():
-    def make_mix():
-        sources = {"long": snugbatch.Corpus([[1] * 8] * 4), "short": snugbatch.Corpus([[1] * 2] * 8)}
-        loader = snugbatch.Loader(
-            snugbatch.concat(sources), weights={"long": 1, "short": 0}, epoch_size=32, batch_size=2
-        )
-        loader.set_weights({"long": 0, "short": 1}, epoch=1)
-        return loader
+def make_mix():
+    """Its first epoch has 2 batches, and the others 8."""
+    sources = {"long": snugbatch.Corpus([[1] * 8] * 4), "short": snugbatch.Corpus([[1] * 2] * 8)}
+    loader = snugbatch.Loader(
+        snugbatch.concat(sources), weights={"long": 1, "short": 0}, epoch_size=32, batch_size=2
+    )
+    loader.set_weights({"long": 0, "short": 1}, epoch=1)
+    return loader
 
+
+def test_lightning_follows_a_mix_whose_length_changes_only_if_it_reloads():
     with pytest.raises(ValueError, match=r"8 batches long, but Lightning counts on 2; .*reload_dataloaders"):
         fit(make_mix(), make_loader())
     twin = make_mix()
     trained = fit(make_mix(), make_loader(), reload_dataloaders_every_n_epochs=1).trained
     assert trained == [batch for _ in range(3) for batch in one_pass(twin)]
+
+
+class MixModule(lightning.LightningDataModule):
+    def train_dataloader(self):
+        loader = make_mix()
+        loader.set_epoch(self.trainer.current_epoch)
+        return loader
+
+    def val_dataloader(self):
+        return make_loader()
+
+
+def test_lightning_resumes_a_changed_mix_whole_or_is_stopped(tmp_path):
+    reload = {"reload_dataloaders_every_n_epochs": 1}
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    unbroken = fit(MixModule(), callbacks=[saver], **reload).trained
+    twin = make_mix()
+    assert unbroken == [batch for _ in range(3) for batch in one_pass(twin)]
+    for step in range(1, 12):
+        checkpoint = tmp_path / f"step={step}.ckpt"
+        assert fit(MixModule(), checkpoint=checkpoint, **reload).trained == unbroken[step:], step
+        try:
+            assert fit(make_mix(), make_loader(), checkpoint=checkpoint, **reload).trained == unbroken[step:]
+        except ValueError as error:
+            assert "set_epoch(self.current_epoch)" in str(error)
 
 
 @pytest.mark.parametrize("limit", [3, 4])

@@ -80,7 +80,7 @@ def test_json_and_pickles_keep_the_weights_and_the_place(taken):
 
 
 @pytest.mark.parametrize(
-    "damage", [{"walk": [0.5]}, {"weights": [[0]]}, {"weights": [[0, ["a"]]]}, {"resizes": [[{}, [1]]]}]
+    "damage", [{"walk": [0.5]}, {"weights": [[0]]}, {"weights": [[0, ["a"]]]}, {"resizes": [[{}, 1]]}]
 )
 def test_a_damaged_state_is_refused(damage):
     with pytest.raises(ValueError, match=f"'{next(iter(damage))}' is damaged"):

@@ -93,3 +93,8 @@ def test_bad_options_are_named(options, error, message):
 def test_micro_batches_name_the_loader_for_what_they_lack(options):
     with pytest.raises(ValueError, match="use a Loader"):
         micro_batches({"input_ids": [[5, 6]], "labels": [[1, 0]]}, **options)
+
+
+def test_a_range_is_not_taken_for_the_two_ends_of_random_ids():
+    with pytest.raises(TypeError, match=r"random_ids takes \(low, high\), such as \(5, 7\)"):
+        MaskedLM(3, 50, random_ids=range(5, 7))

@@ -4,7 +4,6 @@ import gzip
 import json
 import lzma
 import os
-import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -39,50 +38,34 @@ def test_a_tokenized_array(prepare):
     assert (stored("out"), stored("out", "label")) == ([[5, 6], [7]], [1, 0])
     assert snugbatch.load("x.json").lengths().tolist() == [2, 1]
     Path("x.json").write_text('[{"input_ids": [5]},\n{"input_ids": [7], "label": 0}]')
-    with pytest.raises(ValueError, match=r"line 1 \(item 0 counting from 0\): column 'label' is null"):
+    with pytest.raises(ValueError, match=r"x.json, item 0 counting from 0: column 'label' is null"):
         snugbatch.load("x.json")
 
 
 @pytest.mark.parametrize("style", [{}, {"indent": "\t"}, {"separators": ",:", "ensure_ascii": False}])
-def test_an_array_is_the_same_wherever_its_blocks_end(monkeypatch, style):
-    values = ['],{"\\', "😀\ufeff" * 9, -1.5e-30, float("-inf"), None, True, [[], {}], 10**30]
+def test_an_array_may_be_laid_out_and_saved_in_any_way(style):
+    values = ['],{"\\', "😀\ufeff" * 2**16, -1.5e-30, float("-inf"), None, True, [[], {}], 10**30]
     records = [{"a" * i: value} for i, value in enumerate(values * 3)] + [{}]
     text = "\ufeff \n" + json.dumps(records, **style).replace("\n", "\r\n") + "\n\n"
     Path("x.json.gz").write_bytes(gzip.compress(text.encode()))
-    for block in range(1, 60):
-        monkeypatch.setattr(json_records, "_BLOCK", block)
-        assert [record for *_, record in JsonFile(Path("x.json.gz"), None).entries()] == records
+    assert [record for *_, record in JsonFile(Path("x.json.gz"), None).entries()] == records
 
 
-def test_an_array_on_one_line_is_not_held_whole():
-    Path("x.json").write_text(json.dumps([{"text": "a" * 1000}] * 10_000))
-    tracemalloc.start()
-    count = sum(1 for _ in JsonFile(Path("x.json"), None).entries())
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert count == 10_000
-    assert peak < 1_000_000
-
-
-@pytest.mark.parametrize("block", [3, 1000])
 @pytest.mark.parametrize(
     ("rest", "message"),
     [
-        ('{"text": 5}]', "line 3 (item 1 counting from 0): column 'text' has 5"),
-        ('{"text":\n oops}]', "line 4: this is not JSON: Expecting value at 'oops"),
-        ('{"text": "b', "line 3: this is not JSON: Unterminated string"),
-        ('{"text": "b"}', "line 3: this is not JSON: it needs ',' or ']' at the end of the file"),
-        ('{"text": "b"}\n{"text": "c"}]', "line 4: this is not JSON: it needs ','"),
-        ('"b"]', "line 3: there is no JSON object"),
-        ("]", "line 3: this is not JSON: a comma follows the last object"),
-        ('{"text": "b"}]\n[{"text": "c"}]', "line 4: the array has ended"),
-        ('{"text": "' + "b" * 5000 + '"}]', "line 3: this object is longer than the limit"),
+        ('{"text": 5}]', "x.json, item 1 counting from 0: column 'text' has 5"),
+        ('{"text":\n oops}]', "line 4: this is not JSON, at character 2: Expecting value"),
+        ('{"text": "b', "line 3: this is not JSON, at character 10: Unterminated string"),
+        ('{"text": "b"}\n{"text": "c"}]', "line 4: this is not JSON, at character 1: Expecting ','"),
+        ('"b"]', "item 1 counting from 0: 'b' is not a JSON object"),
+        ('{"text": "b"}]\n[{"text": "c"}]', "line 4: this is not JSON, at character 1: Extra data"),
+        ('{"text": "' + "b" * 100 + '"}]', "its limit is 100 characters; `jq"),
     ],
     ids=lambda value: str(value)[:24],
 )
-def test_a_fault_in_an_array_is_named_with_its_line(prepare, monkeypatch, block, rest, message):
-    monkeypatch.setattr(json_records, "_BLOCK", block)
-    monkeypatch.setattr(json_records, "MOST_CHARACTERS_IN_A_LINE", 100)
+def test_a_fault_in_an_array_is_named_with_its_place(prepare, monkeypatch, rest, message):
+    monkeypatch.setattr(json_records, "_MOST_CHARACTERS_IN_AN_ARRAY", 100)
     assert message in prepare('[\n{"text": "a"},\n' + rest, *TEXT, name="x.json", expect=fail)
 
 

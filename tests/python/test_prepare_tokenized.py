@@ -54,8 +54,6 @@ NOT_NUMBERS = [
     ("label", [0, math.nan, 1], "nan"),
     ("label", [0, math.inf, 1], "inf"),
     ("labels", [0.0, math.nan, 1.0], "nan"),
-    ("input_ids", [[5, 6], [7, 1.5], [8]], "1.5"),
-    ("input_ids", [[5, 6], [math.nan], [8]], "nan"),
 ]
 
 
@@ -64,6 +62,8 @@ NOT_NUMBERS = [
     ("column", "values", "shown"),
     [
         *NOT_NUMBERS,
+        ("input_ids", [[5, 6], [7, 1.5], [8]], "1.5"),
+        ("input_ids", [[5, 6], [math.nan], [8]], "nan"),
         ("prompt_length", [1, -math.inf, 1], "-inf"),
         ("labels", [[1], [math.nan], [0]], "nan"),
         ("label", [0, True, 1], "True"),
@@ -83,6 +83,12 @@ def test_parquet_values_that_changed_a_columns_type(monkeypatch, column, values,
     monkeypatch.setattr(arrow_files, "_TABLE_BATCH_ROWS", 1)
     pq.write_table(pa.table({"input_ids": [[5]] * 3} | {column: values}), "x.parquet")
     with pytest.raises(ValueError, match=f"x.parquet, row 1 counting from 0: column {column!r} has {shown},"):
+        snugbatch.load("x.parquet")
+
+
+def test_parquet_ids_that_are_floats():
+    pq.write_table(pa.table({"input_ids": [[5, 6], [7, 1.5]]}), "x.parquet")
+    with pytest.raises(ValueError, match=r"x\.parquet: .*'input_ids'.*integer"):
         snugbatch.load("x.parquet")
 
 

@@ -65,6 +65,8 @@ def test_a_comment_that_looks_like_a_word_is_refused(prepare):
 def test_a_tag_of_minus_100_is_no_label(prepare):
     prepare("a -100\nb X\n", *BY_NUMBER)
     assert written() == ([[1, 3, 4, 2]], [[-100, -100, 0, -100]], ["X"])
+    assert "The tags are all missing." in prepare("a -100\n", *BY_NUMBER)
+    assert written() == ([[1, 3, 2]], [[-100] * 3], None)
 
 
 def test_a_contraction_is_skipped_whatever_the_number_of_columns(prepare):

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from ._columns import LABEL_COLUMNS, Column, is_sequence, offsets_of, refuse_column
+from ._columns import LABEL_COLUMNS, TIME_FIRST, Column, is_sequence, offsets_of, refuse_column
 
 LEAVE_OUT = "columns=[...] leaves a column out, as --columns does on the command line"
 
@@ -26,7 +26,7 @@ def holds_numbers(kind: pa.DataType) -> bool:
     return kind in (pa.bool_(), pa.null()) or any(test(kind) for test in tests)
 
 
-def _decoded(data: pa.ChunkedArray) -> pa.ChunkedArray:
+def decoded(data: pa.ChunkedArray) -> pa.ChunkedArray:
     if isinstance(data.type, pa.BaseExtensionType):
         data = pa.chunked_array([chunk.storage for chunk in data.chunks], data.type.storage_type)
     if pa.types.is_run_end_encoded(data.type):
@@ -63,7 +63,7 @@ def _frame_shape(name: str, levels: list[NDArray[np.int64]]) -> list[int]:
             refuse_column(
                 name,
                 f"has lists within lists, of {shape[-1]} values in row {first} but {sizes[odd[0]]} in row "
-                f"{row}, counting from 0; only the outermost may differ in length, so put time first, or "
+                f"{row}, counting from 0; only the outermost may differ in length, so {TIME_FIRST}; "
                 + LEAVE_OUT,
             )
     return shape
@@ -83,7 +83,7 @@ def _tensor_shape(name: str, kind: pa.DataType) -> list[int] | None:
 def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = None) -> Column:
     """`rows` chooses and orders the rows."""
     tensor_shape = _tensor_shape(name, data.type)
-    data = _decoded(data)
+    data = decoded(data)
     if rows is not None:  # Taking joins the chunks, which could overflow a list's 32-bit offsets.
         data = data.cast(pa.large_list(data.type.value_type)) if pa.types.is_list(data.type) else data
         data = data.take(rows)
@@ -96,7 +96,7 @@ def column_of(name: str, data: pa.ChunkedArray, rows: pa.ChunkedArray | None = N
         if not isinstance(data.type, _ListType):
             break
         levels.append(offsets_of(pc.list_value_length(data).to_numpy()))
-        data = _decoded(pc.list_flatten(data))
+        data = decoded(pc.list_flatten(data))
 
     if tensor_shape is not None and len(levels) == 1:
         return Column(name, _numbers(name, data).reshape(-1, *tensor_shape))

@@ -184,10 +184,14 @@ class Batch(dict[str, Any]):
 torch.serialization.add_safe_globals([Batch])
 
 
-def require_whole_examples(batch: Mapping[str, Any], function: str) -> None:
+def segments_of(batch: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    """Where each sequence's tokens are. Empty for a batch that was built from a dict."""
     source = getattr(batch, "_source", {})
-    segments = source.get("segments", {}) if isinstance(source, dict) else source.segments
-    is_shared = any(each.get("context_size", 1) > 1 for each in segments.values())
+    return source.get("segments", {}) if isinstance(source, dict) else source.segments  # type: ignore[no-any-return]
+
+
+def require_whole_examples(batch: Mapping[str, Any], function: str) -> None:
+    is_shared = any(each["context_size"] > 1 for each in segments_of(batch).values())
     if is_shared or any(name.endswith("cu_seq_lens_q_padded") for name in batch):
         raise ValueError(
             f"snugbatch: {function} needs whole examples, but with context_size this rank has a part of each"
@@ -197,8 +201,10 @@ def require_whole_examples(batch: Mapping[str, Any], function: str) -> None:
 def sequence_and_prefix(batch: Mapping[str, Any], sequence: str | None = None) -> tuple[str, str]:
     """A sequence's name, by default the first's, and what the names of its other tensors start with."""
     # A batch starts with its first sequence, but a dict that was made of it may not.
-    usual = (name for name in batch if name.endswith("input_ids"))
-    sequence = sequence or next(usual, None) or next(iter(batch), "input_ids")
+    usual = (name for name in batch if name.endswith("input_ids") and name != "decoder_input_ids")
+    sequence = sequence or next(
+        filter(batch.__contains__, (*segments_of(batch), *usual, *batch)), "input_ids"
+    )
     if sequence not in batch:
         raise KeyError(f"snugbatch: the batch has no {sequence!r}; it has {', '.join(batch)}")
     if sequence.endswith("input_ids"):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from . import _core
-from ._batch import Batch, require_whole_examples, sequence_and_prefix
+from ._batch import Batch, require_whole_examples, segments_of, sequence_and_prefix
 from ._columns import array_at
 from ._epochs import plain
 from ._place import place_for
@@ -38,18 +38,18 @@ def _edges(batch: Mapping[str, Any], sequence: str, prefix: str) -> tuple[torch.
     """The bounds of shared rows, or the lengths of padded ones, and whether the padding is on the left."""
     if prefix + "cu_seq_lens_q" in batch:
         return batch[prefix + "cu_seq_lens_q"].to(torch.int32).flatten(), False
-    if not (isinstance(batch, Batch) and hasattr(batch, "_source")):
+    if not (isinstance(batch, Batch) and segments_of(batch)):
         raise ValueError(
             "snugbatch: block_mask needs a padded batch as the loader gave it, since a dict of its tensors "
             "lacks the lengths"
         )
-    segments = batch._attribute("segments")[sequence]
+    lengths, segments = batch._lengths_beside_tensors(sequence), segments_of(batch)[sequence]
     if batch[sequence].shape[:2] != (made := (segments["rows"], segments["width"])):
         raise ValueError(
             f"snugbatch: block_mask needs a padded batch as the loader gave it, but {sequence} has the shape "
             f"{tuple(batch[sequence].shape)} and had {made}"
         )
-    return batch._lengths_beside_tensors(sequence), segments["pad_left"]
+    return lengths, segments["pad_left"]
 
 
 def block_mask(

@@ -16,6 +16,7 @@ Role = Literal["sequence", "labels", "loss_mask", "prompt_length", "position", "
 
 MOST_ENTRIES = 2**31 - 1
 LABEL_COLUMNS = ("label", "labels")
+TIME_FIRST = "put time first, and squeeze a waveform of shape [1, T] to [T]"
 _SECTOR_BYTES = 32  # The collator loads whole ones.
 
 
@@ -44,6 +45,15 @@ def refuse_column(name: str, problem: str) -> NoReturn:
 
 def is_sequence(name: str) -> bool:
     return name.endswith("input_ids")
+
+
+def holds_ids(name: str, roles: Mapping[str, str]) -> bool:
+    """For a column that is not yet in a corpus, which would know."""
+    return roles[name] == "sequence" if name in roles else is_sequence(name)
+
+
+def holds_labels(name: str, roles: Mapping[str, str]) -> bool:
+    return name in LABEL_COLUMNS or roles.get(name) == "labels"
 
 
 def is_audio(name: str) -> bool:
@@ -182,23 +192,21 @@ def decide_shapes(columns: list[Column], roles: Mapping[str, str]) -> list[Colum
     shape that does not suit the column's role.
     """
 
-    def holds_ids(column: Column) -> bool:
-        return roles[column.name] == "sequence" if column.name in roles else is_sequence(column.name)
-
     def may_hold_ids(column: Column) -> bool:
         is_other = is_audio(column.name) or is_mask(column.name) or column.name in LABEL_COLUMNS
-        return holds_ids(column) or (column.offsets is not None and not is_other)
+        return holds_ids(column.name, roles) or (column.offsets is not None and not is_other)
 
     # If no column could be renamed to token ids, waveforms of one length are a sequence too.
     if not any(map(may_hold_ids, columns)):
         ragged = (each.name for each in columns if each.offsets is not None)
         roles = dict.fromkeys(filter(is_audio, ragged), "sequence") | dict(roles)
-    columns = [_as_rows(each) if holds_ids(each) and _is_matrix(each) else each for each in columns]
+    ids = {each.name for each in columns if holds_ids(each.name, roles)}
+    columns = [_as_rows(each) if each.name in ids and _is_matrix(each) else each for each in columns]
     targets = [each for each in columns if _may_be_targets(each)]
-    sequences = list(filter(holds_ids, columns))
+    sequences = [each for each in columns if each.name in ids]
     return [
         each
-        if holds_ids(each)
+        if each.name in ids
         else _decide_shape(each, sequences + targets if each.name.startswith("decoder_") else sequences)
         for each in columns
     ]

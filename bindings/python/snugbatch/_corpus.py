@@ -115,8 +115,14 @@ class Corpus:
         """With these roles declared, beside any earlier ones, and no copy."""
         return self._of(self._data.with_roles(roles_in(roles, "with_roles")))
 
-    def lengths(self, column: str = "input_ids") -> torch.Tensor:
-        """The length of each example in a ragged column, without a sequence's padding: int64."""
+    def lengths(self, column: str | None = None) -> torch.Tensor:
+        """The length of each example in a ragged column, without a sequence's padding: int64.
+
+        The default column is `input_ids`, or else the only sequence.
+        """
+        if column is None:
+            sequences = [name for name, role in self.roles.items() if role == "sequence"]
+            column = sequences[0] if len(sequences) == 1 and "input_ids" not in self.columns else "input_ids"
         return self._data.lengths(column)
 
     def value_range(self, column: str) -> tuple[int, int]:

@@ -66,7 +66,8 @@ def save(corpus: Corpus, folder: StrPath) -> None:
     """Writes a corpus folder, which appears whole or not at all.
 
     It replaces an earlier corpus folder, and refuses one that holds anything else. It also removes
-    what a killed save to this folder left behind.
+    what a killed save to this folder left behind. The names of sources are not stored, so save each source
+    of a mix by itself.
     """
     corpus.to("cpu")._data.save(folder)
 

@@ -1,7 +1,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import Any, Literal
 
 import torch
 
@@ -157,13 +157,6 @@ class Loader(Epochs):
                 "snugbatch: context_size needs context_rank, and the rank and world_size of the "
                 "data-parallel group; with only one group, give world_size=1"
             )
-        if isinstance(attention_break_even, str):
-            raise TypeError(
-                f"snugbatch: attention_break_even is {attention_break_even!r}, but only the Trainer knows "
-                "the model; give about six times its hidden size"
-            )
-        if context_size == 1 and context_rank:
-            raise ValueError(f"snugbatch: context_rank is {context_rank}, but there is no context_size")
         self._corpus = corpus
         self._start(locals(), len(corpus))
         for warning in self._batcher.warnings():
@@ -231,8 +224,6 @@ class Loader(Epochs):
 
         It replaces the changes that were to come from there on. Call it on every rank.
         """
-        if not isinstance(epoch, SupportsIndex | None):
-            raise TypeError(f"snugbatch: the epoch of set_weights is {epoch!r}, but must be an integer")
         self._batcher.set_weights(plain(weights), None if epoch is None else operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:

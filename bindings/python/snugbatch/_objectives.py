@@ -44,9 +44,9 @@ class MaskedLM:
     random_ids: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
-        object.__setattr__(
-            self, "special_ids", tuple(integer_vector(self.special_ids, "special_ids").tolist())
-        )
+        if isinstance(ids := self.random_ids, range):  # One of two ids would pass for (low, high).
+            raise TypeError(f"snugbatch: random_ids takes (low, high), such as {ids.start, ids.stop}")
+        vars(self)["special_ids"] = tuple(integer_vector(self.special_ids, "special_ids").tolist())
 
 
 @dataclass(frozen=True)

@@ -59,15 +59,10 @@ class Report:
     """Empty unless there are several."""
 
     def __post_init__(self) -> None:
-        for name, kind in (
-            ("sources", SourceReport),
-            ("sequences", SequenceReport),
-        ):  # As `asdict` left them.
-            made = {
-                key: kind(**each) if isinstance(each, dict) else each
-                for key, each in vars(self)[name].items()
-            }
-            object.__setattr__(self, name, made)
+        """Undoes what `asdict` does to the nested reports."""
+        for name, kind in {"sources": SourceReport, "sequences": SequenceReport}.items():
+            given = vars(self)[name].items()
+            vars(self)[name] = {key: kind(**each) if isinstance(each, dict) else each for key, each in given}
 
     def __setstate__(self, pickled: dict[str, object]) -> None:
         vars(self).update({"sources": {}, "sequences": {}} | pickled)  # Release 0.1 had neither.

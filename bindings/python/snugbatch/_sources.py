@@ -10,7 +10,16 @@ import torch
 
 from . import _core
 from ._arrow import LEAVE_OUT, column_of, is_wanted, label_names_of
-from ._columns import Column, Values, decide_shapes, is_audio, is_sequence, offsets_of, refuse_column
+from ._columns import (
+    TIME_FIRST,
+    Column,
+    Values,
+    decide_shapes,
+    is_audio,
+    is_sequence,
+    offsets_of,
+    refuse_column,
+)
 
 Gathered = tuple[list[Column], pa.Schema | None]
 """Columns, and their schema if they came from a table."""
@@ -39,7 +48,7 @@ def _require_like_frames(name: str, rows: Sequence[Any], first: Values) -> None:
         is_bare = row.shape == (0,) and first.ndim > 0
         if (row.ndim, row.shape[1:]) != (first.ndim, first.shape[1:]) and not is_bare:
             shapes = f"{tuple(first.shape)}, but row {number} has {tuple(row.shape)}"
-            remedy = "only the first dimension may differ, so put time first"
+            remedy = f"only the first dimension may differ, so {TIME_FIRST}"
             refuse_column(name, f"starts with the shape {shapes}; {remedy}")
 
 

@@ -1,54 +1,38 @@
 """The resume state as a dict of plain values. docs/formats.md describes it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeGuard
+from collections.abc import Mapping
+from typing import Any
 
 from . import _core
 
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int) and -(2**63) <= value < 2**63
-
-
-def _is_list(value: object, is_item: Callable[[Any], bool]) -> TypeGuard[Sequence[Any]]:
-    return isinstance(value, list | tuple) and all(map(is_item, value))
-
-
-def _is_progress(value: object) -> bool:
-    return _is_list(value, _is_integer) and len(value) % 3 == 0
-
-
-def _is_weights(value: object) -> bool:
-    return _is_list(value, lambda weight: isinstance(weight, float) or _is_integer(weight))
-
-
-def _pairs_of(is_first: Callable[[Any], bool], is_second: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    def is_pair(pair: object) -> bool:
-        return isinstance(pair, list | tuple) and len(pair) == 2 and is_first(pair[0]) and is_second(pair[1])
-
-    return lambda value: _is_list(value, is_pair)
-
-
-def _is_fingerprint(value: object) -> bool:
-    return isinstance(value, Mapping) and all(isinstance(text, str) for text in (*value, *value.values()))
-
-
-# In the order in which the core gives and takes them.
-_CHECKS: dict[str, Callable[[Any], bool]] = {
-    "version": _is_integer,
-    "plan_version": _is_integer,
-    "epoch": _is_integer,
-    "progress": _is_progress,
-    "fingerprint": _is_fingerprint,
-    "resizes": _pairs_of(_is_fingerprint, _is_progress),
-    "weights": _pairs_of(_is_integer, _is_weights),
-    "walk": lambda value: _is_list(value, _is_integer),
+# In the order in which the core gives and takes them. [x] is any number of x, and (x, y) is a pair.
+_FORMS = {
+    "version": int,
+    "plan_version": int,
+    "epoch": int,
+    "progress": [int],
+    "fingerprint": dict,
+    "resizes": [(dict, [int])],
+    "weights": [(int, [float])],
+    "walk": [int],
 }
 _ADDED_IN_VERSION_2 = ("resizes", "weights", "walk")
 
 
+def _fits(value: object, form: object) -> bool:
+    if isinstance(form, list | tuple):
+        if not isinstance(value, list | tuple):
+            return False
+        forms = form * len(value) if isinstance(form, list) else form
+        return len(value) == len(forms) and all(map(_fits, value, forms))
+    if form is dict:
+        return isinstance(value, Mapping) and all(isinstance(text, str) for text in (*value, *value.values()))
+    is_integer = isinstance(value, int) and -(2**63) <= value < 2**63
+    return is_integer or (form is float and isinstance(value, float))
+
+
 def save(batcher: _core.Batcher) -> dict[str, Any]:
-    state = dict(zip(_CHECKS, batcher.state(), strict=True))
+    state = dict(zip(_FORMS, batcher.state(), strict=True))
     return {
         name: item for name, item in state.items() if state["version"] > 1 or name not in _ADDED_IN_VERSION_2
     }
@@ -61,13 +45,13 @@ def load(batcher: _core.Batcher, state: Mapping[str, Any], resize: bool = False)
         raise TypeError(f"snugbatch: resize is {resize!r} but must be True or False")
     if state.get("version") == 1:
         state = {**state, **dict.fromkeys(_ADDED_IN_VERSION_2, ())}
-    for name, is_valid in _CHECKS.items():
+    for name, form in _FORMS.items():
         if name not in state:
             raise ValueError(f"snugbatch: the saved state has no {name!r}")
-        if not is_valid(state[name]):
+        if not _fits(state[name], form):
             raise ValueError(f"snugbatch: the saved state's {name!r} is damaged: {state[name]!r:.100}")
         if name == "version":  # Checked first, since a later version may lack the other entries.
             _core.check_state_version(state[name])
-    *numbers, fingerprint, resizes, weights, walk = (state[name] for name in _CHECKS)
+    *numbers, fingerprint, resizes, weights, walk = (state[name] for name in _FORMS)
     resizes = [(dict(sizes), progress) for sizes, progress in resizes]
     batcher.load(*numbers, dict(fingerprint), resizes, weights, walk, resize)

@@ -23,6 +23,7 @@ def _loaders(trainer: Any) -> list[Any]:  # noqa: ANN401
 class _KeepPlace:
     library: str
     _states: list[dict[str, Any]] | None = None
+    _is_first_batch = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Lightning's ddp_spawn strategy pickles callbacks, and pickle cannot find a class made by _make."""
@@ -36,28 +37,25 @@ class _KeepPlace:
         self._states = checkpoint.get(_KEY) if trainer.state.fn == "fit" else None
 
     def on_train_start(self, trainer: object, _: object) -> None:
-        states, self._states = self._states or [], None
+        states, self._states, self._is_first_batch = self._states or [], None, True
         for loader, state in zip(_loaders(trainer), states, strict=False):
             loader.load_state_dict(state)
 
     def on_train_batch_start(self, trainer: Any, _: object, batch: object, index: int) -> None:  # noqa: ANN401
-        """Lightning asks a loader for its length once, and would cut a longer epoch short."""
-        loader = trainer.train_dataloader
-        if index > 0 or not isinstance(loader, sys.modules["snugbatch"].Loader):
+        """Lightning asks a loader for its length too early, and would cut a longer epoch short."""
+        loader, limit = trainer.train_dataloader, trainer.limit_train_batches
+        is_due, self._is_first_batch = index == 0 or self._is_first_batch, False
+        is_whole = isinstance(limit, float) and limit == 1
+        if not (is_due and is_whole and isinstance(loader, sys.modules["snugbatch"].Loader)):
             return
-        is_whole = isinstance(trainer.limit_train_batches, float) and trainer.limit_train_batches == 1
         state = loader.state_dict()
         # The length is already the next epoch's if this batch was the last.
-        if (
-            is_whole
-            and state["progress"]
-            and state.get("weights")
-            and len(loader) != trainer.num_training_batches
-        ):
+        if state["progress"] and state.get("weights") and len(loader) != trainer.num_training_batches:
             raise ValueError(
                 f"snugbatch: the new weights make an epoch {len(loader)} batches long, but Lightning counts "
                 f"on {trainer.num_training_batches}; give its trainer reload_dataloaders_every_n_epochs=1, "
-                "and set the weights beforehand, with set_weights(weights, epoch)"
+                "and in train_dataloader call set_weights(weights, epoch) for each change, and then "
+                "set_epoch(self.current_epoch)"
             )
 
 

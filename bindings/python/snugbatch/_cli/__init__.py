@@ -4,6 +4,7 @@ import argparse
 import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -65,7 +66,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except SystemExit as stop:
         return int(stop.code or 0)
     try:
-        arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "snugbatch: ")  # Each trial loader would repeat what we print.
+            arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

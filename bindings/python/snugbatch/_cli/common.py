@@ -1,14 +1,13 @@
 """What `prepare` and `inspect` share."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NoReturn, get_args
 
-from .._arrow import holds_numbers
 from .._columns import Role
 from .._corpus import Corpus
-from .._reading.common import Part, Roles, listed, refuse
+from .._reading.common import Roles, refuse
 from .sequences import check_sequences
 
 
@@ -21,6 +20,15 @@ def in_bytes(count: int) -> str:
         if count >= size:
             return f"{count / size:.1f} {unit}"
     return f"{count} bytes"
+
+
+def whole_number(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not text.isdecimal() or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} must be a whole number from {least} to {most}")
+        return int(text)
+
+    return parse
 
 
 def _column_and_role(text: str) -> tuple[str, str]:
@@ -44,15 +52,6 @@ def roles_from(arguments: argparse.Namespace) -> Roles:
         if arguments.columns is not None and column not in arguments.columns:
             refuse_flags(f"--role names {column!r}, which --columns leaves out")
     return roles
-
-
-def check_role_columns(parts: Sequence[Part], roles: Roles) -> None:
-    for part in parts:
-        numeric = [field.name for field in part.table.schema if holds_numbers(field.type)]
-        for name in roles:
-            if name not in numeric:
-                problem = f"--role needs a column of numbers, and {name!r} is none"
-                refuse(part.path, f"{problem}; the file has {listed(numeric) or 'only text'}")
 
 
 def declared(corpus: Corpus, path: Path, columns: Sequence[str] | None, roles: Roles) -> Corpus:

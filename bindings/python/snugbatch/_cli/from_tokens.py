@@ -6,16 +6,16 @@ from pathlib import Path
 import pyarrow as pa
 
 from .._arrow import holds_numbers
-from .._columns import LABEL_COLUMNS, is_audio
+from .._columns import LABEL_COLUMNS, holds_ids, is_audio
 from .._corpus import Corpus, concat
 from .._files import load
 from .._reading import TABLE_FORMATS, open_sources, read_parts
-from .._reading.common import Part, Roles, Source, format_of, holds_ids, matching, refuse
+from .._reading.common import Part, Roles, Source, format_of, matching, refuse
 from .._reading.delimited import TextOptions
 from .._reading.joining import corpus_of
 from .._reading.progress import report_progress, start_progress
 from .._reading.unreadable import refuse_unreadable
-from .common import check_role_columns, declared
+from .common import declared
 from .from_text import TextColumns, check
 from .labels import Labels
 from .sequences import check_sequences
@@ -92,13 +92,11 @@ def read_tokenized(
     for part in parts:
         _check_columns(part, roles, relabelled=labels is not None)
     if labels is None:
-        check_role_columns(parts, roles)
         corpus = corpus_of(parts, columns, roles, check_sequences)
         return corpus, empty_rows, _left_out(parts, corpus, None)
     sources = [each for path in paths for each in open_sources(path, [labels.column], TextOptions(encoding))]
     check(sources, TextColumns(), labels)
     pairs = zip(parts, sources, strict=True)
     relabelled = [_relabelled(part, source, labels.column, labels) for part, source in pairs]
-    check_role_columns(relabelled, roles)
     corpus = corpus_of(relabelled, None, roles, check_sequences)
     return corpus._name_labels(labels.names), empty_rows, _left_out(parts, corpus, labels.column)

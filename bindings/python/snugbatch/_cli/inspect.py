@@ -13,14 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from .._corpus import Corpus
+from .._corpus import Corpus, concat
 from .._epochs import Overlong
 from .._files import load
 from .._reading import TABLE_FORMATS, read_parts
 from .._reading.common import Roles, counted, format_of, listed, refuse
 from .._reading.joining import corpus_of
-from .common import add_role_flag, check_role_columns, declared, in_bytes, refuse_flags, roles_from
-from .mix import add_mix_flags, describe_sources, mix_options, open_mix, source_rows, sources_from
+from .common import add_role_flag, declared, in_bytes, refuse_flags, roles_from, whole_number
+from .mix import add_mix_flags, describe_sources, mix_from, source_rows
 from .sequences import Sequences, check_sequences, sequences_of
 from .strategies import DEFAULT_BATCH_SIZE, DEFAULT_NUM_BUCKETS, Outcome, measure, strategies
 
@@ -32,18 +32,13 @@ _FURTHER_SEQUENCE_BYTES = 4
 _PADDED_SEQUENCE_BYTES = 16  # Where the tokens begin and end.
 
 _LOADER_FLAGS = ("batch_size", "max_tokens", "max_length", "overlong", "pad_to_multiple_of", "num_buckets")
+_MIX_FLAGS = ("weigh_by", "epoch_size")
 _PICTURES = (".png", ".svg", ".pdf")
 _KEEP_APART = (
     "Flat or packed examples see each other, unless a decoder has objective=snugbatch.CausalLM(), "
     "or an encoder gets snugbatch.segment_mask.\n"
     "Test your model on one batch with snugbatch.check_separation(model, batch)."
 )
-
-
-def _positive(text: str) -> int:
-    if not text.isdecimal() or not 0 < int(text) < 2**31:
-        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number from 1 to {2**31 - 1}")
-    return int(text)
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -61,22 +56,18 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "--pad-to-multiple-of": "round widths up",
         "--num-buckets": f"for fixed shapes (default: {DEFAULT_NUM_BUCKETS})",
     }.items():
-        group.add_argument(name, type=_positive, metavar="N", help=meaning)
+        group.add_argument(name, type=whole_number(1, 2**31 - 1), metavar="N", help=meaning)
     group.add_argument("--overlong", choices=get_args(Overlong), help="for examples beyond --max-length")
 
     add_mix_flags(parser)
 
     flag = (group := parser.add_argument_group("reading")).add_argument
     flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="only these")
-    flag("--end-of-text-id", type=_token_id, metavar="ID", help="ends each example in a file of bare tokens")
+    flag(
+        "--end-of-text-id", type=whole_number(0, 2**63 - 1), metavar="ID", help="ends examples of bare tokens"
+    )
     flag("--dtype", choices=("uint8", "uint16", "uint32", "int16", "int32", "int64"), help="of bare tokens")
     add_role_flag(group)
-
-
-def _token_id(text: str) -> int:
-    if not text.isdecimal() or int(text) >= 2**63:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a token id")
-    return int(text)
 
 
 def _check_flags(arguments: argparse.Namespace) -> None:
@@ -97,9 +88,7 @@ def _open(arguments: argparse.Namespace, roles: Roles, path: Path) -> Corpus:
     columns = arguments.columns
     is_bare = arguments.end_of_text_id is not None or arguments.dtype is not None
     if not is_bare and format_of(path) in TABLE_FORMATS:
-        parts = read_parts(path, columns, roles)
-        check_role_columns(parts, roles)
-        corpus = corpus_of(parts, columns, roles, check_sequences)
+        corpus = corpus_of(read_parts(path, columns, roles), columns, roles, check_sequences)
     else:
         corpus = load(path, end_of_text_id=arguments.end_of_text_id, dtype=arguments.dtype)
         corpus = declared(corpus, path, columns, roles)
@@ -162,15 +151,12 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
         rows.append(
             [outcome.title, f"{report.efficiency:.1%}", f"{fewer:.2f}x", *counts, _mates_text(outcome)]
         )
+    legend = "Efficiency is real tokens over cells."
     if "weights" in outcomes[0].options:  # Its epochs have other examples.
         rows = [row[:-1] for row in rows]
-    lines = [
-        *_table(rows),
-        "",
-        "Efficiency is real tokens over cells. Repeated batch-mates share a batch again in the next epoch.",
-    ]
-    if "weights" in outcomes[0].options:
-        lines[-1] = "Efficiency is real tokens over cells."
+    else:
+        legend += " Repeated batch-mates share a batch again in the next epoch."
+    lines = [*_table(rows), "", legend]
     if sample := outcomes[0].repeated_batch_mates_sample:
         lines.append(f"* Among {sample:,} examples drawn at random, so the whole corpus repeats less.")
     report = outcomes[0].report
@@ -183,23 +169,12 @@ def _strategies_table(outcomes: Sequence[Outcome]) -> list[str]:
     return lines
 
 
-def _cost_of_padding(sequences: Sequences, outcomes: Sequence[Outcome]) -> list[str]:
-    if not sequences.padding:
-        return []
-    tokens = sum(int(each.sum()) for each in sequences.lengths.values())
-    cells = tokens + sum(sequences.padding.values())
-    line = f"Training on the stored padding would take {cells:,} cells, an efficiency of {tokens / cells:.1%}"
-    grouped = next(each for each in outcomes if each.name == "group_by_length")
-    if grouped.report.tokens == tokens > 0:  # If tokens are cut or dropped, the ratio would flatter it.
-        line += f"; {grouped.title} takes {cells / grouped.report.cells:.2f}x fewer"
-    return [line + "."]
-
-
 def _text(
     title: str, facts: dict[str, Any], sequences: Sequences, roles: Roles, outcomes: Sequence[Outcome]
 ) -> list[str]:
     memory = facts["gpu_bytes"]
     width = max(len(outcome.title) for outcome in outcomes)
+    declaring = f"In Python: corpus = corpus.with_roles({json.dumps(roles, ensure_ascii=False)})"
     return [
         f"{title}: {counted(facts['examples'], 'example')}, with the columns {listed(facts['columns'])}",
         f"GPU memory: {in_bytes(memory['corpus'])} for the corpus, "
@@ -210,46 +185,44 @@ def _text(
         *_lengths_table(facts["lengths"]),
         "",
         *_strategies_table(outcomes),
-        *([] if "sources" in facts else _cost_of_padding(sequences, outcomes)),
         "",
-        *(
-            [f"In Python: corpus = corpus.with_roles({json.dumps(roles, ensure_ascii=False)})"]
-            if roles
-            else []
-        ),
+        *([declaring] if roles else []),
         "Options for snugbatch.Loader(corpus, ...):",
         *(f"{outcome.title.ljust(width)}  {_keywords(outcome.options)}" for outcome in outcomes),
         *(["", _KEEP_APART] if any("layout" in outcome.options for outcome in outcomes) else []),
     ]
 
 
+def _planning_bytes(sequences: Sequences, options: dict[str, Any], drawn: int) -> int:
+    """`drawn` is the examples of an epoch, which are all that a mix plans."""
+    size = len(sequences.corpus)
+    pieces, further = size, len(sequences.lengths) - 1
+    if options.get("overlong") == "split":  # Each part is planned like an example.
+        parts = -(-next(iter(sequences.lengths.values())) // options["max_length"])
+        pieces, further = int(np.maximum(parts, 1).sum()), 1
+    planning = pieces * (_PLANNING_BYTES + further * _FURTHER_SEQUENCE_BYTES)
+    planning += size * len(sequences.padding) * _PADDED_SEQUENCE_BYTES
+    return planning * drawn // size if "weights" in options else planning
+
+
 def run(arguments: argparse.Namespace) -> None:
     path = arguments.corpus
     _check_flags(arguments)
-    sources = sources_from(arguments)
-    roles = roles_from(arguments)
+    (weights, shards), roles = mix_from(arguments), roles_from(arguments)
     if arguments.plot:
         _check_plot(arguments.plot)
     open_one = partial(_open, arguments, roles)
-    corpus = open_mix(sources, open_one) if sources else open_one(path)
+    sources = {name: concat(map(open_one, paths)) for name, paths in shards.items()}
+    corpus = concat(sources) if sources else open_one(path)
     sequences = sequences_of(corpus)
     lengths = sequences.lengths
-    given = {name: value for name in _LOADER_FLAGS if (value := getattr(arguments, name)) is not None}
-    given |= mix_options(sources, arguments)
-    ways = tqdm(
-        list(strategies(sequences, given)), "Planning", unit=" strategies", disable=None, leave=False, delay=1
-    )
-    with ways:
-        outcomes = [measure(sequences.corpus, name, options) for name, options in ways]
+    flags = {name: getattr(arguments, name) for name in (*_LOADER_FLAGS, *_MIX_FLAGS)}
+    given = {name: value for name, value in ({"weights": weights} | flags).items() if value}
+    ways = list(strategies(sequences, given))
+    with tqdm(ways, "Planning", unit=" strategies", disable=None, leave=False, delay=1) as progress:
+        outcomes = [measure(sequences.corpus, name, options) for name, options in progress]
 
-    pieces, further = len(corpus), len(lengths) - 1
-    if arguments.overlong == "split":  # Each part is planned like an example.
-        parts = -(-next(iter(lengths.values())) // arguments.max_length)
-        pieces, further = int(np.maximum(parts, 1).sum()), 1
-    planning = pieces * (_PLANNING_BYTES + further * _FURTHER_SEQUENCE_BYTES)
-    planning += len(corpus) * len(sequences.padding) * _PADDED_SEQUENCE_BYTES
-    if sources:  # A mix plans only what it draws.
-        planning = planning * outcomes[0].report.examples // len(corpus)
+    planning = _planning_bytes(sequences, given, outcomes[0].report.examples)
     facts: dict[str, Any] = {
         "examples": len(corpus),
         "columns": corpus.columns,

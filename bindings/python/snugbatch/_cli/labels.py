@@ -215,6 +215,8 @@ class Labels:
             shown = [f"{i} {quoted(name)} ({self._counts[name]:,})" for i, name in enumerate(self.names[:20])]
             shown += [f"and {len(self.names) - 20:,} more"] * (len(self.names) > 20)
             return ", ".join(shown + [f"-1 for no label ({self._counts['']:,})"] * (self._counts[""] > 0))
+        if not self._first:  # Words may all have the tag -100.
+            return "all missing"
         if self.kind == "float":
             return f"floats from {self._least:g} to {self._greatest:g}"
         text = f"integers from {int(self._least)} to {int(self._greatest)}"

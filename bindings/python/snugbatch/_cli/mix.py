@@ -2,24 +2,13 @@
 
 import argparse
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from .._corpus import Corpus, concat
-from .common import refuse_flags
+from .common import refuse_flags, whole_number
 from .sequences import Sequences
 from .strategies import Outcome
-
-
-@dataclass(frozen=True)
-class Source:
-    name: str
-    weight: float
-    paths: list[Path]
 
 
 def add_mix_flags(parser: argparse.ArgumentParser) -> None:
@@ -32,51 +21,33 @@ def add_mix_flags(parser: argparse.ArgumentParser) -> None:
         help="one source of the mix, with its shards; repeat it for each",
     )
     flag("--weigh-by", choices=("tokens", "examples"), help="what the weights count (default: tokens)")
-    flag("--epoch-size", type=_size, metavar="N", help="in that unit (default: the corpus's total)")
+    flag("--epoch-size", type=whole_number(1, 2**44), metavar="N", help="in that unit (default: the total)")
 
 
-def _size(text: str) -> int:
-    if not text.isdecimal() or int(text) == 0:
-        raise argparse.ArgumentTypeError(f"{text!r} must be a whole number from 1, in digits")
-    return int(text)
-
-
-def _source(words: list[str]) -> Source:
-    if len(words) < 3:
-        refuse_flags(f"--source {' '.join(words)} needs a name, a weight and a corpus")
-    name, weight, *paths = words
+def _weight(name: str, text: str) -> float:
     try:
-        number = float(weight)
+        weight = float(text)
     except ValueError:
-        number = math.nan
-    if not 0 <= number < math.inf:
-        refuse_flags(f"--source {name} has the weight {weight!r}, which must be a number from 0, such as 0.7")
-    return Source(name, number, [Path(path) for path in paths])
+        weight = math.nan
+    if not 0 <= weight < math.inf:
+        refuse_flags(f"--source {name} has the weight {text!r}, which must be a number from 0, such as 0.7")
+    return weight
 
 
-def sources_from(arguments: argparse.Namespace) -> list[Source]:
-    sources = [_source(words) for words in arguments.source or ()]
-    if bool(sources) == (arguments.corpus is not None):
-        refuse_flags("give either a CORPUS, or a --source for each part of a mix")
-    if not sources and (arguments.weigh_by or arguments.epoch_size):
-        refuse_flags("--weigh-by and --epoch-size need --source")
-    names = [source.name for source in sources]
-    for name in names:
-        if names.count(name) > 1:
+def mix_from(arguments: argparse.Namespace) -> tuple[dict[str, float], dict[str, list[Path]]]:
+    """Each source's weight, and its shards. Both are empty for a single corpus."""
+    weights, shards = dict[str, float](), dict[str, list[Path]]()
+    for name, *rest in arguments.source or ():
+        if len(rest) < 2:
+            refuse_flags(f"--source {name} needs a name, a weight and a corpus")
+        if name in weights:
             refuse_flags(f"--source {name} is given twice; list all its shards after one weight")
-    return sources
-
-
-def open_mix(sources: list[Source], open_one: Callable[[Path], Corpus]) -> Corpus:
-    return concat({source.name: concat(map(open_one, source.paths)) for source in sources})
-
-
-def mix_options(sources: list[Source], arguments: argparse.Namespace) -> dict[str, Any]:
-    if not sources:
-        return {}
-    given = {"weigh_by": arguments.weigh_by, "epoch_size": arguments.epoch_size}
-    weights = {source.name: source.weight for source in sources}
-    return {"weights": weights} | {name: value for name, value in given.items() if value is not None}
+        weights[name], shards[name] = _weight(name, rest[0]), list(map(Path, rest[1:]))
+    if bool(weights) == (arguments.corpus is not None):
+        refuse_flags("give either a CORPUS, or a --source for each part of a mix")
+    if not weights and (arguments.weigh_by or arguments.epoch_size):
+        refuse_flags("--weigh-by and --epoch-size need --source")
+    return weights, shards
 
 
 def describe_sources(sequences: Sequences, outcome: Outcome) -> dict[str, dict[str, float]]:

@@ -86,7 +86,7 @@ def _text_options(arguments: argparse.Namespace) -> TextOptions:
         quotes=arguments.quotes,
         header=not arguments.no_header,
         label=arguments.label,
-        one_per_line=bool(arguments.one_per_line),
+        one_per_line=arguments.one_per_line,
     )
 
 
@@ -147,7 +147,7 @@ def _write_text(arguments: argparse.Namespace, labels: Labels | None, scratch: P
     column = arguments.target[0] if arguments.target else second and getattr(arguments, second)
     between = "\n" if arguments.between_texts is None else arguments.between_texts
     texts = from_text.TextColumns(arguments.text or ["text"], column, between)
-    once, words = bool(arguments.special_tokens_once), bool(arguments.word_starts)
+    once, words = arguments.special_tokens_once, arguments.word_starts
     encoder = Encoder(
         arguments.tokenizer, second, arguments.end_of_text, arguments.after_prompt or "", once, words
     )

@@ -68,13 +68,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag("--between-texts", type=_unescaped, metavar="TEXT", help=r"joins those columns (default: '\n')")
     flag("--end-of-text", metavar="TOKEN", help="ends every sequence, such as '<|endoftext|>'")
-    flag(
-        "--special-tokens-once",
-        action="store_true",
-        default=None,
-        help="add no start or end token that the text already has",
-    )
-    flag("--word-starts", action="store_true", default=None, help="add `word_starts`, to mask whole words")
+    flag("--special-tokens-once", action="store_true", help="add no start or end token that the text has")
+    flag("--word-starts", action="store_true", help="add `word_starts`, to mask whole words")
     second = group.add_mutually_exclusive_group().add_argument
     second("--pair", metavar="COLUMN", help="a second text in the same sequence, as BERT takes pairs")
     second(
@@ -108,8 +103,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--encoding", type=_encoding, default="utf-8", metavar="NAME", help="of text files (default: utf-8)")
     flag("--separator", type=_separator, metavar="CHAR", help="between fields; by default, as in the header")
     flag("--quotes", choices=get_args(Quotes), help="whether quotes enclose fields, or are part of the text")
-    flag("--no-header", action="store_true", default=None, help="columns go by number, from 1")
-    flag("--one-per-line", action="store_true", default=None, help="even if it looks like FASTA or the like")
+    flag("--no-header", action="store_true", help="columns go by number, from 1")
+    flag("--one-per-line", action="store_true", help="even if it looks like FASTA or the like")
     flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
     add_role_flag(group)
 
@@ -136,7 +131,7 @@ def _check_values(arguments: argparse.Namespace) -> None:
 
 
 def check_flags(arguments: argparse.Namespace) -> None:
-    given = {name for name, value in vars(arguments).items() if value is not None}
+    given = {name for name, value in vars(arguments).items() if value not in (None, False)}
     for name, others in _CLASHES.items():
         for other in others:
             if {name, other} <= given:

@@ -27,10 +27,11 @@ def _stored_lengths(corpus: Corpus, name: str) -> NDArray[np.int64]:
     return corpus.with_roles({name: "per_token"}).lengths(name).numpy()
 
 
-def _try_loader(corpus: Corpus, names: list[str], objective: Seq2Seq | None = None) -> None:
-    """A loader checks the masks of all examples, even if it plans only one."""
+def _try_loader(corpus: Corpus, names: list[str], objective: Seq2Seq | None = None) -> list[str]:
+    """A loader checks the masks of all examples, even if it plans only one. Returns its warnings."""
     present = [name for name in dict.fromkeys(names) if name in corpus.columns]
-    Loader(corpus.select(present), indices=[0], batch_size=1, world_size=1, objective=objective)
+    loader = Loader(corpus.select(present), indices=[0], batch_size=1, world_size=1, objective=objective)
+    return loader._batcher.warnings()
 
 
 def _possible_target(corpus: Corpus) -> str | None:
@@ -104,13 +105,8 @@ class Sequences:
         if self.target is None:
             return lines
         lines.append(f"{self.target!r} has lengths of its own, so it needs objective=snugbatch.Seq2Seq().")
-        lengths = self.lengths[self.target]
-        if self.padding and self.target not in self.padding and len(lengths) > 1 and np.ptp(lengths) == 0:
-            lines.append(
-                f"Warning: every example has {lengths[0]:,} tokens in {self.target!r}. If some are padding, "
-                f"they would be trained on; set them to -100, or add a {_DECODER_MASK}."
-            )
-        return lines
+        warnings = _try_loader(self.corpus, self.corpus.columns, Seq2Seq())
+        return lines + [f"Warning: {each.removeprefix('snugbatch: ')}." for each in warnings]
 
 
 def sequences_of(corpus: Corpus) -> Sequences:

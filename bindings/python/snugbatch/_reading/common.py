@@ -8,8 +8,6 @@ from typing import Literal, NamedTuple, NoReturn
 
 import pyarrow as pa
 
-from .._columns import LABEL_COLUMNS, is_sequence
-
 Format = Literal["delimited", "json", "parquet", "saved_dataset", "other"]
 
 COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
@@ -55,15 +53,6 @@ class Part(NamedTuple):
     empty_rows: int = 0
     extra_masks: Sequence[str] = ()
     """Columns that were read unasked, since they may say where the padding of the others is."""
-
-
-def holds_ids(name: str, roles: Roles) -> bool:
-    """For a column that is not yet in a corpus, which would know."""
-    return roles[name] == "sequence" if name in roles else is_sequence(name)
-
-
-def holds_labels(name: str, roles: Roles) -> bool:
-    return name in LABEL_COLUMNS or roles.get(name) == "labels"
 
 
 def at_line(path: Path, number: int) -> str:

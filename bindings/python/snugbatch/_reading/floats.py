@@ -8,15 +8,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from .._arrow import LEAVE_OUT
-from .._columns import is_sequence
-from .common import Part, Roles, at_row, holds_ids, holds_labels, quoted, refuse
+from .._columns import holds_ids, holds_labels, is_sequence
+from .common import Part, Roles, at_row, quoted, refuse
 
 _NOT_AN_ID = "but token ids are integers"
-
-
-def _must_be_whole(name: str, roles: Roles) -> bool:
-    """A sequence of another name may hold frames."""
-    return is_sequence(name) and holds_ids(name, roles)
 
 
 def _leaf_type(kind: pa.DataType) -> pa.DataType:
@@ -41,7 +36,8 @@ class FloatCheck:
 
     def __init__(self, name: str, roles: Roles, where: Callable[[int], str]) -> None:
         self._name, self._where = name, where
-        self._is_ids, self._is_labels = _must_be_whole(name, roles), holds_labels(name, roles)
+        self._is_ids = is_sequence(name) and holds_ids(name, roles)  # Another sequence may hold frames.
+        self._is_labels = holds_labels(name, roles)
         self._not_finite: tuple[int, float] | None = None
         self._has_integer = self._has_finite_float = False
 
@@ -74,21 +70,6 @@ class FloatCheck:
             _refuse_value(self._where(number), self._name, value, "among whole numbers")
 
 
-def _is_whole(values: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.and_(pc.is_finite(values), pc.equal(values, pc.floor(values)))
-
-
-def _check_typed_ids(name: str, part: Part) -> None:
-    column = part.table[name]
-    if not pa.types.is_nested(column.type) or not pa.types.is_floating(_leaf_type(column.type)):
-        return
-    values = pc.list_flatten(column, recursive=True).cast(pa.float64())
-    if (first := pc.index(_is_whole(values), False).as_py()) >= 0:
-        ends = pc.cumulative_sum(pc.list_value_length(column).cast(pa.int64()).fill_null(0))
-        row = pc.index(pc.greater(ends, first), True).as_py()
-        _refuse_value(at_row(part.path, row), name, values[first].as_py(), _NOT_AN_ID)
-
-
 def _check_typed_labels(name: str, parts: Sequence[Part]) -> None:
     """One fraction in any shard makes the labels a target of regression, which may have missing values."""
     kinds = (part.table[name].type for part in parts)
@@ -96,7 +77,7 @@ def _check_typed_labels(name: str, parts: Sequence[Part]) -> None:
         return
     shards = [part.table[name].cast(pa.float64(), safe=False) for part in parts]
     joined = pa.chunked_array([chunk for shard in shards for chunk in shard.chunks], pa.float64())
-    if not pc.all(_is_whole(joined).filter(pc.is_finite(joined))).as_py():
+    if not pc.all(pc.equal(joined, pc.floor(joined)).filter(pc.is_finite(joined))).as_py():
         return
     for part, values in zip(parts, shards, strict=True):
         if (row := pc.index(pc.is_finite(values), False).as_py()) >= 0:
@@ -104,11 +85,7 @@ def _check_typed_labels(name: str, parts: Sequence[Part]) -> None:
 
 
 def check_typed_floats(parts: Sequence[Part], roles: Roles) -> None:
-    """The same for shards with a schema, in which one NaN has already made every integer a float."""
+    """For shards with a schema, in which one NaN has already made every label a float."""
     for name in dict.fromkeys(name for part in parts for name in part.table.column_names):
-        having = [part for part in parts if name in part.table.column_names]
-        if _must_be_whole(name, roles):
-            for part in having:
-                _check_typed_ids(name, part)
-        elif holds_labels(name, roles):
-            _check_typed_labels(name, having)
+        if holds_labels(name, roles):
+            _check_typed_labels(name, [part for part in parts if name in part.table.column_names])

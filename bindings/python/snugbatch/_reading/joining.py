@@ -5,14 +5,13 @@ from collections.abc import Callable, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from .._arrow import holds_numbers, label_names_of
+from .._arrow import decoded, holds_numbers, label_names_of
 from .._corpus import Corpus
 from .common import Part, Roles, listed, refuse
 
 
 def _has_zero(column: pa.ChunkedArray) -> bool:
-    if isinstance(column.type, pa.BaseExtensionType):
-        column = pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
+    column = decoded(column)
     if not holds_numbers(column.type) or not pa.types.is_nested(column.type):
         return False
     return pc.all(pc.list_flatten(column, recursive=True).cast(pa.bool_())).as_py() is False
