@@ -163,17 +163,19 @@ class MixModule(lightning.LightningDataModule):
 
 def test_lightning_resumes_a_changed_mix_whole_or_is_stopped(tmp_path):
     reload = {"reload_dataloaders_every_n_epochs": 1}
-    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
-    unbroken = fit(MixModule(), callbacks=[saver], **reload).trained
-    twin = make_mix()
+    savers = [
+        ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1),
+        ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1),
+    ]
+    unbroken, twin = fit(MixModule(), callbacks=savers, **reload).trained, make_mix()
     assert unbroken == [batch for _ in range(3) for batch in one_pass(twin)]
-    for step in range(1, 12):
-        checkpoint = tmp_path / f"step={step}.ckpt"
-        assert fit(MixModule(), checkpoint=checkpoint, **reload).trained == unbroken[step:], step
-        try:
-            assert fit(make_mix(), make_loader(), checkpoint=checkpoint, **reload).trained == unbroken[step:]
-        except ValueError as error:
-            assert "set_epoch(self.current_epoch)" in str(error)
+    for name, step in {"epoch=0": 2, "epoch=1": 10, **{f"step={n}": n for n in (1, 3, 9, 10, 11)}}.items():
+        resumed = fit(MixModule(), checkpoint=tmp_path / f"{name}.ckpt", **reload)
+        assert resumed.trained == unbroken[step:], name
+    with pytest.raises(ValueError, match="Lightning would leave out 2 batches"):
+        fit(MixModule(), checkpoint=tmp_path / "step=2.ckpt", **reload)
+    with pytest.raises(ValueError, match=r"counts on 2; .*set_epoch\(self.current_epoch\)"):
+        fit(make_mix(), make_loader(), checkpoint=tmp_path / "step=3.ckpt", **reload)
 
 
 @pytest.mark.parametrize("limit", [3, 4])

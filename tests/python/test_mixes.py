@@ -62,6 +62,14 @@ def test_sources_of_the_wrong_type_are_refused():
         snugbatch.concat(sources() | {"chat": Corpus({"input_ids": [[1]], "label": [0]})})
 
 
+def test_a_padded_source_joins_another_that_has_a_mask_of_ones():
+    padded = Corpus({"input_ids": [[5, 0]], "attention_mask": [[1, 0]]})
+    with pytest.raises(ValueError, match="give the other source a mask of ones"):
+        snugbatch.concat({"a": padded.select(["input_ids"]), "b": Corpus([[6, 7]])})
+    whole = Corpus({"input_ids": [[6, 7]], "attention_mask": [[1, 1]]})
+    assert snugbatch.concat({"a": padded, "b": whole}).lengths().tolist() == [1, 2]
+
+
 def test_a_report_that_was_pickled_without_sources_has_none():
     report = mix().report()
     del vars(report)["sources"]

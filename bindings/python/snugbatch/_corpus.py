@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from . import _core
-from ._columns import LABEL_COLUMNS, Array, Column, Role, array_at, home_of, names_in, roles_in
+from ._columns import LABEL_COLUMNS, Array, Column, Role, array_at, home_of, is_mask, names_in, roles_in
 from ._place import HOST, Device, Place, place_for
 from ._sources import gather
 
@@ -144,11 +144,13 @@ def concat(corpora: Iterable[Corpus] | Mapping[str, Corpus]) -> Corpus:
         if not isinstance(part, Corpus):
             raise TypeError(f"snugbatch: concat takes corpora, but item {key!r} is {type(part).__name__}")
     for (first, expected), (key, part) in pairwise(parts.items() if named else ()):
-        if set(part.columns) != set(expected.columns):
+        if odd := set(part.columns) ^ set(expected.columns):
+            remedy = "keep the common ones with select or --columns, or add the others"
+            if any(map(is_mask, odd)):
+                remedy += "; a mask that marks padding always stays, so give the other source a mask of ones"
             raise ValueError(
                 f"snugbatch: sources need the same columns, but {first!r} has {', '.join(expected.columns)} "
-                f"and {key!r} has {', '.join(part.columns)}; keep the common ones with select or --columns, "
-                "or add the others"
+                f"and {key!r} has {', '.join(part.columns)}; {remedy}"
             )
     joined = _core.concat([part._data for part in parts.values()])
     return Corpus._of(joined.with_sources([(name, len(part)) for name, part in parts.items() if named]))

@@ -49,13 +49,20 @@ class _KeepPlace:
         if not (is_due and is_whole and isinstance(loader, sys.modules["snugbatch"].Loader)):
             return
         state = loader.state_dict()
-        # The length is already the next epoch's if this batch was the last.
-        if state["progress"] and state.get("weights") and len(loader) != trainer.num_training_batches:
+        if not (state["progress"] and state.get("weights")):  # The epoch has ended, or this is no mix.
+            return
+        if len(loader) != trainer.num_training_batches:
             raise ValueError(
                 f"snugbatch: the new weights make an epoch {len(loader)} batches long, but Lightning counts "
                 f"on {trainer.num_training_batches}; give its trainer reload_dataloaders_every_n_epochs=1, "
                 "and in train_dataloader call set_weights(weights, epoch) for each change, and then "
                 "set_epoch(self.current_epoch)"
+            )
+        if index >= sum(state["progress"][2::3]):
+            raise ValueError(
+                "snugbatch: this checkpoint was saved at the last batch before new weights made the epochs "
+                f"longer, so Lightning would leave out {index} batches; resume from another, such as one "
+                "that ModelCheckpoint saved at the epoch's end"
             )
 
 
