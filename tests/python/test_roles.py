@@ -204,3 +204,28 @@ def test_a_checkpoint_from_before_masks_and_the_tokenizers_truncation_resumes(tm
     after = make({"input_ids": rows, "assistant_masks": masks}, processing_class=tokenizer)
     after.train(str(tmp_path / "checkpoint-2"))
     assert after.steps == before.steps[2:]
+
+
+@pytest.mark.parametrize("kind", [int, bool, float])
+@pytest.mark.parametrize(
+    ("name", "mask"),
+    [
+        ("input_ids", "attention_mask"),
+        ("chosen_input_ids", "chosen_attention_mask"),
+        ("tokens", "attention_mask"),
+        ("tokens", "tokens_attention_mask"),
+    ],
+)
+def test_a_mask_with_zeros_that_does_not_line_up_is_left_out_with_a_warning(name, mask, kind):
+    def data(*values):
+        return {name: [[5, 6, 0], [7]], mask: [[kind(each) for each in values], [kind(1)]], "n": [1, 2]}
+
+    roles, warning = {name: "sequence"}, f"'{mask}' has zeros, but not the lengths of '{name}'"
+    with pytest.warns(UserWarning, match=warning):
+        Corpus(data(1, 1, 0, 0), roles=roles).select([name])
+    with pytest.warns(UserWarning, match=warning):
+        Corpus(data(1, 1, 0, 0), columns=[name], roles=roles)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert Corpus(data(1, 1, 1, 1), roles=roles).select([name]).columns == [name]
+        assert Corpus(data(1, 1, 0, 0), roles=roles).select(["n"]).columns == ["n"]

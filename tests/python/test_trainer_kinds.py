@@ -10,6 +10,7 @@ import trainer_runs as runs
 import transformers
 import trl
 import whole_steps
+from examples_at_random import epoch
 
 import snugbatch.hf
 
@@ -224,6 +225,84 @@ def test_wrapped_rows_of_a_dataset_are_trls(tmp_path):
         assert sorted(batch["labels"].tolist()) == [[7] * 8, [7, 7, 8, 8, 8, -100, -100, -100]]
 
 
+def padded(rows, side, width, fill=tiny_models.PAD):
+    pads = [[fill] * (width - len(row)) for row in rows]
+    return [pad + row if side == "left" else row + pad for row, pad in zip(rows, pads, strict=True)]
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        {"truncation_mode": "keep_end"},
+        {"packing": True},
+        {"packing": True, "packing_strategy": "wrapped"},
+    ],
+    ids=str,
+)
+def test_sft_removes_padding_before_trl_cuts_or_packs(tmp_path, side, settings):
+    rows, turns = [[5, 6], [7, 8, 9, 10, 11]], [[1, 1], [0, 0, 1, 1, 1]]
+    stored = {
+        "input_ids": padded(rows, side, 6),
+        "attention_mask": padded([[1] * len(row) for row in rows], side, 6, 0),
+        "assistant_masks": padded(turns, side, 6, 1),
+    }
+    model, batches = tiny_models.model("llama", "CausalLM"), []
+    for data in (stored, {"input_ids": rows, "assistant_masks": turns}):
+        trainer = sft(tmp_path, model, data, max_length=4, **settings)
+        batches.append([epoch(trainer.get_train_dataloader()), epoch(trainer.get_eval_dataloader())])
+    assert batches[0] == batches[1]
+    if not settings:
+        assert sorted(batches[0][0][0]["labels"][1]) == [[-100, -100, 9, 10], [5, 6, -100, -100]]
+
+
+def test_sft_takes_ids_that_have_lost_their_padding_but_not_their_mask(tmp_path):
+    data = {"input_ids": [[5, 6]], "attention_mask": [[0, 1, 1]]}
+    (batch,) = sft(tmp_path, tiny_models.model("llama", "CausalLM"), data).get_train_dataloader()
+    assert batch["labels"].tolist() == [[5, 6]]
+
+
+@pytest.mark.parametrize("name", ["sft", "dpo", "reward"])
+@pytest.mark.parametrize(
+    ("mask", "cause"), [([1, 1, 0, 0, 0, 0], "has 6 values for 4 ids"), ([1, 0, 1, 0], "is not one run")]
+)
+def test_a_mask_that_does_not_say_where_the_padding_is_gets_refused(tmp_path, name, mask, cause):
+    kind, model, _, named, own = whole_steps.CASES[name](1)
+    prefix = "" if name == "sft" else "chosen_"
+    data = {
+        f"{prefix}input_ids": [[5, 6, 0, 0]],
+        f"{prefix}attention_mask": [mask],
+        "rejected_input_ids": [[5, 7]],
+    }
+    with pytest.raises(ValueError, match=f"'{prefix}attention_mask' {cause}"):
+        whole_steps.build(tmp_path, (kind, model, data, named, own), {})
+
+
+@pytest.mark.parametrize("name", ["dpo", "reward"])
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_pairs_lose_their_padding_before_trl_applies_max_length(tmp_path, name, side):
+    kind, model, _, named, own = whole_steps.CASES[name](1)
+    data, stored = tokenized_pairs(3), {}
+    for prefix in ("chosen", "rejected"):
+        rows = data[f"{prefix}_input_ids"]
+        stored[f"{prefix}_input_ids"] = padded(rows, side, 30)
+        stored[f"{prefix}_attention_mask"] = padded([[1] * len(row) for row in rows], side, 30, 0)
+    cases = [(kind, model, each, named, own) for each in (data, data | stored)]
+    loaders = [whole_steps.build(tmp_path, case, {}, max_length=20).get_train_dataloader() for case in cases]
+    assert epoch(loaders[0]) == epoch(loaders[1])
+
+
+def test_sft_leaves_stored_padding_to_a_collator_of_the_users(tmp_path):
+    def stack(rows):
+        return {name: torch.tensor([row[name] for row in rows]) for name in ("input_ids", "labels")}
+
+    data = {"input_ids": [[5, 6, 0], [7, 8, 9]], "attention_mask": [[1, 1, 0], [1, 1, 1]]}
+    case = (trl.SFTTrainer, tiny_models.model("llama", "CausalLM"), data, {"data_collator": stack}, {})
+    (batch,) = whole_steps.build(tmp_path, case, {}).get_train_dataloader()
+    assert sorted(batch["input_ids"].tolist()) == data["input_ids"]
+
+
 def test_sft_packing_gives_a_router_no_padding(tmp_path):
     losses = []
     for settings in ({}, PACKING):
@@ -296,6 +375,12 @@ def test_assistant_only_loss_needs_a_mask_in_the_corpus(tmp_path):
 def test_a_trainer_that_cannot_work_is_refused_by_name(name):
     with pytest.raises(TypeError, match=f"does not support TRL's {name}"):
         type("Mixed", (snugbatch.hf.TrainerMixin, getattr(trl, name)), {})()
+
+
+@pytest.mark.parametrize("settings", [{"lmbda": 0.5}, {"seq_kd": True}], ids=str)
+def test_gkd_that_would_generate_is_refused(tmp_path, settings):
+    with pytest.raises(ValueError, match="set lmbda=0 and seq_kd=False"):
+        whole_steps.build(tmp_path, whole_steps.gkd(3), {}, **settings).train()
 
 
 def test_sentence_transformers(tmp_path):

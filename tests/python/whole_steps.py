@@ -11,6 +11,7 @@ import torch
 import trainer_runs as runs
 import transformers
 import trl
+from trl.experimental.gkd import GKDConfig, GKDTrainer
 
 import snugbatch.hf
 
@@ -90,12 +91,20 @@ def own_collator(count, kind=transformers.Trainer, task=("llama", "CausalLM")):
     return kind, model, data, {"data_collator": OwnCollator(tiny_models.tokenizer())}, {}
 
 
+def gkd(count):
+    _, model, data, _, _ = own_collator(count)
+    collator = transformers.DataCollatorForSeq2Seq(tiny_models.tokenizer())
+    named = {"teacher_model": reference_model(), "data_collator": collator}
+    return GKDTrainer, model, data, named, {"lmbda": 0.0}
+
+
 CASES = {
     "dpo": dpo,
     "reward": reward,
     "kto": kto,
     "kto without KL": functools.partial(kto, loss_type="apo_zero_unpaired"),
     "sft": sft,
+    "gkd": gkd,
     "multiple choice": multiple_choice,
     "own collator": own_collator,
     "seq2seq": functools.partial(own_collator, kind=transformers.Seq2SeqTrainer, task=("t5", "Seq2SeqLM")),
@@ -106,6 +115,7 @@ _CONFIGS = {
     trl.RewardTrainer: trl.RewardConfig,
     trl.KTOTrainer: trl.KTOConfig,
     trl.SFTTrainer: trl.SFTConfig,
+    GKDTrainer: GKDConfig,
     transformers.Seq2SeqTrainer: transformers.Seq2SeqTrainingArguments,
     transformers.Trainer: transformers.TrainingArguments,
 }
@@ -156,7 +166,8 @@ def assert_close(found, expected):
 
 
 def assert_same_step(folder, name, expected, count=COUNT, options=None):
-    budget = {"max_tokens": {"sft": 40, "own collator": 40, "kto without KL": 40, "kto": 150}.get(name, 72)}
+    budgets = {"sft": 40, "gkd": 40, "own collator": 40, "kto without KL": 40, "kto": 150}
+    budget = {"max_tokens": budgets.get(name, 72)}
     trainer = build(folder, CASES[name](count), options or budget, gradient_accumulation_steps=COUNT)
     assert_close(step(trainer), expected)
     sizes = torch.tensor(trainer.sizes)

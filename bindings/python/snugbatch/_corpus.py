@@ -1,4 +1,5 @@
 import json
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
@@ -7,7 +8,18 @@ import numpy as np
 import torch
 
 from . import _core
-from ._columns import LABEL_COLUMNS, Array, Column, Role, array_at, home_of, is_mask, names_in, roles_in
+from ._columns import (
+    LABEL_COLUMNS,
+    Array,
+    Column,
+    Role,
+    array_at,
+    home_of,
+    is_mask,
+    is_sequence,
+    names_in,
+    roles_in,
+)
 from ._place import HOST, Device, Place, place_for
 from ._sources import gather
 
@@ -38,7 +50,7 @@ class Corpus:
         found, wanted, label_names = gather(data, columns, declared)
         place = home_of(found)
         self._data = _core.ingest([_arrays(column, place) for column in found], declared, place)
-        self._data = self._data.select(wanted)
+        self._data = _select(self._data, wanted)
         self._name_labels(label_names)
 
     @classmethod
@@ -105,7 +117,7 @@ class Corpus:
 
         Nothing is copied. To choose examples, use a loader's `indices`.
         """
-        return self._of(self._data.select(names_in(names, "select")))
+        return self._of(_select(self._data, names_in(names, "select")))
 
     def rename(self, names: Mapping[str, str]) -> "Corpus":
         """With columns renamed, from old name to new, and no copy."""
@@ -159,6 +171,35 @@ def concat(corpora: Iterable[Corpus] | Mapping[str, Corpus]) -> Corpus:
 def refuse_unjoined(data: object) -> None:
     if isinstance(data, Mapping) and any(isinstance(part, Corpus) for part in data.values()):
         raise TypeError("snugbatch: this is a dict of corpora; make them one with snugbatch.concat")
+
+
+def _select(data: _core.Corpus, names: list[str]) -> _core.Corpus:
+    """A mask that does not line up is left out. That gets no error, since it may be another column's."""
+    selected = data.select(names)
+    left_out = set(filter(is_mask, data.names())) - set(selected.names())
+    sequences = [name for name, role in data.roles(False).items() if role == "sequence"]
+    for name in sequences:
+        own = name.removesuffix("input_ids") if is_sequence(name) else f"{name}_"
+        prefixes = [own, ""] if len(sequences) == 1 and not is_sequence(name) else [own]
+        masks = (f"{prefix}attention_mask" for prefix in prefixes)
+        mask = next((each for each in masks if each in data.names()), None)
+        if name in names and mask and mask in left_out and _has_zeros(data, mask):
+            warnings.warn(
+                f"snugbatch: {mask!r} has zeros, but not the lengths of {name!r}, so it is left out, and any "
+                "padding counts as tokens; cut the mask as that column was cut, or remove it from the data",
+                stacklevel=3,
+            )
+    return selected
+
+
+def _has_zeros(data: _core.Corpus, name: str) -> bool:
+    try:
+        least, greatest = data.value_range(name)
+    except ValueError:  # It holds floats.
+        ((_, dtype, _, stored, _),) = data.select([name]).to(False, 0).export_columns()
+        values = torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
+        return not values.all()
+    return least == 0 < greatest
 
 
 def _arrays(column: Column, place: Place) -> tuple[str, Array, Array | None]:

@@ -93,6 +93,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
     def get_train_dataloader(self) -> Loader:
         if self.train_dataset is None:
             raise ValueError("snugbatch: training needs a train_dataset")
+        _trainers.refuse_generated_batches(self)
         loader = make_loader(self, self.train_dataset, "train")
         if self._resumed:
             _resume.load(loader, self._resumed["loader"], self._resize_on_resume)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ._padding import without_padding
+
 _SIDES = ("chosen", "rejected")
 _READ = tuple(f"{side}_{name}" for side in _SIDES for name in ("input_ids", "attention_mask"))
 
@@ -11,13 +13,8 @@ def has_tokenized_pairs(dataset: Any) -> bool:  # noqa: ANN401
     return {f"{side}_input_ids" for side in _SIDES} <= set(dataset.column_names or ())
 
 
-def _without_padding(row: Mapping[str, Any], side: str) -> list[int]:
-    ids, mask = row[f"{side}_input_ids"], row.get(f"{side}_attention_mask")
-    return list(ids) if mask is None else [token for token, real in zip(ids, mask, strict=True) if real]
-
-
 def _whole(row: Mapping[str, Any]) -> dict[str, list[int]]:
-    return {f"{side}_ids": _without_padding(row, side) for side in _SIDES}
+    return {f"{side}_ids": without_padding(row, f"{side}_")[f"{side}_input_ids"] for side in _SIDES}
 
 
 def _after_prompt(row: Mapping[str, Any]) -> dict[str, list[int]]:

@@ -5,7 +5,7 @@ import transformers
 from . import _model
 
 _PREFERENCE_TRAINERS = ("DPOTrainer", "KTOTrainer", "RewardTrainer")
-_TRL_TRAINERS = ("SFTTrainer", *_PREFERENCE_TRAINERS)
+_TRL_TRAINERS = ("SFTTrainer", "GKDTrainer", *_PREFERENCE_TRAINERS)
 _DPO_LOSSES_ACROSS_PAIRS = ("aot", "aot_unpaired", "sft")
 
 
@@ -32,6 +32,14 @@ def refuse_unsupported(trainer: object) -> None:
         raise TypeError(
             f"snugbatch: TrainerMixin does not support TRL's {name}, only its {', '.join(_TRL_TRAINERS)}; "
             f"use {name} without the mixin"
+        )
+
+
+def refuse_generated_batches(trainer: transformers.Trainer) -> None:
+    if trl_name(trainer) == "GKDTrainer" and (trainer.lmbda > 0 or trainer.seq_kd):
+        raise ValueError(
+            "snugbatch: with the mixin, GKDTrainer learns only from the dataset's answers, and generates "
+            "none; set lmbda=0 and seq_kd=False, or use it without the mixin"
         )
 
 

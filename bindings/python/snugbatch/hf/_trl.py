@@ -9,7 +9,7 @@ from typing import Any
 import transformers
 
 from .._corpus import Corpus
-from . import _hooks, _pairs, _trainers
+from . import _hooks, _options, _padding, _pairs, _trainers
 from ._corpora import as_one_dataset, is_dict_of_datasets
 from ._hooks import swapped
 from ._options import Options
@@ -99,6 +99,12 @@ def _put_back(given: Any, prepared: Any) -> object:  # noqa: ANN401
     return given if isinstance(given, Corpus) else prepared
 
 
+def _has_own_collator(trainer: transformers.Trainer) -> bool:
+    collator = trainer.data_collator
+    is_trls = collator is None or _trainers.base_from(collator, "trl")
+    return not is_trls and _options.why_not_replaced(collator) is not None
+
+
 def prepare_dataset(
     trainer: transformers.Trainer,
     prepare: Callable[..., Any],
@@ -115,6 +121,8 @@ def prepare_dataset(
         return dataset
     dataset = _as_datasets(dataset, name)
     if name == "SFTTrainer":
+        if not _has_own_collator(trainer):  # Such a collator may count on rows of one width.
+            dataset = _padding.unpadded(dataset)
         wraps = rest[0] and args.packing_strategy == "wrapped"
         with swapped(args, **_without_packing(args)), _beside_a_corpus(trainer, dataset, args):
             prepared = prepare(dataset, processor, args, wraps, *rest[1:])
@@ -170,6 +178,7 @@ def construction(
                         "snugbatch: assistant_only_loss=True, but the corpus has neither labels nor a loss "
                         "mask that marks the assistant's turns"
                     )
+        trainer.data_collator = given.get("data_collator")  # TRL sets it only after it has prepared the data.
         trainer._sft_on_corpus = "train_dataset" in corpora
         trainer._assistant_only_loss = getattr(config, "assistant_only_loss", False)
         replaced = {name: _with_stand_ins(each) for name, each in corpora.items()}
