@@ -78,6 +78,29 @@ def test_accelerate_steps_where_the_loader_does_whatever_other_iterators_are_kep
     assert steps == [(ends, ends) for ends in [False, False, True, False, True] * 2]
 
 
+@pytest.mark.parametrize("validation", [None, "kept from each step", "kept from each epoch", "whole"])
+def test_accelerate_ends_a_step_with_the_epoch_of_a_lone_loader_that_does_not_accumulate(validation):
+    accelerator = accelerate.Accelerator(cpu=True, gradient_accumulation_steps=3)
+    train, other = Loader(CORPUS, batch_size=4), Loader(CORPUS, batch_size=20)
+    steps = []
+    next(looked_at := iter(train))
+    for _ in range(2):
+        if validation == "kept from each epoch":
+            next(kept := iter(other))
+        for _ in train:
+            with accelerator.accumulate():
+                steps.append(accelerator.sync_gradients)
+            if validation == "kept from each step":
+                next(kept := iter(other))
+            if validation == "whole":
+                list(other)
+    is_alone = validation in (None, "whole")
+    assert steps == ([False, False, True, False, True] * 2 if is_alone else [n % 3 == 2 for n in range(10)])
+    looked_at.close()
+    if not is_alone:
+        kept.close()
+
+
 class Counting(lightning.LightningModule):
     def __init__(self):
         super().__init__()

@@ -109,6 +109,8 @@ def test_repeated_text_flags_join_their_columns(prepare):
     assert "empty text" not in prepare(content, *TEXT, *flags, name="x.csv")
     assert stored("out") == [[CLS, *ids("a h b c"), SEP], [CLS, *ids("d e"), SEP]]
     assert stored("out", "prompt_length") == [4, 2]
+    prepare(content, *TEXT, *TEXT, name="x.csv")
+    assert stored("out") == [[CLS, *ids("a"), SEP], [CLS, *ids("d"), SEP]]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from commands import (
 )
 
 import snugbatch
+from snugbatch._cli import main
 from snugbatch._reading import arrow_files, json_columns
 
 folder = pytest.fixture(folder_with_tokenizers, autouse=True)
@@ -48,6 +49,25 @@ def test_repeated_column_flags_add_up(prepare):
     content = json_lines_of(input_ids=[[5]], a=[1], b=[2])
     prepare(content, "--columns", "input_ids", "--columns", "b", name="x.jsonl")
     assert sorted(snugbatch.load("out").columns) == ["b", "input_ids"]
+
+
+def test_a_flag_that_repeats_its_values_changes_nothing(prepare, capsys):
+    content = json_lines_of(input_ids=[[5], [6]], a=["x", "y"], b=[2, 3])
+    columns, names = ("--columns", "input_ids"), ("--label-names", "y", "x")
+    prepare(content, *columns, *columns, "--label", "a", *names, *names, name="x.jsonl")
+    assert (sorted(snugbatch.load("out").columns), stored("out", "label")) == (["input_ids", "label"], [1, 0])
+    succeed(capsys, "inspect", "out", *columns, *columns, "label")
+
+
+def test_a_mask_that_does_not_line_up_is_not_left_out_in_silence(prepare):
+    def complaint(capsys, *arguments):
+        assert main(arguments) == 0
+        return capsys.readouterr().err
+
+    content = json_lines_of(input_ids=[[5, 0]], attention_mask=[[1, 0, 0]])
+    printed = prepare(content, "--columns", "input_ids", name="x.jsonl", expect=complaint)
+    assert printed.startswith("snugbatch: 'attention_mask' has zeros")
+    assert printed.count("\n") == 1
 
 
 NOT_NUMBERS = [

@@ -4,6 +4,7 @@ import inspect
 import sys
 import weakref
 from collections.abc import Callable
+from typing import ClassVar
 
 from ._ranks import Rank
 
@@ -15,20 +16,37 @@ class _Marker:
     remainder = 0  # No example is repeated, so `gather_for_metrics` has nothing to cut off.
 
 
-def mark_last_batch(loader: object, accumulation: int) -> Callable[[], object] | None:
-    """Makes `Accelerator.accumulate` end a step, as `labels_in_step` assumes.
+class Pass:
+    """A loader's pass over an epoch, which is under way until it dies or the loader begins another."""
 
-    That lasts until the result is called, or the loader is gone. Accelerate's state is global, so it is left
-    alone unless the loader accumulates as it does, which a loader for validation does not.
-    """
-    module = sys.modules.get("accelerate.state")
-    if module is None or accumulation == 1 or (state := module.GradientState()).num_steps != accumulation:
-        return None
-    marker = _Marker()
-    state._add_dataloader(marker)
-    unmark = weakref.finalize(loader, state._remove_dataloader, marker)
-    unmark.atexit = False
-    return unmark
+    _under_way: ClassVar["weakref.WeakValueDictionary[int, Pass]"] = weakref.WeakValueDictionary()
+    _unmark_guess: ClassVar[Callable[[], object] | None] = None
+
+    def __init__(self, loader: object) -> None:
+        if Pass._unmark_guess:
+            Pass._unmark_guess()
+        self._under_way[id(loader)] = self
+
+    def mark_last_batch(self, accumulation: int, may_guess: bool) -> Callable[[], object] | None:
+        """Makes `Accelerator.accumulate` end a step, as `labels_in_step` assumes.
+
+        That lasts until the result is called, or this pass is gone. Accelerate's state is global, and a
+        loader that does not accumulate as Accelerate does may be for validation. So it is taken for the
+        training loader only while no other is under way.
+        """
+        module = sys.modules.get("accelerate.state")
+        if module is None or (state := module.GradientState()).num_steps == 1:
+            return None
+        is_guess = state.num_steps != accumulation
+        if is_guess and (not may_guess or len(self._under_way) > 1 or state.in_dataloader):
+            return None
+        marker = _Marker()
+        state._add_dataloader(marker)
+        unmark = weakref.finalize(self, state._remove_dataloader, marker)
+        unmark.atexit = False
+        if is_guess:
+            Pass._unmark_guess = unmark
+        return unmark
 
 
 def copies_for_caller(own: Rank) -> int:

@@ -70,7 +70,7 @@ class Epochs:
         return self._batcher
 
     def __getstate__(self) -> dict[str, Any]:
-        of_this_process = ("_batcher", "_rank", "_target", "_unmark")
+        of_this_process = ("_batcher", "_rank", "_target", "_unmark", "_steps")
         kept = {name: item for name, item in vars(self).items() if name not in of_this_process}
         return kept | {"": _state.save(self._batcher)}
 

@@ -182,12 +182,13 @@ class Loader(Epochs):
         take, stream = batcher.next, self._target.stream
         if not batcher.in_pass():
             return
+        this_pass = _accelerate.Pass(self)
         batch, more = take(number, stream())
         while more:
             yield batch
             del batch  # Before the next is made, so that the allocator can reuse its memory.
             batch, more = take(number, stream())
-        unmark = self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+        unmark = self._unmark = this_pass.mark_last_batch(self._options["accumulation"], may_guess=True)
         try:
             yield batch
         finally:
@@ -195,8 +196,10 @@ class Loader(Epochs):
                 unmark()
 
     _unmark: Callable[[], object] | None = None
+    _steps: _accelerate.Pass | None = None  # The pass of `next`.
 
     def _leave_last_batch(self) -> None:
+        self._steps = None
         if self._unmark:
             self._unmark()
             self._unmark = None
@@ -206,9 +209,10 @@ class Loader(Epochs):
         if not self._batcher.in_pass():
             self._leave_last_batch()
             self._for_this_rank()
+        self._steps = self._steps or _accelerate.Pass(self)
         batch = self._batcher.step(self._target.stream())
         if not self._batcher.in_pass():
-            self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+            self._unmark = self._steps.mark_last_batch(self._options["accumulation"], may_guess=False)
         return batch
 
     @property

@@ -26,10 +26,25 @@ class _StoreOnce(argparse.Action):
         setattr(namespace, self.dest, values)
 
 
+class _AddUp(argparse.Action):
+    """Joins the values of a repeated flag. A repeat that starts with all earlier values replaces them."""
+
+    def __call__(
+        self,
+        parser: argparse.ArgumentParser,
+        namespace: object,
+        values: Any,  # noqa: ANN401
+        option_string: object = None,
+    ) -> None:
+        earlier, given = getattr(namespace, self.dest) or [], values if self.nargs else [values]
+        setattr(namespace, self.dest, given if given[: len(earlier)] == earlier else earlier + given)
+
+
 class _Parser(argparse.ArgumentParser):
     def __init__(self, **options: Any) -> None:  # noqa: ANN401
         super().__init__(**options)
         self.register("action", None, _StoreOnce)
+        self.register("action", "add_up", _AddUp)
 
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
@@ -68,6 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "snugbatch: ")  # Each trial loader would repeat what we print.
+            warnings.filterwarnings("default", "snugbatch: .* has zeros")  # This one is a corpus's.
+            warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
             arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # As under `| head`. Python would complain again when it flushes at exit.

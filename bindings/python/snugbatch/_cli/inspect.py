@@ -62,7 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add_mix_flags(parser)
 
     flag = (group := parser.add_argument_group("reading")).add_argument
-    flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="only these")
+    flag("--columns", action="add_up", nargs="+", metavar="COLUMN", help="only these")
     flag(
         "--end-of-text-id", type=whole_number(0, 2**63 - 1), metavar="ID", help="ends examples of bare tokens"
     )

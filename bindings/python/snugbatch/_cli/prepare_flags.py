@@ -62,7 +62,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--tokenizer", metavar="NAME", help="a hub name, a tokenizer.json or a folder; none if FILE has ids")
     flag(
         "--text",
-        action="append",
+        action="add_up",
         metavar="COLUMN",
         help="the text, source or prompt; repeat it to join columns; without it, each line is an example",
     )
@@ -96,7 +96,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     flag = group.add_mutually_exclusive_group().add_argument
     flag("--label-type", choices=get_args(LabelType), help="by default, what the labels look like")
-    flag("--label-names", action="extend", nargs="+", metavar="NAME", help="the classes in order of id")
+    flag("--label-names", action="add_up", nargs="+", metavar="NAME", help="the classes in order of id")
     flag("--labels-from", type=Path, metavar="DIR", help="take the label names or type of this corpus")
 
     flag = (group := parser.add_argument_group("reading")).add_argument
@@ -105,7 +105,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--quotes", choices=get_args(Quotes), help="whether quotes enclose fields, or are part of the text")
     flag("--no-header", action="store_true", help="columns go by number, from 1")
     flag("--one-per-line", action="store_true", help="even if it looks like FASTA or the like")
-    flag("--columns", action="extend", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
+    flag("--columns", action="add_up", nargs="+", metavar="COLUMN", help="of tokenized data, keep only these")
     add_role_flag(group)
 
 
