@@ -1,6 +1,7 @@
 """In one process: launchers' variables, Lightning, a DataLoader and the docs' snippets."""
 
 import copy
+import json
 import pickle
 import random
 from unittest import mock
@@ -187,6 +188,26 @@ def test_lightning_resumes_from_any_checkpoint(tmp_path, when, limit):
         checkpoint = tmp_path / f"step={step}.ckpt"
         resumed = fit(make_loader(), make_loader(), limit_train_batches=limit, checkpoint=checkpoint)
         assert resumed.trained == unbroken[step:], step
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_lightning_resumes_from_a_checkpoint_of_a_release(tmp_path, release):
+    """Lightning's own entries are made anew. Release 0.1 had no others."""
+    stored = runs.ROOT / "tests/stored/1"
+
+    def make():
+        return snugbatch.Loader(snugbatch.load(stored / "corpus"), max_tokens=96, seed=7)
+
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    unbroken = fit(make(), make_loader(), callbacks=[saver]).trained
+    checkpoint = torch.load(path := tmp_path / "step=6.ckpt")
+    entry = json.loads((stored / "lightning.json").read_text())
+    assert checkpoint.pop("snugbatch_loaders") == entry["snugbatch_loaders"]
+    if release == "0.2":
+        checkpoint |= entry
+        del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]  # Only our entry then has it.
+    torch.save(checkpoint, path)
+    assert fit(make(), make_loader(), checkpoint=path).trained == unbroken[6:]
 
 
 @pytest.mark.parametrize(
