@@ -525,3 +525,13 @@ def test_a_filler_has_one_label_if_the_examples_would(labels, roles):
 def test_a_response_mask_that_is_not_applied_gets_a_warning():
     with pytest.warns(UserWarning, match="'response_mask' is passed on but not applied"):
         micro_batches({"input_ids": [[5, 6]], "response_mask": [[0, 1]]}, objective=CausalLM())
+
+
+@each_layout
+def test_host_lengths_stay_on_the_host(layout):
+    parts = micro_batches(FEW, max_tokens=4, min_batches=4, layout=layout, host_lengths=True)
+    assert_each_once(parts, len(FEW))
+    for batch in parts:
+        lengths = [len(FEW[number]) if number >= 0 else 0 for number in batch.example_ids.tolist()]
+        assert batch.to("meta").lengths.tolist() == lengths
+    assert micro_batches(FEW, layout=layout)[0].to("meta").lengths.is_meta

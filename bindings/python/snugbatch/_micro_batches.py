@@ -126,6 +126,7 @@ def micro_batches(
     seq_idx: bool = False,
     objective: Objective | None = None,
     attend_fillers: bool = False,
+    host_lengths: bool = False,
 ) -> MicroBatches:
     """Cuts one step's data into few parts of like cost, none above the budget. Nothing is dropped.
 
