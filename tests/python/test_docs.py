@@ -29,7 +29,7 @@ import snugbatch
 from snugbatch._cli import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").rglob("*.md"))]
 TASKS = ROOT / "docs/tasks"
 DECODER = "HuggingFaceTB/SmolLM2-135M"
 CHAT_MODEL = f"{DECODER}-Instruct"
