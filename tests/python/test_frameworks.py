@@ -1,6 +1,7 @@
 """In one process: launchers' variables, Lightning, a DataLoader and the docs' snippets."""
 
 import copy
+import json
 import pickle
 import random
 from unittest import mock
@@ -133,20 +134,49 @@ def test_lightning_starts_a_new_epoch_after_a_broken_pass(make):
     assert sorted(module.validated[3:]) == sorted(3 * list(range(12)))
 
 
-def test_lightning_follows_a_mix_whose_length_changes_only_if_it_reloads():
-    def make_mix():
-        sources = {"long": snugbatch.Corpus([[1] * 8] * 4), "short": snugbatch.Corpus([[1] * 2] * 8)}
-        loader = snugbatch.Loader(
-            snugbatch.concat(sources), weights={"long": 1, "short": 0}, epoch_size=32, batch_size=2
-        )
-        loader.set_weights({"long": 0, "short": 1}, epoch=1)
-        return loader
+def make_mix():
+    """Its first epoch has 2 batches, and the others 8."""
+    sources = {"long": snugbatch.Corpus([[1] * 8] * 4), "short": snugbatch.Corpus([[1] * 2] * 8)}
+    loader = snugbatch.Loader(
+        snugbatch.concat(sources), weights={"long": 1, "short": 0}, epoch_size=32, batch_size=2
+    )
+    loader.set_weights({"long": 0, "short": 1}, epoch=1)
+    return loader
 
+
+def test_lightning_follows_a_mix_whose_length_changes_only_if_it_reloads():
     with pytest.raises(ValueError, match=r"8 batches long, but Lightning counts on 2; .*reload_dataloaders"):
         fit(make_mix(), make_loader())
     twin = make_mix()
     trained = fit(make_mix(), make_loader(), reload_dataloaders_every_n_epochs=1).trained
     assert trained == [batch for _ in range(3) for batch in one_pass(twin)]
+
+
+class MixModule(lightning.LightningDataModule):
+    def train_dataloader(self):
+        loader = make_mix()
+        loader.set_epoch(self.trainer.current_epoch)
+        return loader
+
+    def val_dataloader(self):
+        return make_loader()
+
+
+def test_lightning_resumes_a_changed_mix_whole_or_is_stopped(tmp_path):
+    reload = {"reload_dataloaders_every_n_epochs": 1}
+    savers = [
+        ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1),
+        ModelCheckpoint(tmp_path, "{epoch}", save_top_k=-1),
+    ]
+    unbroken, twin = fit(MixModule(), callbacks=savers, **reload).trained, make_mix()
+    assert unbroken == [batch for _ in range(3) for batch in one_pass(twin)]
+    for name, step in {"epoch=0": 2, "epoch=1": 10, **{f"step={n}": n for n in (1, 3, 9, 10, 11)}}.items():
+        resumed = fit(MixModule(), checkpoint=tmp_path / f"{name}.ckpt", **reload)
+        assert resumed.trained == unbroken[step:], name
+    with pytest.raises(ValueError, match="Lightning would leave out 2 batches"):
+        fit(MixModule(), checkpoint=tmp_path / "step=2.ckpt", **reload)
+    with pytest.raises(ValueError, match=r"counts on 2; .*set_epoch\(self.current_epoch\)"):
+        fit(make_mix(), make_loader(), checkpoint=tmp_path / "step=3.ckpt", **reload)
 
 
 @pytest.mark.parametrize("limit", [3, 4])
@@ -158,6 +188,26 @@ def test_lightning_resumes_from_any_checkpoint(tmp_path, when, limit):
         checkpoint = tmp_path / f"step={step}.ckpt"
         resumed = fit(make_loader(), make_loader(), limit_train_batches=limit, checkpoint=checkpoint)
         assert resumed.trained == unbroken[step:], step
+
+
+@pytest.mark.parametrize("release", ["0.1", "0.2"])
+def test_lightning_resumes_from_a_checkpoint_of_a_release(tmp_path, release):
+    """Lightning's own entries are made anew. Release 0.1 had no others."""
+    stored = runs.ROOT / "tests/stored/1"
+
+    def make():
+        return snugbatch.Loader(snugbatch.load(stored / "corpus"), max_tokens=96, seed=7)
+
+    saver = ModelCheckpoint(tmp_path, "{step}", save_top_k=-1, every_n_train_steps=1)
+    unbroken = fit(make(), make_loader(), callbacks=[saver]).trained
+    checkpoint = torch.load(path := tmp_path / "step=6.ckpt")
+    entry = json.loads((stored / "lightning.json").read_text())
+    assert checkpoint.pop("snugbatch_loaders") == entry["snugbatch_loaders"]
+    if release == "0.2":
+        checkpoint |= entry
+        del checkpoint["loops"]["fit_loop"]["state_dict"]["combined_loader"]  # Only our entry then has it.
+    torch.save(checkpoint, path)
+    assert fit(make(), make_loader(), checkpoint=path).trained == unbroken[6:]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from commands import (
 )
 
 import snugbatch
+from snugbatch._cli import main
 from snugbatch._reading import arrow_files, json_columns
 
 folder = pytest.fixture(folder_with_tokenizers, autouse=True)
@@ -50,12 +51,29 @@ def test_repeated_column_flags_add_up(prepare):
     assert sorted(snugbatch.load("out").columns) == ["b", "input_ids"]
 
 
+def test_a_flag_that_repeats_its_values_changes_nothing(prepare, capsys):
+    content = json_lines_of(input_ids=[[5], [6]], a=["x", "y"], b=[2, 3])
+    columns, names = ("--columns", "input_ids"), ("--label-names", "y", "x")
+    prepare(content, *columns, *columns, "--label", "a", *names, *names, name="x.jsonl")
+    assert (sorted(snugbatch.load("out").columns), stored("out", "label")) == (["input_ids", "label"], [1, 0])
+    succeed(capsys, "inspect", "out", *columns, *columns, "label")
+
+
+def test_a_mask_that_does_not_line_up_is_not_left_out_in_silence(prepare):
+    def complaint(capsys, *arguments):
+        assert main(arguments) == 0
+        return capsys.readouterr().err
+
+    content = json_lines_of(input_ids=[[5, 0]], attention_mask=[[1, 0, 0]])
+    printed = prepare(content, "--columns", "input_ids", name="x.jsonl", expect=complaint)
+    assert printed.startswith("snugbatch: 'attention_mask' has zeros")
+    assert printed.count("\n") == 1
+
+
 NOT_NUMBERS = [
     ("label", [0, math.nan, 1], "nan"),
     ("label", [0, math.inf, 1], "inf"),
     ("labels", [0.0, math.nan, 1.0], "nan"),
-    ("input_ids", [[5, 6], [7, 1.5], [8]], "1.5"),
-    ("input_ids", [[5, 6], [math.nan], [8]], "nan"),
 ]
 
 
@@ -64,6 +82,8 @@ NOT_NUMBERS = [
     ("column", "values", "shown"),
     [
         *NOT_NUMBERS,
+        ("input_ids", [[5, 6], [7, 1.5], [8]], "1.5"),
+        ("input_ids", [[5, 6], [math.nan], [8]], "nan"),
         ("prompt_length", [1, -math.inf, 1], "-inf"),
         ("labels", [[1], [math.nan], [0]], "nan"),
         ("label", [0, True, 1], "True"),
@@ -83,6 +103,12 @@ def test_parquet_values_that_changed_a_columns_type(monkeypatch, column, values,
     monkeypatch.setattr(arrow_files, "_TABLE_BATCH_ROWS", 1)
     pq.write_table(pa.table({"input_ids": [[5]] * 3} | {column: values}), "x.parquet")
     with pytest.raises(ValueError, match=f"x.parquet, row 1 counting from 0: column {column!r} has {shown},"):
+        snugbatch.load("x.parquet")
+
+
+def test_parquet_ids_that_are_floats():
+    pq.write_table(pa.table({"input_ids": [[5, 6], [7, 1.5]]}), "x.parquet")
+    with pytest.raises(ValueError, match=r"x\.parquet: .*'input_ids'.*integer"):
         snugbatch.load("x.parquet")
 
 

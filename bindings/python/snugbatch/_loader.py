@@ -1,7 +1,7 @@
 import operator
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, Literal, SupportsIndex
+from typing import Any, Literal
 
 import torch
 
@@ -157,13 +157,6 @@ class Loader(Epochs):
                 "snugbatch: context_size needs context_rank, and the rank and world_size of the "
                 "data-parallel group; with only one group, give world_size=1"
             )
-        if isinstance(attention_break_even, str):
-            raise TypeError(
-                f"snugbatch: attention_break_even is {attention_break_even!r}, but only the Trainer knows "
-                "the model; give about six times its hidden size"
-            )
-        if context_size == 1 and context_rank:
-            raise ValueError(f"snugbatch: context_rank is {context_rank}, but there is no context_size")
         self._corpus = corpus
         self._start(locals(), len(corpus))
         for warning in self._batcher.warnings():
@@ -189,12 +182,13 @@ class Loader(Epochs):
         take, stream = batcher.next, self._target.stream
         if not batcher.in_pass():
             return
+        this_pass = _accelerate.Pass(self)
         batch, more = take(number, stream())
         while more:
             yield batch
             del batch  # Before the next is made, so that the allocator can reuse its memory.
             batch, more = take(number, stream())
-        unmark = self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+        unmark = self._unmark = this_pass.mark_last_batch(self._options["accumulation"], may_guess=True)
         try:
             yield batch
         finally:
@@ -202,8 +196,10 @@ class Loader(Epochs):
                 unmark()
 
     _unmark: Callable[[], object] | None = None
+    _steps: _accelerate.Pass | None = None  # The pass of `next`.
 
     def _leave_last_batch(self) -> None:
+        self._steps = None
         if self._unmark:
             self._unmark()
             self._unmark = None
@@ -213,9 +209,10 @@ class Loader(Epochs):
         if not self._batcher.in_pass():
             self._leave_last_batch()
             self._for_this_rank()
+        self._steps = self._steps or _accelerate.Pass(self)
         batch = self._batcher.step(self._target.stream())
         if not self._batcher.in_pass():
-            self._unmark = _accelerate.mark_last_batch(self, self._options["accumulation"])
+            self._unmark = self._steps.mark_last_batch(self._options["accumulation"], may_guess=False)
         return batch
 
     @property
@@ -231,8 +228,6 @@ class Loader(Epochs):
 
         It replaces the changes that were to come from there on. Call it on every rank.
         """
-        if not isinstance(epoch, SupportsIndex | None):
-            raise TypeError(f"snugbatch: the epoch of set_weights is {epoch!r}, but must be an integer")
         self._batcher.set_weights(plain(weights), None if epoch is None else operator.index(epoch))
 
     def state_dict(self) -> dict[str, Any]:
