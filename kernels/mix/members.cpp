@@ -76,7 +76,9 @@ Census scan(const Members& members, const PlanOptions& options) {
     for (u32 i = 0; i < members.count(source); ++i) {
       const Piece whole = lengths.whole(members.example(source, i));
       if (lengths.is_dropped(whole)) continue;
-      total += members.amount(whole);
+      const i64 amount = members.amount(whole);
+      total += amount;
+      census.largest_amount = greater(census.largest_amount, amount);
       tokens += lengths.kept_tokens(whole);
       pieces += split && whole.length > lengths.limit() ? divide_up(whole.length, lengths.limit()) : 1;
       const bool fresh = seen.insert(signature(lengths, whole.example, options)).second;
@@ -91,9 +93,11 @@ Census scan(const Members& members, const PlanOptions& options) {
   return census;
 }
 
-// The shortest and the mean size, the number of widths, and then the totals, the widths and the specimens.
+// The shortest and the mean size, the largest amount, the number of widths, and then the totals, the widths
+// and the specimens.
 std::vector<i64> flatten(const Census& census) {
-  std::vector<i64> numbers{census.shortest, census.sizes.mean, std::ssize(census.sizes.widths)};
+  std::vector<i64> numbers{census.shortest, census.sizes.mean, census.largest_amount,
+                           std::ssize(census.sizes.widths)};
   for (const auto* part : {&census.totals, &census.sizes.widths, &census.specimens})
     numbers.insert(numbers.end(), part->begin(), part->end());
   return numbers;
@@ -102,12 +106,13 @@ std::vector<i64> flatten(const Census& census) {
 Census parse(std::span<const std::byte> bytes, u32 sources) {
   std::vector<i64> numbers(bytes.size() / sizeof(i64));
   std::memcpy(numbers.data(), bytes.data(), bytes.size());
-  const auto widths = numbers.begin() + 3 + sources;
-  const auto specimens = widths + numbers[2];
-  return {{numbers.begin() + 3, widths},
+  const auto widths = numbers.begin() + 4 + sources;
+  const auto specimens = widths + numbers[3];
+  return {{numbers.begin() + 4, widths},
           {specimens, numbers.end()},
           {{widths, specimens}, static_cast<u32>(numbers[1])},
-          static_cast<u32>(numbers[0])};
+          static_cast<u32>(numbers[0]),
+          numbers[2]};
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ struct Census {
   std::vector<i64> totals{};     // Each source's amount.
   std::vector<i64> specimens{};  // An example for each size, or combination of sizes, that pieces have.
   KnownSizes sizes{};
-  u32 shortest = kNone;  // Of the pieces' sizes.
+  u32 shortest = kNone;    // Of the pieces' sizes.
+  i64 largest_amount = 0;  // Of an example.
 };
 
 Census take_census(const Members& members, const Collator& collator, const PlanOptions& options);

@@ -201,7 +201,13 @@ Mixer::Epoch Mixer::plan(i64 epoch, const std::vector<double>& weights, const Wa
                          Runtime& host) const {
   const std::vector<u64> own = shares(weights);
   const i64 lag = std::clamp(walk.lag, -epoch_size_ / 4, epoch_size_ / 4);
-  auto [fitted, size] = Drawer(*this, epoch, own, walk, host).fit(epoch_size_ + lag, batches(weights));
+  // A source is owed at most an example, and what an epoch that stopped early did not draw. A damaged state
+  // may claim any amount, and a draw takes memory for all of it. It is not refused, since a resize can lower
+  // this bound.
+  const i64 most_owed = lesser((2 * epoch_size_) + census_.largest_amount, kMaxEpochSize) << kFractionBits;
+  Walk from = walk;
+  for (Cursor& cursor : from.cursors) cursor.owed = std::clamp(cursor.owed, -most_owed, most_owed);
+  auto [fitted, size] = Drawer(*this, epoch, own, from, host).fit(epoch_size_ + lag, batches(weights));
   set_batch_count(fitted.plan, planner_.setup.budget, batches(weights));
   return {std::move(fitted.plan),
           {std::move(fitted.end), std::clamp(epoch_size_ + lag - size, -epoch_size_, epoch_size_)}};

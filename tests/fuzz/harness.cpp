@@ -11,6 +11,7 @@
 #include <string>
 
 #include "../../bindings/files/load.hpp"
+#include "fuzz/recipes.hpp"
 
 namespace snugbatch::detail {
 namespace {
@@ -48,13 +49,7 @@ void check_padded_rows(const BatchOfRun& batch, std::span<const Int> examples, c
   }
 }
 
-struct Options {
-  PlanOptions plan;
-  CollateOptions collate{};
-  std::optional<Int> stream_bytes{};
-};
-
-Options options_for(std::uint8_t choice) {
+Recipe recipe_for(std::uint8_t choice) {
   switch (choice % 8) {
     case 0:
       return {{.max_tokens = 4096, .layout = Layout::flat}, {.objective = CausalLM{.shift = true}}};
@@ -93,10 +88,22 @@ std::uint8_t take_byte(std::string_view& input) {
   return byte;
 }
 
-fs::path write_parts(std::string_view input, std::initializer_list<std::string_view> names) {
-  constexpr std::string_view kCut = "<cut>";
+Int take_number(std::string_view& input) {
+  const std::uint8_t first = take_byte(input);
+  if (first < 224) return first % 32;
+  const std::uint64_t near = (std::uint64_t{1} << (take_byte(input) % 64)) + (first % 4) - 2;
+  return static_cast<Int>(first < 248 ? near : -near);
+}
+
+fs::path empty_folder() {
   fs::remove_all(scratch_folder());
   fs::create_directory(scratch_folder());
+  return scratch_folder();
+}
+
+fs::path write_parts(std::string_view input, std::initializer_list<std::string_view> names) {
+  constexpr std::string_view kCut = "<cut>";
+  empty_folder();
   for (const std::string_view name : names) {
     const std::size_t cut = input.find(kCut);
     std::ofstream file(scratch_folder() / name, std::ios::binary);
@@ -125,6 +132,24 @@ Ints take_examples(Batcher& batcher, Int most, const CorpusData* corpus) {
   return examples;
 }
 
+std::vector<std::string> take_batches(Batcher& batcher, Int most) {
+  HostRuntime runtime(1);
+  std::vector<std::string> batches;
+  for (batcher.begin_pass(); batcher.in_pass() && most > 0; --most) {
+    if (batcher.must_collate(nullptr)) batcher.collate(runtime);
+    const auto [run, index] = batcher.take();
+    std::string& bytes = batches.emplace_back();
+    for (const std::size_t output : run->spec->named_outputs) {
+      const auto width = static_cast<Int>(size_of(run->spec->outputs[output].dtype));
+      const auto shape = run->shape<Ints>(index, output);
+      const auto* slab = static_cast<const char*>(run->slabs[run->regions[output].slab].data);
+      bytes.append(slab + (run->offset(index, output) * width),
+                   std::reduce(shape.begin(), shape.end(), width, std::multiplies()));
+    }
+  }
+  return batches;
+}
+
 void load_and_batch(const fs::path& path, std::uint8_t choice, std::optional<Int> end_of_text_id,
                     std::optional<DType> dtype) {
   HostRuntime runtime(1);
@@ -132,11 +157,10 @@ void load_and_batch(const fs::path& path, std::uint8_t choice, std::optional<Int
   if (is_refused([&] { corpus = load_corpus(path, end_of_text_id, dtype, {}, runtime); },
                  scratch_folder().native()))
     return;
-  const Options options = options_for(choice);
+  const Recipe recipe = recipe_for(choice);
   std::optional<Batcher> batcher;
   if (is_refused([&] {
-        batcher.emplace(corpus, options.plan, options.collate, Device{}, options.stream_bytes,
-                        host_runtimes());
+        batcher.emplace(corpus, recipe.plan, recipe.collate, Device{}, recipe.stream_bytes, host_runtimes());
       }))
     return;
   Ints examples = take_examples(*batcher, batcher->size(), &corpus);

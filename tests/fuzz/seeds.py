@@ -10,6 +10,7 @@ CUT = b"<cut>"
 IDS = [5, 2, 7, 0, 9, 0, 3, 4, 0]
 LENGTHS = [4, 0, 2, 3]
 OFFSETS = [0, *accumulate(LENGTHS)]
+POWER = 226  # As a number, two to the power of the next byte.
 INTEGERS = {"u1": "B", "i1": "b", "u2": "H", "i2": "h", "u4": "I", "i4": "i", "u8": "Q", "i8": "q"}
 CODES = {**INTEGERS, "b1": "?", "f2": "e", "f4": "f", "f8": "d"}
 
@@ -59,17 +60,50 @@ def idx_seeds() -> Iterator[bytes]:
 
 
 def state_seeds() -> Iterator[bytes]:
-    power = 226  # Two to the power of the next byte.
-    histories = [[], [1, 1, 3], [2, 2, 2, 3, 1, 1], [1, 1, 1, 1, 2, 1] * 20, [power, 20, 1, 1]]
+    histories = [[], [1, 1, 3], [2, 2, 2, 3, 1, 1], [1, 1, 1, 1, 2, 1] * 20, [POWER, 20, 1, 1]]
     for number, (recipe, history) in enumerate(product([*range(16), *range(48, 56)], histories)):
         yield bytes([recipe, number // 3, number, 0, number % 7, *history])
 
 
+def resize_seeds() -> Iterator[bytes]:
+    # Every layout and cut, unmixed and mixed, after two resizes. The damage is none, or a large number.
+    runs = [(0, 24), (1, 31), (235, 27)]
+    large = [POWER, 30]
+    damages = [[], [2, 0, 0, *large], [4, 0, 3, 0, *large], [5, 0, 0, 0, *large], [11, POWER, 44, 6]]
+    for shape, (use, run), damage in product(range(32), runs, damages):
+        yield bytes([shape, use, 0, 0, run, 1, 129, 1, *damage])
+
+
+def roles_seeds() -> Iterator[bytes]:
+    ids = [0, 0, 6, 64, 5, 2, 7]
+    mask = [1, 0, 1, 160, 0, 1, 1, 1, 1, 0]
+    frames = [3, 0, 11, 60, 1, 2]
+    targets = [2, 0, 8, 1, 3, 1, 0, 5, 4]
+    answers = [6, 0, 8, 34, 1, 5, 7, 0, 8, 34, 2, 6]
+    question, word_starts, loss_mask = [5, 0, 8, 2, 1], [4, 0, 0, 32, 1, 0], [12, 11, 0, 32, 0, 1]
+    corpora = [
+        (0, ids + answers + question),
+        (0, ids + mask + answers),
+        (1, ids + mask + loss_mask),
+        (3, ids + word_starts),
+        (0, frames),
+        (4, frames + targets),
+        (5, ids),
+        (229, ids),
+    ]
+    for shape, (use, columns) in product([*range(32), *range(208, 212)], corpora):
+        yield bytes([shape, use, 0, 5, 6, 6, 0, 12, *columns])
+
+
+def cache_seeds() -> Iterator[bytes]:
+    return (bytes([file, 20, 1, 0]) for file in range(4))
+
+
 def main() -> None:
-    for target, seeds in {"npy": npy_seeds(), "idx": idx_seeds(), "state": state_seeds()}.items():
-        folder = Path(sys.argv[1]) / target
+    for make in (npy_seeds, idx_seeds, roles_seeds, cache_seeds, state_seeds, resize_seeds):
+        folder = Path(sys.argv[1]) / make.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)
-        for number, seed in enumerate(seeds):
+        for number, seed in enumerate(make()):
             (folder / f"seed-{number}").write_bytes(seed)
 
 

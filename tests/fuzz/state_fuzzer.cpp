@@ -15,14 +15,6 @@ using Stretch = LoaderState::Stretch;
 constexpr Int kExamples = 61;
 constexpr Int kAll = std::numeric_limits<Int>::max();
 
-// Mostly small. Otherwise a power of two, or a neighbour or the negative of one.
-Int take_number(std::string_view& input) {
-  const std::uint8_t first = take_byte(input);
-  if (first < 224) return first % 32;
-  const std::uint64_t near = (std::uint64_t{1} << (take_byte(input) % 64)) + (first % 4) - 2;
-  return static_cast<Int>(first < 248 ? near : -near);
-}
-
 PlanOptions recipe_for(std::uint8_t choice) {
   const std::array<PlanOptions, 8> recipes = {{
       {.batch_size = 4},
