@@ -129,8 +129,12 @@ struct Corrupted : ObjectiveDefaults {
           "split_suffix out");
     outputs.require_ids("SpanCorruption", 0);
     for (const ColumnData& column : schema.corpus->columns) {
+      // A name such as decoder_attention_mask aligns a column with the labels.
+      const auto has_it = [&](const SequenceSchema& each) {
+        return std::ranges::count(each.aligned, &column) > 0;
+      };
       const bool is_aligned =
-          std::ranges::count(schema.sequences[0].aligned, &column) > 0 && &column != schema.sequences[0].mask;
+          std::ranges::any_of(schema.sequences, has_it) && &column != schema.sequences[0].mask;
       if (is_aligned || role_of(*schema.corpus, column) == Role::position)
         refuse("SpanCorruption moves the tokens that '", column.name,
                "' refers to; leave it out with select or columns=");

@@ -1,6 +1,6 @@
 # Tests of the core that need no Torch, so that they build quickly and run under sanitizers.
-add_executable(snugbatch_core_tests collator_test.cpp fingerprint_test.cpp primitives_test.cpp
-                                    state_test.cpp verbs_test.cpp)
+add_executable(snugbatch_core_tests bad_input_test.cpp collator_test.cpp fingerprint_test.cpp primitives_test.cpp
+                                    verbs_test.cpp)
 target_include_directories(snugbatch_core_tests PRIVATE ${SNUGBATCH_CORE_INCLUDES} ${PROJECT_SOURCE_DIR}/bench)
 target_link_libraries(snugbatch_core_tests PRIVATE snugbatch_core GTest::gtest GTest::gtest_main)
 target_compile_definitions(snugbatch_core_tests PRIVATE SNUGBATCH_TEST_CUDA=$<BOOL:${SNUGBATCH_WITH_CUDA}>)

@@ -89,6 +89,7 @@ def roles_seeds() -> Iterator[bytes]:
         (0, frames),
         (4, frames + targets),
         (5, ids),
+        (5, [*ids, 14, 0, 6, 0, 1]),  # With a decoder's mask.
         (229, ids),
     ]
     for shape, (use, columns) in product([*range(32), *range(208, 212)], corpora):
