@@ -49,7 +49,7 @@ Recipe take_recipe(std::string_view& input) {
 void take_sizes(PlanOptions& plan, std::string_view& input) {
   const std::uint8_t sizes = take_byte(input);
   const Int rows = 1 + (sizes % 4);
-  const Int width = 4 * (3 - (sizes / 4 % 3));
+  const Int width = Int{4} * (3 - (sizes / 4 % 3));
   plan.max_length = width;
   plan.batch_size = sizes < 128 ? std::optional(rows) : std::nullopt;
   plan.max_tokens = sizes < 128 ? std::nullopt : std::optional(rows * width);

@@ -104,6 +104,7 @@ void try_input(std::string_view input) {
   if (is_refused([&] { batcher->load(state); })) {
     require(batcher->state() == fresh, "a refused state moved the loader");
   } else {
+    state.version = fresh.version;  // A loader saves the lowest version that holds its state.
     check_epoch(plan, state, rest);
     const Report report = batcher->report();
     require(report.examples + report.dropped_examples == kExamples && report.dropped_examples >= 0 &&
