@@ -15,14 +15,6 @@ using Stretch = LoaderState::Stretch;
 constexpr Int kExamples = 61;
 constexpr Int kAll = std::numeric_limits<Int>::max();
 
-// Mostly small. Otherwise a power of two, or a neighbour or the negative of one.
-Int take_number(std::string_view& input) {
-  const std::uint8_t first = take_byte(input);
-  if (first < 224) return first % 32;
-  const std::uint64_t near = (std::uint64_t{1} << (take_byte(input) % 64)) + (first % 4) - 2;
-  return static_cast<Int>(first < 248 ? near : -near);
-}
-
 PlanOptions recipe_for(std::uint8_t choice) {
   const std::array<PlanOptions, 8> recipes = {{
       {.batch_size = 4},
@@ -112,6 +104,7 @@ void try_input(std::string_view input) {
   if (is_refused([&] { batcher->load(state); })) {
     require(batcher->state() == fresh, "a refused state moved the loader");
   } else {
+    state.version = fresh.version;  // A loader saves the lowest version that holds its state.
     check_epoch(plan, state, rest);
     const Report report = batcher->report();
     require(report.examples + report.dropped_examples == kExamples && report.dropped_examples >= 0 &&
