@@ -316,3 +316,24 @@ def test_all_forms_of_sst2_give_equal_batches(data, form):
     assert len(found) == len(expected) == 28
     for ours, theirs in zip(found, expected, strict=True):
         assert all(torch.equal(ours[name], theirs[name]) for name in theirs)
+
+
+def test_damage_that_arrow_passes_over_is_refused_by_the_files_name(tmp_path):
+    path = tmp_path / "data.parquet"
+    table = pa.table({"input_ids": [[1, 2], [3]], "label": [0, 1]})
+    pq.write_table(
+        table, path, compression="none", use_dictionary=False, store_schema=False, data_page_version="1.0"
+    )
+    clean = path.read_bytes()
+    assert clean[4:6] == b"\x15\x00"  # The type of the first page.
+    for damaged in (clean[:5] + b"\x02" + clean[6:], clean.replace(b"label", b"\xffabel")):
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match=r"data\.parquet"):
+            snugbatch.load(path)
+
+
+def test_a_key_that_is_no_text_is_refused_by_the_files_name(tmp_path):
+    path = tmp_path / "data.jsonl"
+    path.write_text(r'{"input_ids": [1, 2], "\ud800label": 1}')
+    with pytest.raises(ValueError, match=r"data\.jsonl.*surrogate"):
+        snugbatch.load(path)

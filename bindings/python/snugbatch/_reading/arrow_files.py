@@ -63,7 +63,7 @@ class _Shard:
             else:
                 with pa.memory_map(bytes(self.path)) as mapped:
                     yield pa.ipc.open_stream(mapped), mapped
-        except (OSError, pa.ArrowException) as error:
+        except (OSError, UnicodeDecodeError, pa.ArrowException) as error:
             refuse(self.path, f"this cannot be read as {'Parquet' if self.is_parquet else 'Arrow'}: {error}")
 
     def schema(self) -> pa.Schema:
@@ -88,6 +88,11 @@ class _Shard:
                 else:
                     report_progress(file.tell(), file.size())
                 yield chosen
+            if self.is_parquet and rows != reader.metadata.num_rows:  # Arrow skips a page of an unknown type.
+                refuse(
+                    self.path,
+                    f"this is damaged: it has {rows} of the {reader.metadata.num_rows} rows that it lists",
+                )
 
 
 def _read_state(file: Path, key: str) -> dict[str, Any]:

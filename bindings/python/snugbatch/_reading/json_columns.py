@@ -95,6 +95,8 @@ def read_json_columns(path: Path, columns: Sequence[str] | None, encoding: str |
         masks = [] if columns is None else [name for name in keys if is_mask(name) and name not in columns]
         for name in keys if columns is None else [*columns, *masks]:
             if name in keys and name not in found:
+                if name != name.encode(errors="replace").decode():
+                    refuse(path, f"the key {name!a} has half a surrogate pair; {LEAVE_OUT}")
                 found[name] = _Column(file.where, name, roles, absent_from=first_line, optional=name in masks)
         for column in found.values():
             column.add(chunk)
