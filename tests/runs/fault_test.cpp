@@ -371,7 +371,7 @@ TEST_P(Lifetimes, BatchesQueuedOnAnotherStreamSurviveWhateverBecomesOfTheLoader)
 }
 
 TEST_P(Lifetimes, LengthsAndMasksQueuedOnAnotherStreamOutliveTheirSources) {
-  const Recipe recipe = recipes().back();
+  const Recipe recipe = recipes()[2];  // Packed, so it has segments.
   const Array expected = to_array(segment_mask(*loader_for(recipe, at::kCPU, false).begin(), true));
   std::optional<Corpus> corpus = upload(recipe.table);
   std::optional<Batch> batch = *make_loader(recipe).begin();
@@ -390,7 +390,8 @@ TEST_P(Lifetimes, LengthsAndMasksQueuedOnAnotherStreamOutliveTheirSources) {
 }
 
 TEST_P(Lifetimes, UnlikeLoadersOnThreadsAndStreamsOfTheirOwnAreTheLastToHoldACorpus) {
-  const std::vector<Recipe> all = recipes();
+  std::vector<Recipe> all = recipes();
+  all.resize(4);  // These have one table.
   for (const bool streamed : {false, true}) {
     std::latch start(std::ssize(all));
     const auto train = [&](std::optional<Corpus> corpus, const Recipe& recipe) {

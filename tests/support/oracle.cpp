@@ -355,9 +355,17 @@ class Oracle {
       labels_[slot] = out_["labels"].values[slot] != kIgnore ? 1 : 0;
   }
 
+  /// Of the column that `CausalLM` predicts, or else of the one that it makes.
+  [[nodiscard]] std::string causal_name(const Grid& grid) const {
+    const auto declared = std::ranges::find_if(recipe_.table, [&](const TableColumn& column) {
+      return column.role == Role::labels && grid_of(column.name).sequence.name == grid.sequence.name;
+    });
+    return declared != recipe_.table.end() ? declared->name : grid.sequence.prefix + "labels";
+  }
+
   [[nodiscard]] Array causal_labels(const CausalLM& causal, const Grid& grid) const {
     const std::string& prefix = grid.sequence.prefix;
-    const TableColumn* given = find_column(recipe_.table, prefix + "labels");
+    const TableColumn* given = find_column(recipe_.table, causal_name(grid));
     std::vector<const TableColumn*> masks;
     for (const TableColumn& column : recipe_.table) {
       const bool declared =
@@ -395,7 +403,7 @@ class Oracle {
       const std::string& prefix = grid.sequence.prefix;
       out_.tensors.erase(prefix + causal.loss_mask);
       out_.tensors.erase(prefix + prompt_of(causal));
-      const Array& labels = out_.tensors[prefix + "labels"] = causal_labels(causal, grid);
+      const Array& labels = out_.tensors[causal_name(grid)] = causal_labels(causal, grid);
       Array shifted = grid.map(c10::kLong, [](const Cell& /*cell*/) { return kIgnore; });
       for (std::size_t i = 1; i < grid.cells.size(); ++i) {
         if (grid.cells[i].slot == grid.cells[i - 1].slot) shifted.values[i - 1] = labels.values[i];

@@ -100,8 +100,10 @@ std::optional<std::string> prefix_of_sequence(const Recipe& recipe, const TableC
   const std::string ids = "input_ids";
   if (column.name == "labels" && std::holds_alternative<Seq2Seq>(recipe.collate.objective)) return "decoder_";
   if (column.name.ends_with(ids)) return column.name.substr(0, column.name.size() - ids.size());
-  // The tests give these two names only to a corpus's one input.
-  if (column.name == "input_features" || column.name == "input_values") return "";
+  if (column.name == "input_features" || column.name == "input_values") {
+    const auto holds_ids = [&](const TableColumn& each) { return each.name.ends_with(ids); };
+    return std::ranges::any_of(recipe.table, holds_ids) ? column.name + "_" : "";
+  }
   return column.role == Role::sequence ? std::optional(column.name + "_") : std::nullopt;
 }
 
