@@ -156,9 +156,11 @@ inline const ColumnData* padding_marker(const Schema& schema, const SequenceSche
   const SequenceSchema* decoder = sequence.is_target ? schema.stored_decoder_ids() : nullptr;
   const ColumnData* mask = decoder != nullptr ? decoder->mask : sequence.mask;
   if (marks_padding(mask)) return mask;
-  // Beside inputs without padding, a target keeps its length, on which saved states rest.
+  // Beside ids without padding, a target keeps its length, on which saved states rest.
+  const bool may_be_padded =
+      inputs_are_padded || std::ranges::any_of(schema.sequences, &SequenceSchema::holds_frames);
   const bool marks_itself = sequence.is_target && decoder == nullptr && sequence.ids->least < 0;
-  return marks_itself && inputs_are_padded && sequence.ids->count > 0 ? sequence.ids : nullptr;
+  return marks_itself && may_be_padded && sequence.ids->count > 0 ? sequence.ids : nullptr;
 }
 
 // The labels that would be lost where a sequence's mask is 0.

@@ -102,7 +102,8 @@ Schema make_schema(const CorpusData& corpus, bool labels_are_target, const Refus
   if (sequences.empty()) {
     refuse("no column is named 'input_ids' or '<prefix>input_ids', or has the role sequence; the corpus has ",
            list_names(corpus.columns),
-           "; give the role sequence to ids of another name, or to frames with time first");
+           "; give the role sequence to ids of another name, or to frames with time first, such as a "
+           "waveform of shape [T], not [1, T]");
   }
   if (labels_are_target) sequences.push_back(target_sequence(corpus));
   require_within("the number of sequences", std::ssize(sequences), 1, kMaxSequences);

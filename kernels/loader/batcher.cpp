@@ -44,7 +44,7 @@ void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeO
     return;
   }
   const bool only_sizes = without_sizes(saved) == without_sizes(own);
-  require_same(saved, own, only_sizes ? ". If that is meant, load the state with the option resize" : "");
+  require_same(saved, own, only_sizes ? ". If that is meant, load the state with resize set to true" : "");
 }
 
 // Where the state's epoch goes on, for a loader with this fingerprint. The last stretch is still among the
@@ -108,6 +108,9 @@ struct Batcher::State {
 
   [[nodiscard]] const PlanOptions& options() const { return planning.options(); }
   [[nodiscard]] const PlanSetup& setup() const { return planning.planner().setup; }
+  [[nodiscard]] bool has_begun() const {
+    return position > 0 || in_pass || !start.earlier.empty() || !start.resizes.empty();
+  }
 
   void leave_pass() {
     if (streamer) streamer->stop();
@@ -272,10 +275,9 @@ void Batcher::set_epoch(i64 epoch) {
 void Batcher::set_weights(const Weights& weights, std::optional<i64> epoch) {
   State& s = *state_;
   if (s.mixer == nullptr) refuse("set_weights needs a loader that was made with weights or epoch_size");
-  const bool begun = s.position > 0 || s.in_pass || !s.start.earlier.empty() || !s.start.resizes.empty();
   std::vector<double> ordered = order_weights(weights, *s.collator.corpus);
   s.mixer->count_batches(ordered, *s.runtime_for({}));
-  const i64 earliest = s.start.number + (begun ? 1 : 0);
+  const i64 earliest = s.start.number + (s.has_begun() ? 1 : 0);
   if (epoch) check_epoch(*epoch);
   if (epoch && *epoch < earliest) {
     // A resumed program sets its schedule again.
@@ -319,6 +321,8 @@ void Batcher::load(const LoaderState& state, ResumeOptions resume) {
   WeightHistory history;
   if (s.mixer != nullptr) {
     check_history(history = state.weights, *s.mixer);
+    // A loader that has trained is going back to an earlier state on purpose.
+    if (s.start.number == 0 && !s.has_begun()) require_changes_in(history, s.history, *s.mixer);
     s.mixer->check(start.walk = parse_walk(state.walk));
     count_batches_from(history, state.epoch, *s.mixer, *s.runtime_for({}));
     start.weights = weights_at(history, state.epoch);

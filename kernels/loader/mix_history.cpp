@@ -45,6 +45,17 @@ void check_history(const WeightHistory& history, const Mixer& mixer) {
   }
 }
 
+void require_changes_in(const WeightHistory& saved, const WeightHistory& own, const Mixer& mixer) {
+  for (const auto& change : own | std::views::drop(1)) {
+    const auto is_same = [&](const auto& each) {
+      return each.epoch == change.epoch && mixer.shares(each.weights) == mixer.shares(change.weights);
+    };
+    if (std::ranges::any_of(saved, is_same)) continue;
+    refuse("set_weights gave this loader weights for epoch ", change.epoch,
+           ", which the state lacks and would undo; call set_weights after loading the state");
+  }
+}
+
 void count_batches_from(const WeightHistory& history, i64 epoch, Mixer& mixer, Runtime& host) {
   for (const auto& [from, weights] : changes_from(history, epoch)) mixer.count_batches(weights, host);
 }

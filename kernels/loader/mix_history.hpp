@@ -19,6 +19,9 @@ WeightHistory with_change(WeightHistory history, i64 epoch, std::vector<double> 
 // Refuses a history that is damaged, or that never had the mixer's own weights.
 void check_history(const WeightHistory& history, const Mixer& mixer);
 
+// Refuses a saved history that lacks a change of the loader's own, which loading would silently undo.
+void require_changes_in(const WeightHistory& saved, const WeightHistory& own, const Mixer& mixer);
+
 // Has the mixer count the batches of `epoch` and of all later ones.
 void count_batches_from(const WeightHistory& history, i64 epoch, Mixer& mixer, Runtime& host);
 

@@ -195,7 +195,7 @@ std::string census_key(const Collator& collator, const PlanOptions& options) {
   writer.add_number("pad_to_multiple_of", greatest_multiple(options), 1);
   if (cuts_afresh(options)) writer.add_number("max_length", only_max_length(options));
   writer.add_number("the multiple of pieces", piece_multiple(options), 1);
-  return writer.as_key("census for " + describe_labels(collator));
+  return writer.as_key("census of a mix for " + describe_labels(collator));
 }
 
 }  // namespace snugbatch::detail

@@ -295,6 +295,13 @@ def test_each_sequence_has_a_budget_a_multiple_and_a_report():
     assert NAME in str(report)
 
 
+def test_a_transcripts_negative_padding_is_no_part_of_its_length():
+    corpus = Corpus({NAME: [torch.ones(20, 4), torch.ones(30, 4)], "labels": [[8, -100, -100], [5, 6, -100]]})
+    batch = Loader(corpus, batch_size=2, objective=Seq2Seq(), **IN_ORDER).next()
+    assert batch.lengths_of("labels").tolist() == [1, 2]
+    assert batch["labels"].tolist() == [[8, -100], [5, 6]]
+
+
 def test_host_lengths_stay_on_the_host():
     rows, labels = frames(), [[7] * (1 + each % 3) for each in EVERYONE]
     options = {"batch_size": 8, "fixed_shapes": True, "objective": Seq2Seq(), "host_lengths": True}

@@ -66,6 +66,17 @@ TEST(Balance, RanksCostTheSameWithAttention) {
   }
 }
 
+TEST_P(LongContext, RanksGetTheCpusBalancedBatches) {
+  const Corpus corpus = make_corpus({tokens(log_normal_lengths(300, 9, 64))});
+  for (const Layout layout : {Layout::flat, Layout::packed, Layout::concatenated}) {
+    const PlanOptions plan{
+        .max_tokens = 64, .max_length = 64, .layout = layout, .world_size = 4, .attention_break_even = 48};
+    Loader resident(corpus.to(device()), plan);
+    Loader streamed(corpus, plan, {}, {.device = at::kCPU, .stream_bytes = 8000});
+    EXPECT_TRUE(same(read_epoch(resident), read_epoch(streamed)));
+  }
+}
+
 TEST_P(LongContext, RanksGetTheZigzagOfEachExample) {
   const Corpus corpus = upload({ragged("input_ids", {{1, 2, 3, 4, 5}, {6, 7, 8}})});
   const Rows ids = {{1, 2, 0, 0, 6, 0}, {3, 4, 5, 0, 7, 8}};

@@ -231,6 +231,23 @@ TEST_P(Mixes, SetWeightsAppliesFromTheNextEpochThatHasNotBegun) {
   EXPECT_TRUE(same(read_epoch(loader), second));
 }
 
+TEST(Mix, LoadingAStateDoesNotUndoWeightsThatWereNeverUsed) {
+  const Sources sources({100, 100});
+  const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .epoch_size = 200, .batch_size = 8};
+  Loader loader(sources.corpus, plan);
+  loader.next();
+  const LoaderState without = loader.state_dict();
+  loader.set_weights({{"0", 0}, {"1", 1}}, 2);
+
+  Loader resumed(sources.corpus, plan);
+  resumed.set_weights({{"0", 0}, {"1", 5}}, 2);
+  EXPECT_TRUE(refuses([&] { resumed.load_state_dict(without); }, {"epoch 2", "after loading"}));
+  resumed.load_state_dict(loader.state_dict());
+  EXPECT_EQ(resumed.state_dict(), loader.state_dict());
+  loader.load_state_dict(without);
+  EXPECT_EQ(loader.state_dict(), without);
+}
+
 TEST(Mix, WeightsCanBeSetAheadAndAgainAfterAResume) {
   const Sources sources({100, 100});
   const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .epoch_size = 200, .batch_size = 8};

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "support/tensors.hpp"
+#include "support/varied_recipe.hpp"
 
 namespace snugbatch::test {
 namespace {
@@ -199,6 +200,7 @@ class Features {
     if (!is_only_input) column.role = Role::sequence;
     auto& limits = recipe_.plan.max_length.by_sequence;
     if (auto limit = limits.extract(sequence.name)) limits[name] = limit.mapped();
+    if (has<Seq2Seq>()) label_both_ends(*std::ranges::find(recipe_.table, "labels", &TableColumn::name));
   }
 
   void add_speech() {

@@ -140,21 +140,20 @@ class Variation {
     return {before, after};
   }
 
-  // Without a mask, only the labels at a target's ends tell where its padding begins.
-  static void label_both_ends(TableColumn& target) {
-    for (Int example = 0; example < target.examples(); ++example) {
-      if (target.length(example) == 0) continue;
-      target.data.values[target.offsets[example]] = 7;
-      target.data.values[target.offsets[example + 1] - 1] = 8;
-    }
-  }
-
   Random random_;
   Recipe recipe_;
   std::vector<Sequence> sequences_;
 };
 
 }  // namespace
+
+void label_both_ends(TableColumn& target) {
+  for (Int example = 0; example < target.examples(); ++example) {
+    if (target.length(example) == 0) continue;
+    target.data.values[target.offsets[example]] = 7;
+    target.data.values[target.offsets[example + 1] - 1] = 8;
+  }
+}
 
 Recipe varied_recipe(std::uint64_t seed, Int scale) {
   return Variation(random_recipe(seed, scale), seed).vary();

@@ -13,7 +13,7 @@ from transformers.trainer_utils import get_last_checkpoint
 from ._base_loader import TrainerLoader
 
 _WAY_OUT = "ignore_data_skip=True resumes at the start of an epoch"
-_CORE_ADVICE = "load the state with the option resize"
+_CORE_ADVICE = "load the state with resize set to true"
 
 
 class SnugbatchCallback(transformers.TrainerCallback):  # type: ignore[misc]
