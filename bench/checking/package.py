@@ -119,6 +119,7 @@ def python(context: Context) -> Iterator[Step]:
     for name, script, *flags in [
         ("masks", "long_context.py", "--parts", "masks"),
         ("frames", "frames_and_objectives.py"),
+        ("features", "features.py"),
         ("mixes", "mixtures.py", "--parts", "plans"),
         ("micro-batches", "micro_batches.py", "--parts", "way-back", "requests", "--rounds", "2"),
     ]:

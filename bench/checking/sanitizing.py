@@ -18,6 +18,7 @@ CASES = (
     *("Masking.", "Packing.", "Ranks.TenBatches", "Stages."),
     *("BlockMasks.List", "Concatenated.Counts", "Draws.SpansHave", "Frames.OfEvery", "LongContext.RanksGet"),
     *("MicroUse.Faults", "Mixes.CanBe", "Padded.Matrices", "Parts.", "WayBack.MovesAny", "WayBack.Unpads"),
+    *("Draws.DoNotDepend", "Resizing.ToALongerRow"),
     *("Streaming.APass", "Streaming.Buffers", "StreamingToGpus.TheCaller"),
 )
 OURS = ("--kernel-name", "kernel_substring=snugbatch")
