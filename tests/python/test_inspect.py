@@ -140,6 +140,8 @@ def test_a_repeated_flag_adds_up_or_is_refused(corpus, capsys):
         "input_ids",
         "label",
     ]
+    overlapping = ("--columns", "input_ids", "label", "--columns", "input_ids")
+    assert facts_of(capsys, corpus, *overlapping)["columns"] == ["input_ids"]
     assert "given twice" in fail(capsys, "inspect", corpus, "--batch-size", 8, "--batch-size", 16, status=2)
     assert "batch_size=8" in succeed(capsys, "inspect", corpus, "--batch-size", 8, "--batch-size", 8)
 

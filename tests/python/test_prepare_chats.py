@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 from pathlib import Path
 
 import pyarrow as pa
@@ -175,6 +176,12 @@ def test_chats_in_other_formats(prepare, name):
         csv.writer(file).writerows([chats[0], *(map(json.dumps, chat.values()) for chat in chats)])
     prepare(WITH_TOOLS, name)
     assert shown() == list(expected)
+
+
+def test_the_manuals_template_for_a_base_model_learns_the_answers(prepare):
+    page = (Path(__file__).parents[2] / "docs/command-line.md").read_text(encoding="utf-8")
+    prepare(page.split("```jinja\n")[2].split("```")[0], [TALK])
+    assert re.findall(r"assistant: \((b é|c)", shown()[0]) == ["b é", "c"]
 
 
 def test_the_manuals_template_for_tools_learns_calls_but_not_results(prepare):

@@ -85,6 +85,23 @@ def test_a_decoder_is_told_to_drop_its_cache():
         check_separation(untrained("llama"), batch_of())
 
 
+@pytest.mark.parametrize("passed", [[], ["position_ids"], ["use_cache"]])
+def test_a_forward_is_told_what_it_leaves_out(passed):
+    def forward(model, batch):
+        return model(batch["input_ids"], **{name: batch[name] for name in passed})
+
+    with pytest.raises(
+        ValueError, match=f"{LEAK}.*forward= must give it .*position_ids, and use_cache=False"
+    ):
+        check_separation(untrained("llama"), {**batch_of(), "use_cache": False}, forward)
+
+
+def test_ids_of_another_tokenizer_are_not_blamed_on_the_layout():
+    batch = batch_of()
+    with pytest.raises(ValueError, match=r"the id 5\d{4}, but its vocab_size .* own tokenizer$"):
+        check_separation(untrained("llama"), {**batch, "input_ids": batch["input_ids"] + 50_000})
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("family", ["bert", "roberta"])
 def test_an_encoder_passes_with_its_segment_mask_only(family, dtype):

@@ -183,6 +183,12 @@ def test_a_model_that_leaks_is_refused(tmp_path):
         runs.trainer(tmp_path, model, data, FLAT).train()
 
 
+def test_a_folders_name_is_told_to_be_loaded(tmp_path):
+    trainer = runs.trainer(tmp_path, *runs.task("llama", "CausalLM"))
+    with pytest.raises(TypeError, match=r"snugbatch\.load\('chats'\)"):
+        trainer.evaluate("chats")
+
+
 def test_the_mixin_must_come_first():
     with pytest.raises(TypeError, match="first among the bases"):
         type("Late", (transformers.Seq2SeqTrainer, snugbatch.hf.TrainerMixin), {})

@@ -74,7 +74,7 @@ def test_images_train_as_in_transformers(tmp_path):
         ).train()
         weights.append(tiny_models.weights(model))
     torch.testing.assert_close(*weights)
-    with pytest.raises(ValueError, match="max_tokens, but the collator's batches have no input_ids"):
+    with pytest.raises(ValueError, match=r"max_tokens, but the collator .* its batches have no input_ids"):
         runs.trainer(tmp_path, model, rows, {"max_tokens": 9}).train()
     with pytest.raises(ValueError, match='weigh_by="examples"'):
         runs.trainer(tmp_path, model, rows, {"epoch_size": 9}).train()
@@ -154,7 +154,9 @@ def test_a_length_column_does_not_stand_for_sources_and_targets(tmp_path):
 
 @pytest.mark.parametrize("options", [{"max_tokens": 3}, {"max_length": 3}, {"buckets": [3]}], ids=str)
 def test_an_overlong_example_gets_advice_that_works_with_a_collator(tmp_path, options):
-    with pytest.raises(ValueError, match=r"example 0 has 8 tokens .*3; raise it, let the collator truncate"):
+    with pytest.raises(
+        ValueError, match=r"example 0 has 8 tokens .*3, counting .*; raise it, let the collator truncate"
+    ):
         tagger(tmp_path, options=options)[0].get_train_dataloader()
 
 

@@ -383,6 +383,33 @@ def test_gkd_that_would_generate_is_refused(tmp_path, settings):
         whole_steps.build(tmp_path, whole_steps.gkd(3), {}, **settings).train()
 
 
+def test_gkd_needs_padded_rows(tmp_path):
+    with pytest.raises(ValueError, match='use layout="padded"'):
+        whole_steps.build(tmp_path, whole_steps.gkd(3), {"layout": "flat"}).train()
+
+
+@pytest.mark.parametrize(
+    ("role", "column"), [("loss_mask", [0, 0, 1, 1]), ("prompt_length", 2), ("labels", [-100, -100, 7, 8])]
+)
+def test_gkd_never_learns_what_a_role_leaves_out(tmp_path, role, column):
+    kind, model, _, named, own = whole_steps.gkd(1)
+    corpus = snugbatch.Corpus({"input_ids": [[5, 6, 7, 8]], "own": [column]}, roles={"own": role})
+    with pytest.raises(ValueError, match=f"rename it to '{role}'"):
+        whole_steps.build(tmp_path, (kind, model, corpus, named, own), {})
+    trainer = whole_steps.build(tmp_path, (kind, model, corpus.rename({"own": role}), named, own), {})
+    assert trainer.get_train_dataloader().next()["labels"].tolist() == [[-100, -100, 7, 8]]
+
+
+@pytest.mark.parametrize(("name", "column"), [("loss_mask", [0, 0, 1, 1]), ("prompt_length", 2)])
+def test_sft_says_that_only_a_corpus_applies_a_column(tmp_path, caplog, name, column):
+    kind, model, _, named, own = whole_steps.sft(1)
+    data = {"input_ids": [[5, 6, 7, 8]], name: [column]}
+    whole_steps.build(tmp_path, (kind, model, data, named, own), {}).get_train_dataloader()
+    assert f"ignores a dataset's column '{name}'" in caplog.text
+    trainer = whole_steps.build(tmp_path, (kind, model, snugbatch.Corpus(data), named, own), {})
+    assert trainer.get_train_dataloader().next()["labels"].tolist() == [[-100, -100, 7, 8]]
+
+
 def test_sentence_transformers(tmp_path):
     st = pytest.importorskip("sentence_transformers")
     from sentence_transformers.sentence_transformer import losses

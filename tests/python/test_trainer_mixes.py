@@ -88,7 +88,7 @@ def test_a_checkpoint_has_the_weights_that_its_own_step_set(tmp_path):
 def test_weights_for_a_loader_that_training_would_not_use_are_refused(tmp_path):
     model, _, corpus = mixed_task()
     loader = runs.trainer(tmp_path, model, corpus, {"weights": WEIGHTS}).get_train_dataloader()
-    with pytest.raises(ValueError, match=r"would have no effect.* TrainerCallback"):
+    with pytest.raises(ValueError, match=r"has not begun with this loader.* TrainerCallback"):
         loader.set_weights({"a": 1, "b": 0})
 
 

@@ -232,7 +232,9 @@ def test_audio_is_classified(tmp_path):
 def test_whisper_needs_a_collator_and_trains_with_one(tmp_path, source):
     model, data = task("whisper")
     named = {"args": runs.arguments(tmp_path), "train_dataset": SOURCES[source](data)}
-    with pytest.raises(ValueError, match=r"input_features have one shape.* a data_collator that pads them"):
+    with pytest.raises(
+        ValueError, match=r"input_features is no sequence with time first.* a data_collator that pads them"
+    ):
         Trainer(model, **named).train()
     plain = transformers.Wav2Vec2FeatureExtractor()
     assert_one_step_like_the_oracle(Trainer(model, data_collator=Collator(plain), **named), data, plain)

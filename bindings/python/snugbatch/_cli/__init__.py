@@ -27,7 +27,7 @@ class _StoreOnce(argparse.Action):
 
 
 class _AddUp(argparse.Action):
-    """Joins the values of a repeated flag. A repeat that starts with all earlier values replaces them."""
+    """Joins the values of a repeated flag. A repeat that has an earlier value replaces them all."""
 
     def __call__(
         self,
@@ -37,7 +37,7 @@ class _AddUp(argparse.Action):
         option_string: object = None,
     ) -> None:
         earlier, given = getattr(namespace, self.dest) or [], values if self.nargs else [values]
-        setattr(namespace, self.dest, given if given[: len(earlier)] == earlier else earlier + given)
+        setattr(namespace, self.dest, earlier + given if set(earlier).isdisjoint(given) else given)
 
 
 class _Parser(argparse.ArgumentParser):

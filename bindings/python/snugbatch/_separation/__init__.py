@@ -8,7 +8,7 @@ import torch
 
 from .._batch import Batch, require_whole_examples, sequence_and_prefix
 from .isolation import isolated, unwrapped
-from .remedies import PADDED, base_model, explain
+from .remedies import PADDED, base_model, explain, ids_beyond_vocabulary
 from .segments import Segments
 from .tracing import Forward, Tracer, UntraceableError
 
@@ -54,6 +54,7 @@ def check_separation(
     model = unwrapped(model)
     tracer = Tracer(model, forward or _call, sequence)
     name = type(base_model(model)).__name__
+    beyond = ids_beyond_vocabulary(model, batch[sequence])  # A GPU cannot be read after it has failed.
     with isolated(model):
         try:
             leak = _find_leak(tracer, batch if isinstance(batch, Batch) else Batch(batch), segments)
@@ -62,6 +63,8 @@ def check_separation(
         except torch.OutOfMemoryError:
             raise  # Callers catch this one, to try a smaller batch.
         except Exception as error:
+            if beyond:
+                raise ValueError(f"snugbatch: {name} fails ({error}), and {beyond}") from error
             flat = 'use layout="flat" if it takes only one row, or else ' if segments.rows > 1 else ""
             own = "if it is not called as model(**batch), give forward=; otherwise " if not forward else ""
             raise ValueError(

@@ -1,5 +1,6 @@
 """Says why examples see each other. A remedy is named only after it has been tried on the model."""
 
+import copy
 import inspect
 from collections.abc import Iterator
 from contextlib import suppress
@@ -34,10 +35,38 @@ def explain(tracer: Tracer, batch: Batch, segments: Segments, row: int) -> str:
     for changes, explanation in _candidates(tracer, batch, segments):
         changed = batch.copy()
         changed.update(changes)
-        with suppress(Exception):  # What the model refuses is no remedy.
-            if not any(tracer.reached(changed, group).any() for group in segments.groups() if group.any()):
-                return explanation
+        if _stay_apart(tracer, changed, segments):
+            return explanation
+    if _forward_leaves_out_arguments(tracer, batch, segments):
+        return "forward= must give it the batch's position_ids, and use_cache=False"
     return f"a layer, such as a convolution, a recurrence or attention, ignores their boundaries; {PADDED}"
+
+
+def _stay_apart(tracer: Tracer, batch: Batch, segments: Segments) -> bool:
+    with suppress(Exception):  # What the model refuses is no remedy.
+        return not any(tracer.reached(batch, group).any() for group in segments.groups() if group.any())
+    return False
+
+
+def _forward_leaves_out_arguments(tracer: Tracer, batch: Batch, segments: Segments) -> bool:
+    """A function that names the model's inputs ignores what a remedy adds to the batch."""
+    positions = batch.get(segments.prefix + "position_ids")
+
+    def add(_: object, args: Any, named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:  # noqa: ANN401
+        # A copy, since a model may change its inputs.
+        return args, named | {"position_ids": copy.deepcopy(positions), "use_cache": False}
+
+    with tracer.model.register_forward_pre_hook(add, with_kwargs=True):
+        return _stay_apart(tracer, batch, segments)
+
+
+def ids_beyond_vocabulary(model: torch.nn.Module, ids: torch.Tensor) -> str | None:
+    """A cause of failure that no layout mends. Some models take such ids, so it is no error in itself."""
+    config = getattr(base_model(model), "config", None)
+    size = getattr(config, "vocab_size", None)
+    if not isinstance(size, int) or ids.is_floating_point() or (greatest := int(ids.max())) < size:
+        return None
+    return f"the batch has the id {greatest}, but its vocab_size is {size}; use the model's own tokenizer"
 
 
 def _candidates(tracer: Tracer, batch: Batch, segments: Segments) -> Iterator[tuple[dict[str, Any], str]]:

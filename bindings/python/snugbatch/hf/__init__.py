@@ -101,7 +101,7 @@ class TrainerMixin(_Base):  # type: ignore[misc]
 
     def get_eval_dataloader(self, eval_dataset: object = None) -> Loader:
         role = None
-        if isinstance(eval_dataset, str):
+        if isinstance(eval_dataset, str) and isinstance(self.eval_dataset, Mapping):
             role, eval_dataset = f"eval {eval_dataset}", self.eval_dataset[eval_dataset]
         elif eval_dataset is None or eval_dataset is self.eval_dataset:
             role, eval_dataset = "eval", self.eval_dataset

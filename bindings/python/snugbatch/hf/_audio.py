@@ -40,7 +40,7 @@ def why_not_frames(model: object, dataset: object, name: str) -> str | None:
     if not (isinstance(dataset, Corpus | Mapping | Sequence) or hasattr(dataset, "select_columns")):
         return "the dataset may augment its audio"
     if not _has_time_first(model, dataset, name):
-        return f"all {name} have one shape, and lack the role sequence"
+        return f"{name} is no sequence with time first, such as a waveform of shape [T] and not [1, T]"
     return None
 
 

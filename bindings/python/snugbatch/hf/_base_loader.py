@@ -25,7 +25,7 @@ class TrainerLoader(Loader):
     def set_weights(self, weights: Mapping[str, float], epoch: int | None = None) -> None:
         if self.checkpoint_state is None:
             raise ValueError(
-                "snugbatch: these weights would have no effect, since train() makes a loader of its own; "
+                "snugbatch: train() has not begun with this loader, and may make another of its own; "
                 "call set_weights on the train_dataloader that a TrainerCallback gets, as in on_train_begin"
             )
         super().set_weights(weights, epoch)

@@ -47,7 +47,8 @@ def _with_collator(
         if _trainers.trl_name(trainer) and not isinstance(dataset, Corpus):  # TRL never sees a corpus.
             cut = f"lower {type(trainer.args).__name__}'s max_length"
         raise ValueError(
-            f'{cause}; raise it, {cut}, or give loader_options a max_length and overlong="drop"'
+            f"{cause}, counting all the rows and padding that the collator makes of it; raise it, {cut}, "
+            'or give loader_options a max_length, which counts in the same way, and overlong="drop"'
         ) from None
 
 
@@ -82,6 +83,8 @@ def make_loader(
 ) -> TrainerLoader:
     """The trainer's own datasets have a `role`, such as "train"."""
     refuse_unjoined(dataset)
+    if isinstance(dataset, str):
+        raise TypeError(f"snugbatch: the dataset is a string; for a folder, give snugbatch.load({dataset!r})")
     _trainers.refuse_uncountable_loss(trainer)
     collator = getattr(trainer.data_collator, "__name__", type(trainer.data_collator).__name__)
     reason = _options.why_not_replaced(trainer.data_collator) or why_not_a_corpus(trainer, dataset)
@@ -91,6 +94,7 @@ def make_loader(
         if trainer._resumed and given.get("overlong") == "truncate":
             given = _resume.saved_truncation(trainer._resumed["loader"]) | given
         options = _options.for_training(trainer, given, collator_runs)
+        _trainers.refuse_unpadded_rows(trainer, options.get("layout", "padded"))
     else:
         options = _options.for_evaluation(trainer, given, collator_runs)
     overlong = options.get("overlong")

@@ -63,7 +63,7 @@ class Measured:
     """A dataset with its collator, and the lengths that they give, if they are to be measured."""
 
     def __init__(self, trainer: transformers.Trainer, dataset: object, why: str, measure: bool) -> None:
-        self.collating, self.terms = Collating(trainer, dataset, why), Terms.of(trainer)
+        self.collating, self.terms, self.why = Collating(trainer, dataset, why), Terms.of(trainer), why
         if len(self.collating) == 0:
             raise ValueError("snugbatch: the dataset has no example")
         self.unlabelled = False
@@ -101,8 +101,8 @@ class CollatorLoader(TrainerLoader):
         if not data.has_lengths and (asked := _option_that_needs_lengths(options)):
             remedy = 'give weigh_by="examples"' if asked == "a mix" else "leave it out"
             raise ValueError(
-                f"snugbatch: loader_options has {asked}, but the collator's batches have no input_ids to "
-                f"count; {remedy}"
+                f"snugbatch: loader_options has {asked}, but {data.why}, and its batches have no input_ids "
+                f"to count; {remedy}"
             )
         if data.terms.has_targets:
             options = with_target(options, _TARGET if _TARGET in data.corpus.columns else None)

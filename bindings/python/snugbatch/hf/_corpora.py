@@ -61,7 +61,9 @@ def why_not_a_corpus(trainer: transformers.Trainer, dataset: Any) -> str | None:
     if audio := next(filter(is_audio, names), None):
         return _audio.why_not_frames(trainer.model, dataset, audio)
     takes_tokens = getattr(trainer.model, "main_input_name", None) == "input_ids"
-    return "the dataset has no tokens" if row and not takes_tokens else None
+    return (
+        "the dataset has no input_ids, input_values or input_features" if row and not takes_tokens else None
+    )
 
 
 def _refuse_packed_rows(corpus: Corpus) -> None:
@@ -125,6 +127,7 @@ def _columns(
     if not prefixes:
         raise ValueError(
             f"snugbatch: the dataset has no input_ids, only {', '.join(available)}; tokenize it first, "
+            "as `snugbatch prepare` does for texts and chats, "
             "or name its audio input_values or input_features"
         )
     if not _trainers.has_own_loss(trainer) and not any(f"{each}input_ids" in wanted for each in prefixes):
@@ -163,7 +166,13 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: Options)
     objective = _options.objective_for(trainer, options, available)
     roles = _roles_to_apply(available, declared, objective)
     if _options.is_trl_collator(trainer.data_collator) and is_table and "labels" in available:
-        roles = {}  # TRL has made the labels of those masks that its settings ask for.
+        # TRL has made the labels, of those masks that its settings ask for, and has cut no other column.
+        for name in {"loss_mask", "prompt_length"} & set(roles) if trainer.is_world_process_zero() else ():
+            _log.warning(
+                "snugbatch: SFTTrainer ignores a dataset's column %r; give it a Corpus, which applies it",
+                name,
+            )
+        roles = {}
     wanted = _columns(trainer, available, declared, objective) | {*roles, options.get("split_prefix")}
     used = [name for name in available if name in wanted or is_mask(name)]
     if not isinstance(dataset, Corpus):

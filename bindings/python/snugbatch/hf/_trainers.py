@@ -43,6 +43,13 @@ def refuse_generated_batches(trainer: transformers.Trainer) -> None:
         )
 
 
+def refuse_unpadded_rows(trainer: transformers.Trainer, layout: str) -> None:
+    if trl_name(trainer) == "GKDTrainer" and layout != "padded":
+        raise ValueError(
+            f'snugbatch: GKDTrainer needs a mask, which layout="{layout}" lacks; use layout="padded"'
+        )
+
+
 def refuse_uncountable_loss(trainer: transformers.Trainer) -> None:
     model, mean = trainer.model, trainer._loss_mean
     if _has_ctc_loss(trainer) and mean == "labels":

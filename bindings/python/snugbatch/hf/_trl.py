@@ -44,6 +44,11 @@ def _as_datasets(data: Any, trainer_name: str | None) -> Any:  # noqa: ANN401
         return {name: _as_datasets(each, trainer_name) for name, each in data.items()}
     if trainer_name == "DPOTrainer":
         _pairs.refuse_masks(data.roles)
+    for name, role in data.roles.items() if trainer_name == "GKDTrainer" else ():
+        if role in ("labels", "loss_mask", "prompt_length") and name != role:  # A dataset keeps only names.
+            raise ValueError(
+                f"snugbatch: GKDTrainer would not apply the column {name!r}; rename it to {role!r}"
+            )
     rows = Rows(data)
     return datasets.Dataset.from_list([rows[number] for number in range(len(rows))])
 
