@@ -27,8 +27,7 @@ from torch.nn.functional import cross_entropy
 import snugbatch
 
 TASKS = {"classify": classification, "causal": language_modelling}
-WAYS = ("random", "flat", "grouped", "budget")
-CAUSAL_WAYS = (*WAYS, "constant divisor")  # A classifier's grouped steps have equal numbers of labels anyway.
+WAYS = ("random", "flat", "grouped", "budget", "constant divisor")
 TURNS = 10
 WARM_UP = 0.1
 
@@ -81,7 +80,8 @@ def loader_options(task: Task, way: str, seed: int) -> dict[str, Any]:
         return {"batch_size": task.batch_size, "group_by_length": False}
     if way == "flat":
         return {"batch_size": task.batch_size, "layout": "flat"}
-    if way == "budget":
+    # The constant divisor goes with the grouping whose steps have unequal numbers of labels.
+    if way == "budget" or (way == "constant divisor" and not task.causal):
         return {"max_tokens": equal_budget(task, seed)}
     return {"batch_size": task.batch_size}
 
@@ -96,7 +96,7 @@ def equal_budget(task: Task, seed: int) -> int:
 
 def train(task: Task, seed: int, target: float) -> dict[str, Run]:
     """The ways take turns, so that a busy spell of the machine falls on all."""
-    runs = {way: Run(task, way, seed, target) for way in (CAUSAL_WAYS if task.causal else WAYS)}
+    runs = {way: Run(task, way, seed, target) for way in WAYS}
     for turn in range(1, TURNS + 1):
         for run in runs.values():
             run.train_until(turn / TURNS)
@@ -183,7 +183,7 @@ def main() -> None:
     task = TASKS[flags.task](snugbatch.load(flags.corpus))
     require_separation(task, task.model(seed=0))
     seeds = [train(task, seed, flags.target) for seed in range(flags.seeds)]
-    print_table(task, {way: [runs[way] for runs in seeds] for way in seeds[0]}, flags.target)
+    print_table(task, {way: [runs[way] for runs in seeds] for way in WAYS}, flags.target)
 
 
 if __name__ == "__main__":

@@ -37,9 +37,7 @@ def test_every_way_learns(learning, task, count, target, tmp_path, monkeypatch, 
     monkeypatch.setattr(sys, "argv", ["", task, str(tmp_path / "corpus"), "--seeds=2", f"--target={target}"])
     learning.main()
     _, _, *rows = (line.split("|")[1:-1] for line in capsys.readouterr().out.splitlines() if "|" in line)
-    assert [row[0].strip() for row in rows] == list(
-        learning.CAUSAL_WAYS if task == "causal" else learning.WAYS
-    )
+    assert [row[0].strip() for row in rows] == list(learning.WAYS)
     for _, steps, _, _, _, _, time_to_target in rows:
         assert abs(int(steps) - int(rows[0][1])) <= 1
         assert re.fullmatch(r" [\d.]+ s ", time_to_target)
@@ -58,6 +56,16 @@ def test_attention_across_examples_is_noticed(learning, name, monkeypatch):
     monkeypatch.setattr("learning_model.attend", across)
     with pytest.raises(AssertionError, match="not close"):
         learning.require_separation(task, task.model(0))
+
+
+@pytest.mark.parametrize("name", ["classify", "causal"])
+def test_flat_and_random_batches_train_the_same_weights(learning, name):
+    task = learning.TASKS[name](generated(200))
+    runs = [learning.Run(task, way, seed=1, target=0) for way in ("flat", "random")]
+    for run in runs:
+        run.model.double()
+        run.train_until(1)
+    torch.testing.assert_close(runs[0].model.state_dict(), runs[1].model.state_dict())
 
 
 def test_no_held_out_phrase_is_part_of_a_training_phrase(learning):
