@@ -16,11 +16,11 @@ def attend(projected: torch.Tensor, batch: snugbatch.Batch, causal: bool) -> tor
     if "cu_seq_lens_q" in batch:
         # Torch has no varlen kernel for the CPU, and a mask would cost the square of the whole batch.
         examples = projected.split_with_sizes(batch.lengths.tolist(), dim=3)
-        return torch.cat([scaled_dot_product_attention(*each, is_causal=causal) for each in examples], dim=2)
+        outputs = [scaled_dot_product_attention(q, k, v, is_causal=causal) for q, k, v in examples]
+        return torch.cat(outputs, dim=2)
     queries, keys, values = projected
-    mask = (
-        None if causal else batch["attention_mask"][:, None, None]
-    )  # Causal attention never reaches padding.
+    # Causal attention never reaches padding on the right.
+    mask = None if causal else batch["attention_mask"][:, None, None]
     return scaled_dot_product_attention(queries, keys, values, mask, is_causal=causal)
 
 
@@ -37,7 +37,7 @@ class Layer(nn.Module):
     def forward(self, states: torch.Tensor, batch: snugbatch.Batch) -> torch.Tensor:
         projected = self.project(states).unflatten(2, (3, HEADS, -1)).permute(2, 0, 3, 1, 4)
         states = states + self.merge(attend(projected, batch, self.causal).transpose(1, 2).flatten(2))
-        return states.add(self.feed_forward(states))
+        return torch.add(states, self.feed_forward(states))
 
 
 class Transformer(nn.Module):
