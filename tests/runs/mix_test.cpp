@@ -176,6 +176,40 @@ TEST(Mix, GroupsAndPacksAboutAsWellAsAPlainEpoch) {
   }
 }
 
+TEST(Mix, GroupsAShortTranscriptAsWellAsAPlainEpoch) {
+  const Ints words = skewed_lengths(8000, 30);
+  Ints samples = skewed_lengths(8000, 200);
+  for (Int i = 0; i < 8000; ++i) samples[i] += 40 * words[(i * 7) % 8000];
+  const Corpus corpus = in_sources({frames(samples, {1}), tokens(words, "labels")}, {4000, 4000});
+  const auto efficiency = [&](const Weights& weights) {
+    Loader loader(corpus, {.weights = weights, .batch_size = 16}, {.objective = Seq2Seq{}});
+    return loader.report().sequences.at("labels").efficiency;
+  };
+  EXPECT_GT(efficiency({{"0", 1}, {"1", 1}}), efficiency({}) - 0.06);
+}
+
+TEST(Mix, EachPassOverASourceHasAnOrderOfItsOwn) {
+  Loader loader(make_corpus({tokens(Ints(100, 4))}), {.epoch_size = 200, .batch_size = 50});
+  std::set<std::set<Int>> halves;
+  while (loader.epoch() < 6) {
+    const Ints examples = to_ints(loader.next().example_ids());
+    halves.emplace(examples.begin(), examples.end());
+  }
+  EXPECT_EQ(halves.size(), 6U);
+}
+
+TEST(Mix, TheRareEpochThatEndsEarlyIsMadeUpFor) {
+  const Sources sources({500, 500});
+  Loader loader(sources.corpus,
+                {.weights = {{"0", 1}, {"1", 1}}, .epoch_size = 1000, .max_tokens = 512, .num_buckets = 3});
+  Int drawn = 0;
+  for (Int epoch = 0; epoch < 100; ++epoch) {
+    loader.set_epoch(epoch);
+    drawn += loader.report().tokens;
+  }
+  EXPECT_LE(std::abs(drawn - 100'000), largest(sources.lengths));
+}
+
 TEST_P(Mixes, OfLongStreamsAreExactToTheTokenWithNoPadding) {
   const Corpus corpus = in_sources({tokens({9000, 700})}, {1, 1}).to(device());
   Loader loader(corpus, {.weights = {{"0", 3}, {"1", 1}},
