@@ -55,7 +55,10 @@ class Builder:
 
     def without_library(self, targets: Collection[str]) -> str:
         """Why one of the targets cannot be built here, if so."""
-        for library, users in {"GoogleTest": {TESTS, MODEL_TESTS, GRAPHS}, "Google Benchmark": {BENCH}}.items():
+        for library, users in {
+            "GoogleTest": {TESTS, MODEL_TESTS, GRAPHS},
+            "Google Benchmark": {BENCH},
+        }.items():
             # If the probe itself fails, so will the build, which says why.
             if users & set(targets) and self._probed and f"probe: has {library}" not in self._probed:
                 return f"{library} is not installed: {PACK}"

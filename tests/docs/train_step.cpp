@@ -1,4 +1,4 @@
-// The function that the README leaves to its reader. That program needs a GPU, so .ci/run runs it on a simulator.
+// The function that the README leaves to its reader. .ci/run runs that program on a simulator.
 namespace at {
 class Tensor;
 }  // namespace at
