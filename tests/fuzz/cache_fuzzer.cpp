@@ -5,8 +5,8 @@
 #include <set>
 #include <string>
 
-#include "../../bindings/files/folder_cache.hpp"
-#include "../../bindings/files/mapped_file.hpp"
+#include "files/folder_cache.hpp"
+#include "files/mapped_file.hpp"
 #include "fuzz/harness.hpp"
 
 namespace snugbatch::detail {

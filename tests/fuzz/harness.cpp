@@ -10,7 +10,7 @@
 #include <stdexcept>
 #include <string>
 
-#include "../../bindings/files/load.hpp"
+#include "files/load.hpp"
 #include "fuzz/recipes.hpp"
 
 namespace snugbatch::detail {

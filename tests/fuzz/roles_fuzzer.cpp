@@ -5,8 +5,8 @@
 #include <numeric>
 #include <string>
 
-#include "../../bindings/files/formats.hpp"
-#include "../../bindings/files/load.hpp"
+#include "files/formats.hpp"
+#include "files/load.hpp"
 #include "fuzz/harness.hpp"
 #include "fuzz/recipes.hpp"
 
