@@ -198,6 +198,23 @@ TEST(Mix, EachPassOverASourceHasAnOrderOfItsOwn) {
   EXPECT_EQ(halves.size(), 6U);
 }
 
+TEST(Mix, AnExampleWhoseOverlappingPartsOutgrowAnEpochIsRefusedAndNotCutShort) {
+  const auto train = [](Int epoch_size) {
+    Loader loader(make_corpus({tokens({45})}), {.epoch_size = epoch_size,
+                                                .batch_size = 2,
+                                                .max_length = 10,
+                                                .overlong = Overlong::split,
+                                                .split_overlap = 2});
+    std::set<Int> starts;
+    while (loader.epoch() < 20) {
+      for (const Int start : to_ints(loader.next().starts())) starts.insert(start);
+    }
+    EXPECT_EQ(starts, (std::set<Int>{0, 8, 16, 24, 32, 40}));
+  };
+  EXPECT_TRUE(refuses([&] { train(10); }, {"make 3 batches", "raise epoch_size"}));
+  train(180);
+}
+
 TEST(Mix, TheRareEpochThatEndsEarlyIsMadeUpFor) {
   const Sources sources({500, 500});
   Loader loader(sources.corpus,
