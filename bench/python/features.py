@@ -1,14 +1,12 @@
 """Times an epoch with each feature, against the same epoch without it. See bench/README.md."""
 
-import argparse
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import torch
-from measuring import Setting, drain, duration, log_normal, rows_with
+from measuring import Setting, drain, duration, log_normal, rows_with, setting_from_flags
 
 import snugbatch
 
@@ -60,13 +58,7 @@ def compare(setting: Setting) -> Iterator[str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
-    lengths = log_normal(400, 0.8, 4096)
-    setting = Setting(torch.device(arguments.device), lengths, lengths, scale=1, rounds=arguments.rounds)
+    setting = setting_from_flags(__doc__, log_normal(400, 0.8, 4096))
     print(*compare(setting), sep="\n")
 
 

@@ -1,6 +1,5 @@
 """Times frames, whole-word masking and span corruption against the usual collators. See bench/README.md."""
 
-import argparse
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import tokenizers
 import torch
 import transformers
-from measuring import Setting, duration, log_normal
+from measuring import Setting, drain, duration, log_normal, setting_from_flags
 from numpy.typing import NDArray
 from torch.nn.utils.rnn import pad_sequence
 
@@ -29,12 +28,6 @@ FRAMES = {
 def each_batch(work: Callable[[Any], object], batches: list[Any]) -> None:
     for batch in batches:
         work(batch)
-
-
-def take_batches(loader: snugbatch.Loader) -> None:
-    """An epoch, with its plan. As in training, each batch is held until the next has come."""
-    for _batch in loader:
-        pass
 
 
 def compare_frames(setting: Setting) -> Iterator[str]:
@@ -58,9 +51,7 @@ def compare_frames(setting: Setting) -> Iterator[str]:
             BATCHES, (read + written) // 2 // BATCHES, dtype=torch.uint8, device=setting.device
         )
         copy = partial(each_batch, torch.zeros_like(source[0]).copy_, list(source))
-        ours, rival, limit = setting.race(
-            partial(take_batches, loader), partial(each_batch, pad, chosen), copy
-        )
+        ours, rival, limit = setting.race(partial(drain, loader), partial(each_batch, pad, chosen), copy)
         size = f"{written / BATCHES / 1e6:.0f} MB"
         yield f"| {name} | {size} | {duration(ours / BATCHES)} | {rival / ours:.1f}× | {limit / ours:.0%} |"
 
@@ -142,18 +133,13 @@ def compare_objectives(setting: Setting) -> Iterator[str]:
         if abs(counted - expected) > 0.1 * expected:
             raise AssertionError(f"{name}: {counted} labels against {expected}")
         loader.set_epoch(1)
-        ours, rival = setting.race(partial(take_batches, loader), partial(each_batch, labels_of, batches))
+        ours, rival = setting.race(partial(drain, loader), partial(each_batch, labels_of, batches))
         yield f"| {name} | {duration(ours / BATCHES)} | {duration(rival / BATCHES)} | {rival / ours:.1f}× |"
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--rounds", type=int, default=7)
-    arguments = parser.parse_args()
-    torch.set_num_threads(1)
     frames = log_normal(800, 0.5, 3000)  # Utterances of about 8 seconds, at 100 frames a second.
-    setting = Setting(torch.device(arguments.device), frames, frames, scale=1, rounds=arguments.rounds)
+    setting = setting_from_flags(__doc__, frames)
     print(*compare_frames(setting), "", *compare_objectives(setting), sep="\n")
 
 

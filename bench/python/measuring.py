@@ -1,5 +1,6 @@
 """What the comparisons share: inputs, the clock and the result."""
 
+import argparse
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -49,6 +50,16 @@ class Setting:
             torch.cuda.synchronize(self.device)
 
 
+def setting_from_flags(description: str | None, lengths: Lengths) -> Setting:
+    """For a program whose only flags are --device and --rounds. It then runs on one thread."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--rounds", type=int, default=7)
+    arguments = parser.parse_args()
+    torch.set_num_threads(1)
+    return Setting(torch.device(arguments.device), lengths, lengths, scale=1, rounds=arguments.rounds)
+
+
 @dataclass(frozen=True)
 class Result:
     work: str
@@ -82,6 +93,7 @@ def first_batch(loader: snugbatch.Loader) -> snugbatch.Batch:
 
 
 def drain(batches: snugbatch.Loader) -> None:
+    """An epoch, with its plan. As in training, each batch is held until the next has come."""
     for _ in batches:
         pass
 

@@ -192,13 +192,17 @@ def _select(data: _core.Corpus, names: list[str]) -> _core.Corpus:
     return selected
 
 
+def exported_values(dtype: int, stored: bytes) -> torch.Tensor:
+    """A flat copy of a column that `export_columns` gave."""
+    return torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
+
+
 def _has_zeros(data: _core.Corpus, name: str) -> bool:
     try:
         least, greatest = data.value_range(name)
     except ValueError:  # It holds floats.
         ((_, dtype, _, stored, _),) = data.select([name]).to(False, 0).export_columns()
-        values = torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
-        return not values.all()
+        return not exported_values(dtype, stored).all()
     return least == 0 < greatest
 
 

@@ -148,6 +148,15 @@ def _with_labels_named(trainer: transformers.Trainer, corpus: Corpus) -> Corpus:
     return corpus if is_taken else corpus.rename({declared[0]: "labels"})
 
 
+def _warn_of_ignored_columns(trainer: transformers.Trainer, names: Collection[str]) -> None:
+    for name in ("loss_mask", "prompt_length"):
+        if name in names and trainer.is_world_process_zero():
+            _log.warning(
+                "snugbatch: SFTTrainer ignores a dataset's column %r; give it a Corpus, which applies it",
+                name,
+            )
+
+
 def _used_columns(trainer: transformers.Trainer, dataset: Any, options: Options) -> Corpus:  # noqa: ANN401
     # A table or a dict is read only in part, since Corpus might refuse an unused column.
     is_table = hasattr(dataset, "select_columns") and hasattr(dataset, "__len__")
@@ -166,13 +175,8 @@ def _used_columns(trainer: transformers.Trainer, dataset: Any, options: Options)
     objective = _options.objective_for(trainer, options, available)
     roles = _roles_to_apply(available, declared, objective)
     if _options.is_trl_collator(trainer.data_collator) and is_table and "labels" in available:
-        # TRL has made the labels, of those masks that its settings ask for, and has cut no other column.
-        for name in {"loss_mask", "prompt_length"} & set(roles) if trainer.is_world_process_zero() else ():
-            _log.warning(
-                "snugbatch: SFTTrainer ignores a dataset's column %r; give it a Corpus, which applies it",
-                name,
-            )
-        roles = {}
+        _warn_of_ignored_columns(trainer, roles)
+        roles = {}  # TRL has made the labels. It cuts them with the ids, but cuts no other column.
     wanted = _columns(trainer, available, declared, objective) | {*roles, options.get("split_prefix")}
     used = [name for name in available if name in wanted or is_mask(name)]
     if not isinstance(dataset, Corpus):

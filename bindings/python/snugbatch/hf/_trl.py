@@ -34,6 +34,15 @@ def _has_corpus(data: object) -> bool:
     return any(isinstance(each, Corpus) for each in (data.values() if isinstance(data, dict) else [data]))
 
 
+def _require_roles_as_names(corpus: Corpus) -> None:
+    """A dataset has no roles, so only its name can say what a column is for."""
+    for name, role in corpus.roles.items():
+        if role in ("labels", "loss_mask", "prompt_length") and name != role:
+            raise ValueError(
+                f"snugbatch: GKDTrainer would not apply the column {name!r}; rename it to {role!r}"
+            )
+
+
 def _as_datasets(data: Any, trainer_name: str | None) -> Any:  # noqa: ANN401
     """`data`, with a `datasets.Dataset` in the place of each corpus."""
     import datasets  # TRL depends on it.
@@ -44,11 +53,8 @@ def _as_datasets(data: Any, trainer_name: str | None) -> Any:  # noqa: ANN401
         return {name: _as_datasets(each, trainer_name) for name, each in data.items()}
     if trainer_name == "DPOTrainer":
         _pairs.refuse_masks(data.roles)
-    for name, role in data.roles.items() if trainer_name == "GKDTrainer" else ():
-        if role in ("labels", "loss_mask", "prompt_length") and name != role:  # A dataset keeps only names.
-            raise ValueError(
-                f"snugbatch: GKDTrainer would not apply the column {name!r}; rename it to {role!r}"
-            )
+    if trainer_name == "GKDTrainer":
+        _require_roles_as_names(data)
     rows = Rows(data)
     return datasets.Dataset.from_list([rows[number] for number in range(len(rows))])
 
