@@ -57,6 +57,7 @@ add_executable(snugbatch_tests
   runs/jobs.cpp
   runs/long_context_test.cpp
   runs/mix_test.cpp
+  runs/mix_weights_test.cpp
   runs/place_test.cpp
   runs/rank_test.cpp
   runs/resize_test.cpp

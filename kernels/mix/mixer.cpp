@@ -95,7 +95,7 @@ class Mixer::Drawer {
   // For a last example that alone makes several batches too many, or for a long run that counts for nothing.
   // The draw stops early, and the sources stay owed the rest.
   [[nodiscard]] Attempt fit_by_cells(i64 size, u32 batches) const {
-    i64 low = 1;  // This fits one batch, unless parts overlap.
+    i64 low = 1;  // This fits one batch.
     i64 high = attempt(size).cells;
     while (high - 1 > low) {
       const i64 middle = std::midpoint(low, high);
@@ -159,11 +159,9 @@ void Mixer::check(const Walk& walk) const {
     require_within("a count of examples in the state's walk", cursor.drawn, 0,
                    members_.count(source) > 0 ? kNoLimit / 2 : 0);
     require_within("an amount in the state's walk", cursor.owed, -kMostOwed, kMostOwed);
-    const bool may_skip = members_.count(source) > 0 && draws_parts(planner_.setup.options);
-    require_within("a count of tokens in the state's walk", cursor.skip, 0,
-                   may_skip ? greater(length_at(rules(), source, cursor), 1U) - 1 : 0);
-    if (cursor.skip % piece_multiple(planner_.setup.options) != 0)
-      refuse("the state's walk is damaged: it stands within a chunk");
+    require_within("a count of tokens in the state's walk", cursor.skip, 0, kMaxStoredLength);
+    if (cursor.skip > 0 && !may_stand_at(rules(), source, cursor))
+      refuse("the state's walk is damaged: no part of an example ends after ", cursor.skip, " tokens");
   }
 }
 
@@ -208,11 +206,6 @@ Mixer::Epoch Mixer::plan(i64 epoch, const std::vector<double>& weights, const Wa
   Walk from = walk;
   for (Cursor& cursor : from.cursors) cursor.owed = std::clamp(cursor.owed, -most_owed, most_owed);
   auto [fitted, size] = Drawer(*this, epoch, own, from, host).fit(epoch_size_ + lag, batches(weights));
-  // An example whose parts overlap is drawn whole, and alone may outgrow a tiny epoch.
-  if (fitted.plan.batches() > batches(weights) && !planner_.setup.options.drop_last) {
-    refuse("the parts of one example make ", fitted.plan.batches(), " batches, but an epoch of this mix has ",
-           batches(weights), "; raise epoch_size to several times the longest example");
-  }
   set_batch_count(fitted.plan, planner_.setup.budget, batches(weights));
   return {std::move(fitted.plan),
           {std::move(fitted.end), std::clamp(epoch_size_ + lag - size, -epoch_size_, epoch_size_)}};

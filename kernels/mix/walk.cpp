@@ -68,6 +68,27 @@ struct Arena {
   std::pmr::monotonic_buffer_resource resource;
 };
 
+// Where what is left of an example may be cut: after `lead` tokens and a number of steps from 1 to `count`.
+// These are the ends of its parts, so that it has the same parts however many epochs draw it.
+struct Cuts {
+  i64 lead = 0;
+  i64 step = 1;
+  i64 count = 0;
+  u32 length = 0;
+
+  // 0 if there is no such cut.
+  [[nodiscard]] u32 at_most(i64 tokens) const {
+    const i64 steps = lesser((tokens - lead) / step, count);
+    return steps > 0 ? static_cast<u32>(lead + (steps * step)) : 0;
+  }
+
+  // All of it if there is no such cut.
+  [[nodiscard]] u32 at_least(i64 tokens) const {
+    const i64 steps = divide_up(greater<i64>(tokens - lead, 1), step);
+    return steps <= count ? static_cast<u32>(lead + (steps * step)) : length;
+  }
+};
+
 class Drawing {
  public:
   // `expected` has about how many entries each source will give.
@@ -79,9 +100,8 @@ class Drawing {
         blocks_(cursors.size()),
         draw_{.end = std::move(cursors)} {
     const PlanOptions& options = *rules.options;
-    if (draws_parts(options)) {
+    if (cuts_examples(options)) {
       width_ = static_cast<u32>(only_max_length(options));
-      grain_ = cuts_afresh(options) ? piece_multiple(options) : width_;
       in_parts_ = options.weigh_by != WeighBy::examples;
     }
     const auto arena =
@@ -105,8 +125,8 @@ class Drawing {
       // Examples that count for nothing go with the pass that they belong to.
       if (amount == 0 && cursor.owed < kUnit / 2 && begins_pass(source)) return;
       if (amount > 0 && amount * kUnit > cursor.owed) {
-        const i64 tokens = in_parts_ ? cursor.owed / kUnit * rest.length / amount / grain_ * grain_ : 0;
-        if (tokens > 0) take(source, rest, static_cast<u32>(tokens));
+        const u32 tokens = in_parts_ ? cuts_of(rest).at_most(cursor.owed / kUnit * rest.length / amount) : 0;
+        if (tokens > 0) take(source, rest, tokens);
         return;
       }
       take(source, rest, rest.length);
@@ -129,12 +149,19 @@ class Drawing {
   Draw finish() && { return std::move(draw_); }
 
  private:
+  [[nodiscard]] Cuts cuts_of(Piece rest) const {
+    const Repeats& repeats = members_->lengths().repeats();
+    const i64 lead = rest.skip == 0 ? repeats.added(rest.example) - repeats.suffix : 0;
+    const i64 step =
+        cuts_afresh(*rules_->options) ? piece_multiple(*rules_->options) : repeats.step(rest.example, width_);
+    return {lead, step, (rest.length - lead - repeats.suffix - 1) / step, rest.length};
+  }
+
   // The fewest tokens that count for something, if any do.
   [[nodiscard]] u32 least_part(Piece rest) const {
     const i64 amount = members_->amount(rest);
     if (!in_parts_ || amount == 0) return rest.length;
-    return static_cast<u32>(
-        lesser<i64>(round_up<i64>(divide_up<i64>(rest.length, amount), grain_), rest.length));
+    return cuts_of(rest).at_least(divide_up<i64>(rest.length, amount));
   }
 
   const Block& block_of(u32 source) {
@@ -185,7 +212,7 @@ class Drawing {
     if (const i64 room = most_cells_ - draw_.cells; greater(tokens, 1U) > room) {
       full_ = true;
       if (draw_.cells > 0) return;
-      if (width_ > 0) tokens = static_cast<u32>(lesser<i64>(greater<i64>(room / grain_, 1) * grain_, tokens));
+      if (width_ > 0) tokens = greater(cuts_of(rest).at_most(room), cuts_of(rest).at_least(1));
     }
     const i64 amount = members_->amount({rest.example, rest.skip, tokens});
     note_pass(source);
@@ -203,7 +230,7 @@ class Drawing {
     const u64 most = kRowsInEntry * width_;
     do {
       const bool last = most == 0 || range.length < 2 * most;
-      const u32 length = last ? range.length : static_cast<u32>(most);
+      const u32 length = last ? range.length : cuts_of(range).at_most(static_cast<i64>(most));
       const i64 part = last ? amount : amount * length / range.length;
       own.examples.push_back(range.example);
       if (width_ > 0) own.skips.push_back(range.skip);
@@ -217,8 +244,7 @@ class Drawing {
   const WalkRules* rules_;
   const Members* members_;
   i64 most_cells_;
-  u32 width_ = 0;          // These three are set if examples can be cut.
-  u32 grain_ = 1;          // They are cut at multiples of this.
+  u32 width_ = 0;          // 0 unless examples can be cut.
   bool in_parts_ = false;  // Whether a part of an example counts for its share.
   bool full_ = false;
   std::vector<Block> blocks_;
@@ -270,6 +296,16 @@ u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
   Block block;
   block.read(rules, source, cursor.drawn);
   return block.lengths.front();
+}
+
+bool may_stand_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
+  if (rules.members->count(source) == 0 || !cuts_examples(*rules.options)) return false;
+  Block block;
+  block.read(rules, source, cursor.drawn);
+  const Repeats& repeats = rules.members->lengths().repeats();
+  const i64 end = cursor.skip + repeats.suffix;
+  return end > repeats.added(block.examples.front()) && end < block.lengths.front() &&
+         cursor.skip % piece_multiple(*rules.options) == 0;
 }
 
 }  // namespace snugbatch::detail

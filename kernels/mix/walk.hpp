@@ -60,4 +60,7 @@ Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vect
 // The stored length of the example that a source's cursor stands in.
 u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor);
 
+// Whether a draw with any sizes could have stopped within an example where the cursor does.
+bool may_stand_at(const WalkRules& rules, u32 source, const Cursor& cursor);
+
 }  // namespace snugbatch::detail

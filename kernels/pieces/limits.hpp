@@ -34,11 +34,6 @@ inline bool repeats_tokens(const PlanOptions& options) {
          options.split_prefix != decltype(options.split_prefix){};
 }
 
-// Whether a mix may leave the rest of an example to the next epoch.
-inline bool draws_parts(const PlanOptions& options) {
-  return cuts_examples(options) && !repeats_tokens(options);
-}
-
 // The one that `num_buckets` chooses its widths for.
 inline u32 greatest_multiple(const PlanOptions& options) {
   i64 most = options.pad_to_multiple_of;

@@ -2,39 +2,14 @@
 // recipes.
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <set>
 
-#include "runs/jobs.hpp"
+#include "runs/mix_sources.hpp"
 
 namespace snugbatch::test {
 namespace {
 
 SNUG_BACKEND_SUITE(Mixes);
-
-/// Sources with the same kind of lengths.
-struct Sources {
-  explicit Sources(const Ints& sizes, Int longest = 60)
-      : lengths(skewed_lengths(sum(sizes), longest)), corpus(in_sources({tokens(lengths)}, sizes)) {
-    for (Int source = 0; source < std::ssize(sizes); ++source) {
-      const Int first = std::ssize(source_of);
-      source_of.insert(source_of.end(), sizes[source], source);
-      totals.push_back(sum(Ints(lengths.begin() + first, lengths.begin() + first + sizes[source])));
-    }
-  }
-
-  [[nodiscard]] Ints tokens_in(const HostBatch& batch) const {
-    Ints counts(totals.size());
-    for (Int i = 0; i < batch.num_examples; ++i)
-      counts[source_of[batch.example_ids[i]]] += batch.lengths.at("input_ids")[i];
-    return counts;
-  }
-
-  Ints lengths;
-  Corpus corpus;
-  Ints source_of;
-  Ints totals;
-};
 
 std::vector<PlanOptions> every_layout(const Weights& weights, std::optional<Int> epoch_size) {
   std::vector<PlanOptions> plans = {{.batch_size = 16},
@@ -198,21 +173,36 @@ TEST(Mix, EachPassOverASourceHasAnOrderOfItsOwn) {
   EXPECT_EQ(halves.size(), 6U);
 }
 
-TEST(Mix, AnExampleWhoseOverlappingPartsOutgrowAnEpochIsRefusedAndNotCutShort) {
-  const auto train = [](Int epoch_size) {
-    Loader loader(make_corpus({tokens({45})}), {.epoch_size = epoch_size,
-                                                .batch_size = 2,
-                                                .max_length = 10,
-                                                .overlong = Overlong::split,
-                                                .split_overlap = 2});
-    std::set<Int> starts;
-    while (loader.epoch() < 20) {
-      for (const Int start : to_ints(loader.next().starts())) starts.insert(start);
+TEST_P(Mixes, OverlappingPartsAreTheSameHoweverManyEpochsDrawThem) {
+  const Corpus corpus = make_corpus({tokens({45, 7, 1000})}).to(device());
+  PlanOptions plan{.batch_size = 2,
+                   .max_length = 10,
+                   .overlong = Overlong::split,
+                   .split_overlap = 2,
+                   .split_prefix = 3,
+                   .split_suffix = 1};
+  const auto parts_in = [](Loader& loader, std::size_t count) {
+    std::multiset<Ints> parts;
+    while (parts.size() < count) {
+      const HostBatch batch = to_host(loader.next());
+      for (Int i = 0; i < batch.num_examples; ++i)
+        parts.insert(joined({{batch.example_ids[i], batch.starts[i]}, batch["input_ids"].rows()[i]}));
     }
-    EXPECT_EQ(starts, (std::set<Int>{0, 8, 16, 24, 32, 40}));
+    return parts;
   };
-  EXPECT_TRUE(refuses([&] { train(10); }, {"make 3 batches", "raise epoch_size"}));
-  train(180);
+  plan.buckets = {10};
+  plan.pad_to_bucket = true;
+  Loader plain(corpus, plan);
+  const std::multiset<Ints> expected = parts_in(plain, 10 + 1 + 249);
+  ASSERT_EQ(plain.epoch(), 1);
+  for (const Int epoch_size : {5, 30, 400}) {
+    plan.epoch_size = epoch_size;
+    Loader mixed(corpus, plan);
+    // A little more than a pass, since a batch may hold the start of the next.
+    const std::multiset<Ints> parts = parts_in(mixed, expected.size() + 1);
+    EXPECT_EQ(std::set(parts.begin(), parts.end()), std::set(expected.begin(), expected.end())) << epoch_size;
+    EXPECT_LE(mixed.size(), (epoch_size / 8) + 3);
+  }
 }
 
 TEST(Mix, TheRareEpochThatEndsEarlyIsMadeUpFor) {
@@ -263,72 +253,6 @@ TEST_P(Mixes, BatchesOfOneRowNeedNoFiller) {
   }
 }
 
-TEST_P(Mixes, SetWeightsAppliesFromTheNextEpochThatHasNotBegun) {
-  const Sources sources({100, 100});
-  const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .batch_size = 8};
-  Loader loader(sources.corpus.to(device()), plan);
-  loader.set_weights({{"0", 0}, {"1", 1}});
-  const Int size = loader.size();
-  EXPECT_GE(to_host(loader.next()).example_ids.front(), 100);
-  loader.set_weights({{"0", 1}, {"1", 0}});
-  EXPECT_EQ(loader.size(), size);
-  while (loader.epoch() == 0) EXPECT_GE(to_host(loader.next()).example_ids.front(), 100);
-  const Epoch second = read_epoch(loader);
-  EXPECT_LT(largest(examples_in(second.batches)), 100);
-
-  loader.set_epoch(0);
-  EXPECT_EQ(loader.report().sources.at("0").tokens, 0);
-  loader.set_epoch(1);
-  EXPECT_TRUE(same(read_epoch(loader), second));
-}
-
-TEST(Mix, LoadingAStateDoesNotUndoWeightsThatWereNeverUsed) {
-  const Sources sources({100, 100});
-  const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .epoch_size = 200, .batch_size = 8};
-  Loader loader(sources.corpus, plan);
-  loader.next();
-  const LoaderState without = loader.state_dict();
-  loader.set_weights({{"0", 0}, {"1", 1}}, 2);
-
-  Loader resumed(sources.corpus, plan);
-  resumed.set_weights({{"0", 0}, {"1", 5}}, 2);
-  EXPECT_TRUE(refuses([&] { resumed.load_state_dict(without); }, {"epoch 2", "after loading"}));
-  resumed.load_state_dict(loader.state_dict());
-  EXPECT_EQ(resumed.state_dict(), loader.state_dict());
-  loader.load_state_dict(without);
-  EXPECT_EQ(loader.state_dict(), without);
-}
-
-TEST(Mix, WeightsCanBeSetAheadAndAgainAfterAResume) {
-  const Sources sources({100, 100});
-  const PlanOptions plan{.weights = {{"0", 1}, {"1", 0}}, .epoch_size = 200, .batch_size = 8};
-  const auto schedule = [](Loader& loader) {
-    loader.set_weights({{"0", 0}, {"1", 1}}, 1);
-    loader.set_weights({{"0", 1}, {"1", 0}}, 3);
-  };
-  Loader loader(sources.corpus, plan);
-  schedule(loader);
-  for (const Int source : {0, 1, 1, 0, 0}) {
-    Loader resumed(sources.corpus, plan);
-    resumed.load_state_dict(loader.state_dict());
-    schedule(resumed);
-    const Epoch epoch = read_epoch(loader);
-    EXPECT_EQ(epoch.report.sources.at(std::to_string(source)).tokens, epoch.report.tokens);
-    EXPECT_TRUE(same(read_epoch(resumed), epoch));
-  }
-  EXPECT_TRUE(refuses([&] { loader.set_weights({{"0", 1}, {"1", 1}}, 4); }, {"epoch 4", "5"}));
-}
-
-TEST(Mix, ALoaderLoadsItsOwnStateAfterItsWeightsWereReplaced) {
-  const Sources sources({30, 30});
-  Loader first(sources.corpus, {.weights = {{"0", 1}, {"1", 1}}, .batch_size = 4});
-  first.set_weights({{"0", 1}, {"1", 2}}, 1);
-  Loader second(sources.corpus, {.weights = {{"0", 1}, {"1", 2}}, .batch_size = 4});
-  second.load_state_dict(first.state_dict());
-  second.set_weights({{"0", 1}, {"1", 3}}, 1);
-  EXPECT_NO_THROW(second.load_state_dict(second.state_dict()));
-}
-
 TEST(Mix, ByLabelsGoesOnWithinALongExampleAndKeepsItsObjective) {
   const Corpus corpus = in_sources({tokens({60'000, 900}), per_example("prompt", {0, 0})}, {1, 1});
   const PlanOptions plan{.weights = {{"0", 3}, {"1", 1}},
@@ -345,19 +269,6 @@ TEST(Mix, ByLabelsGoesOnWithinALongExampleAndKeepsItsObjective) {
   }
   Loader other(corpus, plan, {.objective = CausalLM{.prompt_length = "prompt"}});
   EXPECT_TRUE(refuses([&] { other.load_state_dict(loader.state_dict()); }, {"labels to weigh"}));
-}
-
-TEST_P(Mixes, SetEpochArrivesWhereStepsDo) {
-  const Sources sources({150, 40});
-  for (const Int batch_size : {1, 8}) {
-    const PlanOptions plan{.weights = {{"0", 1}, {"1", 1}}, .epoch_size = 500, .batch_size = batch_size};
-    Loader stepped(sources.corpus, plan);
-    while (stepped.epoch() < 5) stepped.next();
-    Loader jumped(sources.corpus.to(device()), plan);
-    jumped.set_epoch(5);
-    EXPECT_TRUE(same(read_epoch(jumped), read_epoch(stepped)));
-    EXPECT_TRUE(refuses([&] { jumped.set_epoch(1'000'000); }, {"1000000", "load a saved state"}));
-  }
 }
 
 TEST_P(Mixes, CanBeTheSameEveryEpoch) {
@@ -378,74 +289,6 @@ TEST_P(Mixes, FillTheBuffersOfFixedShapes) {
   while (const auto bucket = loader.next_into(buffers))
     ASSERT_TRUE(same(to_host(buffers[*bucket]), to_host(reference.next())));
   EXPECT_EQ(reference.epoch(), 1);
-}
-
-TEST(Mix, NamesWhatIsWrongWithItsWeights) {
-  const Corpus web = make_corpus({tokens({3, 4})});
-  const Corpus corpus =
-      concat({{"web", web}, {"none", make_corpus({tokens({})})}, {"blank", make_corpus({tokens({0})})}});
-  EXPECT_EQ(corpus.select({"input_ids"}).sources(),
-            (std::vector<std::pair<std::string, Int>>{{"web", 2}, {"none", 0}, {"blank", 1}}));
-  Loader loader(corpus, {.weights = {{"web", 1}, {"none", 0}, {"blank", 0}}, .batch_size = 2});
-  const auto refused = [&](const Weights& weights, const std::vector<std::string>& words) {
-    EXPECT_TRUE(refuses([&] { Loader(corpus, {.weights = weights, .batch_size = 2}); }, words));
-    EXPECT_TRUE(refuses([&] { loader.set_weights(weights); }, words));
-  };
-  refused({{"wev", 1}, {"none", 0}, {"blank", 0}}, {"'wev'", "web, none, blank"});
-  refused({{"web", 1}, {"none", 0}}, {"lacks", "'blank'"});
-  refused({{"web", -1}, {"none", 0}, {"blank", 0}}, {"'web'", "-1"});
-  refused({{"web", std::numeric_limits<double>::quiet_NaN()}, {"none", 0}, {"blank", 0}}, {"'web'", "nan"});
-  refused({{"web", 1}, {"none", 1}, {"blank", 0}}, {"'none'", "no tokens"});
-  refused({{"web", 1}, {"none", 0}, {"blank", 1}}, {"'blank'", "no tokens"});
-  refused({{"web", 0}, {"none", 0}, {"blank", 0}}, {"every source"});
-  EXPECT_EQ(loader.state_dict().weights.size(), 1U);
-
-  EXPECT_TRUE(
-      refuses([&] { Loader(web, {.weights = {{"web", 1}}, .batch_size = 2}); }, {"no named sources"}));
-  EXPECT_TRUE(
-      refuses([&] { Loader(corpus, {.batch_size = 2}).set_weights({{"web", 1}}); }, {"made with weights"}));
-  EXPECT_TRUE(refuses([&] { Loader(web, {.weigh_by = WeighBy::examples, .batch_size = 2}); }, {"weigh_by"}));
-  EXPECT_TRUE(refuses([&] { Loader(web, {.weigh_by = WeighBy::labels, .epoch_size = 2, .batch_size = 2}); },
-                      {"no token has a label"}));
-  EXPECT_TRUE(refuses([&] { Loader(web, {.epoch_size = 0, .batch_size = 2}); }, {"epoch_size is 0"}));
-  EXPECT_TRUE(
-      refuses([&] { Loader(web, {.epoch_size = Int{1} << 40, .batch_size = 2}); }, {"lower epoch_size"}));
-  EXPECT_TRUE(refuses([&] { std::ignore = concat({{"web", web}, {"web", web}}); }, {"two sources", "'web'"}));
-}
-
-TEST(Mix, RefusesAStateOfOtherWeightsOrADamagedOne) {
-  const Sources sources({30, 30});
-  PlanOptions plan{.weights = {{"0", 1}, {"1", 3}}, .batch_size = 4};
-  Loader loader(sources.corpus, plan);
-  const LoaderState state = loader.state_dict();
-  const auto refused = [&](const std::function<void(LoaderState&)>& damage, const std::string& word) {
-    LoaderState damaged = state;
-    damage(damaged);
-    EXPECT_TRUE(refuses([&] { loader.load_state_dict(damaged); }, {word}));
-  };
-  refused([](LoaderState& each) { each.walk.pop_back(); }, "walk");
-  refused([](LoaderState& each) { each.walk[1] = -1; }, "walk");
-  refused([](LoaderState& each) { each.walk[2] = 1; }, "walk");
-  refused([](LoaderState& each) { each.weights.clear(); }, "weights");
-  refused([](LoaderState& each) { each.weights[0].weights.push_back(1); }, "weights");
-  refused([](LoaderState& each) { each.weights[0].weights = {3, 1}; }, "set_weights");
-  plan.weights = {{"0", 0.25}, {"1", 0.75}};
-  Loader(sources.corpus, plan).load_state_dict(state);
-}
-
-TEST(Mix, RanksWithOtherWeightsAreFoundOut) {
-  const Sources sources({30, 30});
-  const PlanOptions plan{.weights = {{"0", 1}, {"1", 3}}, .batch_size = 4};
-  const Loader first(sources.corpus, on_rank(plan, 0, 2));
-  Loader second(sources.corpus, on_rank(plan, 1, 2));
-  second.set_weights({{"0", 1}, {"1", 1}});
-  const auto gather = [&](const std::string& own) {
-    std::vector<std::string> all = {own};
-    EXPECT_ANY_THROW(
-        check_ranks(second, [&](const std::string& other) { return std::vector{all.emplace_back(other)}; }));
-    return all;
-  };
-  EXPECT_TRUE(refuses([&] { check_ranks(first, gather); }, {"the weights"}));
 }
 
 }  // namespace

@@ -266,7 +266,7 @@ class Training {
       const LoaderState before = ranks_.front().state_dict();
       if (before.progress.empty() && before.resizes.empty()) left_ = size;
       if (!before.resizes.empty() || before.progress.size() > 1 || !same_division(before)) left_ = -1;
-      take_round(before.epoch);
+      take_round();
       const bool ended = ranks_.front().epoch() > before.epoch;
       if (left_ >= 0) require((--left_ == 0) == ended, "an epoch does not have size() batches");
       if (!recipe_.plan.drop_last && !recipe_.plan.largest_first) check_passes(1);
@@ -277,7 +277,13 @@ class Training {
     return state.progress.empty() || state.progress.back().world_size == recipe_.plan.world_size;
   }
 
-  void take_round(Int epoch) {
+  /// That of the round just taken. It may be past the one that a state had, if a resize left nothing of that.
+  [[nodiscard]] Int epoch_of_round() const {
+    const LoaderState after = ranks_.front().state_dict();
+    return after.epoch - (after.progress.empty() ? 1 : 0);
+  }
+
+  void take_round() {
     Int labels = 0;
     Int labels_in_step = 0;
     std::vector<HostBatch> shares;
@@ -287,6 +293,7 @@ class Training {
         require_success(same(shares.front(), to_host(twin_->next())), "against its twin");
       if (std::ssize(shares) < recipe_.plan.context_size) continue;
       const HostBatch host = join_shares(recipe_, std::exchange(shares, {}));
+      const Int epoch = epoch_of_round();
       labels += host.num_labels;
       labels_in_step = host.labels_in_step;
       seen_[epoch].labels += host.num_labels;
