@@ -1,7 +1,6 @@
 #include "snugbatch/detail/batcher.hpp"
 
 #include <algorithm>
-#include <limits>
 #include <utility>
 
 #include "corpus/read_guard.hpp"
@@ -9,52 +8,12 @@
 #include "loader/mix_history.hpp"
 #include "loader/planning.hpp"
 #include "loader/read_ahead.hpp"
-#include "loader/sizes.hpp"
+#include "loader/state.hpp"
 #include "loader/streamer.hpp"
 #include "mix/weights.hpp"
 
 namespace snugbatch::detail {
 namespace {
-
-void check_epoch(i64 epoch) { require_within("epoch", epoch, 0, std::numeric_limits<i64>::max() - 1); }
-
-void check_stretches(std::span<const LoaderState::Stretch> progress) {
-  for (const LoaderState::Stretch& stretch : progress) {
-    require_within("the state's world_size", stretch.world_size, 1, kMaxWorldSize);
-    require_within("the state's accumulation", stretch.accumulation, 1, kMaxExamples);
-    require_within("the state's number of batches", stretch.batches, 1, kMaxExamples);
-  }
-}
-
-void check_state(const LoaderState& state) {
-  check_state_version(state.version);
-  // The planner has one version. A second would have to be passed to it, and saved by `state()`.
-  if (const i64 own = LoaderState{}.plan_version; state.plan_version != own) {
-    refuse("the state's plan_version is ", state.plan_version, ", but this release plans as version ", own,
-           "; resume with the release that saved it, or start a new epoch with set_epoch");
-  }
-  check_epoch(state.epoch);
-  check_stretches(state.progress);
-  for (const LoaderState::Resize& resize : state.resizes) check_stretches(resize.progress);
-}
-
-void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeOptions resume) {
-  if (resume.resize) {
-    require_same(without_sizes(saved), without_sizes(own));
-    return;
-  }
-  const bool only_sizes = without_sizes(saved) == without_sizes(own);
-  require_same(saved, own, only_sizes ? ". If that is meant, load the state with resize set to true" : "");
-}
-
-// Where the state's epoch goes on, for a loader with this fingerprint. The last stretch is still among the
-// earlier.
-EpochStart start_of(const LoaderState& state, const Fingerprint& own) {
-  EpochStart start{.number = state.epoch, .resizes = state.resizes, .earlier = state.progress};
-  if (state.fingerprint != own && !start.earlier.empty())
-    start.resizes.push_back({sizes_in(state.fingerprint), std::exchange(start.earlier, {})});
-  return start;
-}
 
 // A graph would replay the same batch for ever, from memory that the next plan takes over.
 void refuse_capture(std::string_view work, Runtime& runtime) {
