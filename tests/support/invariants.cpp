@@ -6,6 +6,7 @@
 #include <limits>
 #include <map>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "support/oracle.hpp"
@@ -225,12 +226,15 @@ class Checker {
     require_equal("the number of batches", std::ssize(batches), round_up(expected, plan_.world_size));
   }
 
-  /// Fillers come only once every batch is down to a row. Fixed shapes differ only at a bucket's edge.
+  /// Fillers come only once their round's batches are down to a row. Fixed shapes differ only at a bucket's
+  /// edge.
   void check_rounds(const std::vector<Summary>& batches) const {
-    if (std::ranges::count(batches, 0, &Summary::filled) > 0) {
+    for (Int first = 0; first < std::ssize(batches); first += plan_.world_size) {
+      const auto round = std::span(batches).subspan(first, plan_.world_size);
+      if (std::ranges::count(round, 0, &Summary::filled) == 0) continue;
       require(!plan_.drop_last, "a filler under drop_last");
-      const Int most = std::ranges::max(batches, {}, &Summary::filled).filled;
-      require(most == 1, "a rank has a filler, and another batch ", most, " rows");
+      const Int most = std::ranges::max(round, {}, &Summary::filled).filled;
+      require(most == 1, "a rank has a filler, and another ", most, " rows");
     }
     if (!plan_.fixed_shapes) return;
     std::set<Ints> all;
