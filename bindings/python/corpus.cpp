@@ -162,6 +162,7 @@ void bind_corpus(nb::module_& module) {
       .def("names", &CorpusData::names)
       .def("place", [](const CorpusData& corpus) { return place_of(corpus.device); })
       .def("select", detail::select_columns)
+      .def("warn_of_lost_masks", detail::warn_of_lost_masks)
       .def("rename", detail::rename_columns)
       .def("with_roles", with_roles, kUnlocked)
       .def("roles", list_roles)

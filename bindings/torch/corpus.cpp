@@ -135,7 +135,9 @@ Corpus Corpus::to(at::Device device) const {
 }
 
 Corpus Corpus::select(const std::vector<std::string>& names) const {
-  return Access::corpus(detail::select_columns(*data_, names));
+  detail::CorpusData selected = detail::select_columns(*data_, names);
+  for (const std::string& warning : detail::warn_of_lost_masks(*data_, selected)) TORCH_WARN(warning);
+  return Access::corpus(std::move(selected));
 }
 
 Corpus Corpus::rename(const std::map<std::string, std::string>& names) const {

@@ -130,6 +130,20 @@ CorpusData select_columns(const CorpusData& corpus, const std::vector<std::strin
   return with_changed_columns(std::move(selected));
 }
 
+std::vector<std::string> warn_of_lost_masks(const CorpusData& corpus, const CorpusData& selected) {
+  std::vector<std::string> warnings;
+  for (const ColumnData& column : corpus.columns) {
+    if (role_of(corpus, column) != Role::sequence || selected.find(column.name) == nullptr) continue;
+    const ColumnData* mask = mask_of(corpus, column);
+    if (mask == nullptr || mask->least != 0 || mask->greatest == 0 || selected.find(mask->name) != nullptr)
+      continue;
+    warnings.push_back(text("snugbatch: '", mask->name, "' has zeros, but not the lengths of '", column.name,
+                            "', so it is left out, and any padding counts as tokens; cut the mask as that "
+                            "column was cut, or remove it from the data"));
+  }
+  return warnings;
+}
+
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names) {
   CorpusData renamed = corpus;
   for (const auto& [from, to] : names) {

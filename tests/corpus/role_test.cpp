@@ -1,4 +1,5 @@
 // What a declared role changes. The random recipes cover roles against the oracle too.
+#include <ATen/ops/tensor.h>
 #include <c10/util/Exception.h>
 
 #include "support/backend.hpp"
@@ -64,6 +65,22 @@ TEST_P(Declared, LabelsKeepTheirRoleWhenTheirSequenceIsLeftAlone) {
   const Corpus both = upload({as(Role::sequence, two_rows("chosen")), two_rows("chosen_labels"),
                               as(Role::sequence, two_rows("rejected"))});
   EXPECT_EQ(both.select({"chosen", "chosen_labels"}).roles().at("chosen_labels"), Role::labels);
+}
+
+TEST_P(Declared, SelectWarnsOfAMaskWithZerosThatDoesNotLineUp) {
+  const auto warnings_of = [](const Ints& mask, const std::string& name) {
+    const Corpus corpus({Column::from_lengths("input_ids", at::tensor(Ints{5, 6, 0}), at::tensor(Ints{3})),
+                         Column::from_lengths("attention_mask", at::tensor(mask), at::tensor(Ints{4})),
+                         Column("label", at::tensor(Ints{1}))});
+    const Warnings warnings;
+    EXPECT_EQ(corpus.to(device()).select({name}).columns(), std::vector{name});
+    return warnings.said;
+  };
+  const std::vector<std::string> said = warnings_of({1, 1, 0, 0}, "input_ids");
+  ASSERT_EQ(said.size(), 1U);
+  EXPECT_NE(said.front().find("'attention_mask' has zeros"), std::string::npos);
+  EXPECT_TRUE(warnings_of({1, 1, 1, 1}, "input_ids").empty());
+  EXPECT_TRUE(warnings_of({1, 1, 0, 0}, "label").empty());
 }
 
 TEST_P(Declared, AColumnThatIsNotAppliedIsWarnedOf) {

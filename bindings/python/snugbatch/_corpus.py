@@ -16,7 +16,6 @@ from ._columns import (
     array_at,
     home_of,
     is_mask,
-    is_sequence,
     names_in,
     roles_in,
 )
@@ -174,36 +173,15 @@ def refuse_unjoined(data: object) -> None:
 
 
 def _select(data: _core.Corpus, names: list[str]) -> _core.Corpus:
-    """A mask that does not line up is left out. That gets no error, since it may be another column's."""
     selected = data.select(names)
-    left_out = set(filter(is_mask, data.names())) - set(selected.names())
-    sequences = [name for name, role in data.roles(False).items() if role == "sequence"]
-    for name in sequences:
-        own = name.removesuffix("input_ids") if is_sequence(name) else f"{name}_"
-        prefixes = [own, ""] if len(sequences) == 1 and not is_sequence(name) else [own]
-        masks = (f"{prefix}attention_mask" for prefix in prefixes)
-        mask = next((each for each in masks if each in data.names()), None)
-        if name in names and mask and mask in left_out and _has_zeros(data, mask):
-            warnings.warn(
-                f"snugbatch: {mask!r} has zeros, but not the lengths of {name!r}, so it is left out, and any "
-                "padding counts as tokens; cut the mask as that column was cut, or remove it from the data",
-                stacklevel=3,
-            )
+    for warning in data.warn_of_lost_masks(selected):
+        warnings.warn(warning, stacklevel=3)
     return selected
 
 
 def exported_values(dtype: int, stored: bytes) -> torch.Tensor:
     """A flat copy of a column that `export_columns` gave."""
     return torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
-
-
-def _has_zeros(data: _core.Corpus, name: str) -> bool:
-    try:
-        least, greatest = data.value_range(name)
-    except ValueError:  # It holds floats.
-        ((_, dtype, _, stored, _),) = data.select([name]).to(False, 0).export_columns()
-        return not exported_values(dtype, stored).all()
-    return least == 0 < greatest
 
 
 def _arrays(column: Column, place: Place) -> tuple[str, Array, Array | None]:

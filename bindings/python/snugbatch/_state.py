@@ -47,7 +47,10 @@ def load(batcher: _core.Batcher, state: Mapping[str, Any], resize: bool = False)
         state = {**state, **dict.fromkeys(_ADDED_IN_VERSION_2, ())}
     for name, form in _FORMS.items():
         if name not in state:
-            raise ValueError(f"snugbatch: the saved state has no {name!r}")
+            raise ValueError(
+                f"snugbatch: the saved state has no {name!r}; give the dict that the loader's state_dict() "
+                f"gave, and not one with the keys {list(state)!r:.100}"
+            )
         if not _fits(state[name], form):
             raise ValueError(f"snugbatch: the saved state's {name!r} is damaged: {state[name]!r:.100}")
         if name == "version":  # Checked first, since a later version may lack the other entries.

@@ -144,6 +144,9 @@ CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const M
 /// Throws std::invalid_argument for a name that is empty or comes twice, or for sizes that miss the corpus's.
 CorpusData with_sources(CorpusData corpus, std::vector<NamedSource> sources);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
+/// Warnings for the binding to show. A mask that does not line up is no error, since it may be another
+/// column's.
+std::vector<std::string> warn_of_lost_masks(const CorpusData& corpus, const CorpusData& selected);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
 CorpusData with_roles(const CorpusData& corpus, const Roles& roles, const MakeRuntime& runtime_for);
 
