@@ -101,11 +101,13 @@ def compare(context: Context) -> Outcome:
     )
 
 
-def time_on_gpu(context: Context, script: str, *flags: str) -> Outcome:
+def run_timing(context: Context, script: str, *flags: str) -> Outcome:
     """Its tables go into the log, since a run may bring back only eight files."""
-    command: Command = [context.machine.python, ROOT / "bench/python" / script, "--device", "cuda", *flags]
+    machine = context.machine
+    device = "cuda" if machine.real_gpu else "cpu"
+    command: Command = [machine.python, ROOT / "bench/python" / script, "--device", device, *flags]
     context.runner.run(command, 90, importing(MODULE)).require_success()
-    return passed()
+    return passed(but="" if machine.real_gpu else "only tried on the CPU")
 
 
 def python(context: Context) -> Iterator[Step]:
@@ -123,5 +125,5 @@ def python(context: Context) -> Iterator[Step]:
         ("mixes", "mixtures.py", "--parts", "plans"),
         ("micro-batches", "micro_batches.py", "--parts", "way-back", "requests", "--rounds", "2"),
     ]:
-        timing = partial(time_on_gpu, context, script, *flags)
-        yield Step(f"python: times of {name}", timing, (MODULE,), obstacle)
+        timing = partial(run_timing, context, script, *flags)
+        yield Step(f"python: times of {name}", timing, (MODULE,), without("transformers"))

@@ -57,7 +57,8 @@ void check_state(const LoaderState& state) {
 
 void check_fingerprint(const Fingerprint& saved, const Fingerprint& own, ResumeOptions resume) {
   if (resume.resize) {
-    require_same(without_sizes(saved), without_sizes(own));
+    require_same(without_sizes(saved), without_sizes(own),
+                 ". A resize can change only the sizes of batches, buckets and rows");
     return;
   }
   const bool only_sizes = without_sizes(saved) == without_sizes(own);

@@ -21,7 +21,7 @@ TEST_P(Resizing, IsRefusedUnlessAskedFor) {
   EXPECT_TRUE(refuses([&] { Loader(corpus, {.batch_size = 4}).load_state_dict(state); },
                       {"batch_size was 8 and is 4", "resize"}));
   EXPECT_TRUE(refuses([&] { Loader(corpus, {.batch_size = 4, .seed = 1}).load_state_dict(state, kResize); },
-                      {"seed was 0 and is 1"}));
+                      {"seed was 0 and is 1", "only the sizes"}));
 }
 
 TEST_P(Resizing, FromABatchSizeToABudgetLeavesLaterEpochsAsTheyWouldBe) {
