@@ -1,6 +1,7 @@
 import copy
 import pickle
 import sys
+from types import ModuleType
 
 import datasets
 import numpy as np
@@ -260,3 +261,10 @@ def test_a_corpus_survives_pickling():
         Loader(corpus, batch_size=7)
     )
     assert copy.deepcopy(corpus) is corpus
+
+
+@pytest.mark.parametrize("package", ["datasets", "pandas"])
+@pytest.mark.parametrize("module", [None, ModuleType("own")], ids=["blocked", "another of that name"])
+def test_optional_packages_need_not_be_what_their_names_say(monkeypatch, package, module):
+    monkeypatch.setitem(sys.modules, package, module)
+    assert Corpus({"input_ids": [[1, 2], [3]], "label": np.arange(2)}).lengths().tolist() == [2, 1]

@@ -1,6 +1,5 @@
 """From the data that people have in memory to columns."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -98,8 +97,11 @@ def _to_arrow(name: str, rows: Sequence[Any]) -> pa.Array | pa.ChunkedArray:
         refuse_column(name, f"does not hold numbers of one kind, or lists of them ({error}); {LEAVE_OUT}")
 
 
-def _is_pandas(data: object, kind: str) -> bool:
-    return "pandas" in sys.modules and isinstance(data, getattr(sys.modules["pandas"], kind))
+def _is_a(data: object, package: str, kind: str) -> bool:
+    """By name, since the package may be missing, and a user's own module is often called `datasets`."""
+    return any(
+        each.__name__ == kind and each.__module__.partition(".")[0] == package for each in type(data).__mro__
+    )
 
 
 def _any_column(name: str, data: Any, named: bool, role: str | None) -> Column | None:  # noqa: ANN401
@@ -117,7 +119,7 @@ def _any_column(name: str, data: Any, named: bool, role: str | None) -> Column |
         data = data.unbind()
     if np.ma.is_masked(data):
         data = data.tolist()
-    if _is_pandas(data, "Series"):
+    if _is_a(data, "pandas", "Series"):
         data = data.astype(object).where(data.notna(), None).tolist()
     if isinstance(data, torch.Tensor) or (isinstance(data, np.ndarray) and data.dtype.kind in "biufc"):
         return Column(name, data)
@@ -181,16 +183,17 @@ def _from_dataset(dataset: Any, columns: Sequence[str] | None) -> Gathered:  # n
 def _gather(data: Any, columns: Sequence[str] | None, roles: Mapping[str, str]) -> Gathered:  # noqa: ANN401
     if type(data) is list and data and type(data[0]) is list:  # The commonest, before the slower tests.
         return _from_mapping({"input_ids": data}, columns, roles)
-    if datasets := sys.modules.get("datasets"):
-        if isinstance(data, datasets.Dataset):
-            return _from_dataset(data, columns)
-        if isinstance(data, datasets.DatasetDict):
-            raise TypeError(f"snugbatch: choose one split of this DatasetDict: {', '.join(map(str, data))}")
+    if _is_a(data, "datasets", "Dataset"):
+        return _from_dataset(data, columns)
+    if _is_a(data, "datasets", "DatasetDict"):
+        raise TypeError(f"snugbatch: choose one split of this DatasetDict: {', '.join(map(str, data))}")
     if isinstance(data, Mapping):
         return _from_mapping(data, columns, roles)
-    if isinstance(data, np.ndarray | torch.Tensor | pa.Array | pa.ChunkedArray) or _is_pandas(data, "Series"):
+    if isinstance(data, np.ndarray | torch.Tensor | pa.Array | pa.ChunkedArray) or _is_a(
+        data, "pandas", "Series"
+    ):
         return _from_mapping({"input_ids": data}, columns, roles)
-    if _is_pandas(data, "DataFrame"):  # Column by column, so that those left out need not suit Arrow.
+    if _is_a(data, "pandas", "DataFrame"):  # Column by column, so that those left out need not suit Arrow.
         return _from_mapping(dict(data.items()), columns, roles)
     if hasattr(data, "__arrow_c_stream__"):
         return _from_table(pa.table(data), columns, None)
@@ -214,8 +217,7 @@ def gather(
 ) -> tuple[list[Column], list[str], list[str] | None]:
     """The columns with any masks that were not asked for, the names of the others, and the labels' names."""
     shown = columns
-    is_dataset = "datasets" in sys.modules and isinstance(data, sys.modules["datasets"].Dataset)
-    if columns is None and is_dataset and not data.format["output_all_columns"]:
+    if columns is None and _is_a(data, "datasets", "Dataset") and not data.format["output_all_columns"]:
         shown = data.format["columns"]
         hidden = set(data.column_names) - set(_with_masks(data.column_names, shown))
         data = data.remove_columns(list(hidden)) if hidden else data
