@@ -106,7 +106,8 @@ def run_timing(context: Context, script: str, *flags: str) -> Outcome:
     machine = context.machine
     device = "cuda" if machine.real_gpu else "cpu"
     command: Command = [machine.python, ROOT / "bench/python" / script, "--device", device, *flags]
-    context.runner.run(command, 90, importing(MODULE)).require_success()
+    # Torch's compiler would take a simulator for a GPU, even when it compiles for the CPU.
+    context.runner.run(command, 90, {**importing(MODULE), **machine.unsimulated}).require_success()
     return passed(but="" if machine.real_gpu else "only tried on the CPU")
 
 
