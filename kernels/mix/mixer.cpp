@@ -168,7 +168,7 @@ void Mixer::check(const Walk& walk) const {
 double Mixer::passes(const Walk& walk, u32 source) const {
   const Cursor& cursor = walk.cursors[source];
   const double part =
-      cursor.skip == 0 ? 0 : static_cast<double>(cursor.skip) / length_at(rules(), source, cursor);
+      cursor.skip == 0 ? 0 : static_cast<double>(cursor.skip) / example_at(rules(), source, cursor).length;
   return (static_cast<double>(cursor.drawn) + part) / greater(members_.count(source), 1U);
 }
 

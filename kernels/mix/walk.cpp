@@ -68,8 +68,8 @@ struct Arena {
   std::pmr::monotonic_buffer_resource resource;
 };
 
-// Where what is left of an example may be cut: after `lead` tokens and a number of steps from 1 to `count`.
-// These are the ends of its parts, so that it has the same parts however many epochs draw it.
+// Where the rest of an example may be cut: after `lead + k * step` tokens, for k from 1 to `count`. Its parts
+// end there, so it has the same parts however many epochs draw it.
 struct Cuts {
   i64 lead = 0;
   i64 step = 1;
@@ -292,19 +292,18 @@ Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vect
   return std::move(drawing).finish();
 }
 
-u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
+Piece example_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
   Block block;
   block.read(rules, source, cursor.drawn);
-  return block.lengths.front();
+  return {block.examples.front(), 0, block.lengths.front()};
 }
 
 bool may_stand_at(const WalkRules& rules, u32 source, const Cursor& cursor) {
   if (rules.members->count(source) == 0 || !cuts_examples(*rules.options)) return false;
-  Block block;
-  block.read(rules, source, cursor.drawn);
+  const Piece whole = example_at(rules, source, cursor);
   const Repeats& repeats = rules.members->lengths().repeats();
   const i64 end = cursor.skip + repeats.suffix;
-  return end > repeats.added(block.examples.front()) && end < block.lengths.front() &&
+  return end > repeats.added(whole.example) && end < whole.length &&
          cursor.skip % piece_multiple(*rules.options) == 0;
 }
 

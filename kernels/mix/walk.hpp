@@ -57,10 +57,11 @@ struct WalkRules {
 Draw draw_sources(const WalkRules& rules, std::span<const u64> shares, std::vector<Cursor> cursors, i64 size,
                   i64 most_cells);
 
-// The stored length of the example that a source's cursor stands in.
-u32 length_at(const WalkRules& rules, u32 source, const Cursor& cursor);
+// The whole example that a source's cursor stands in.
+Piece example_at(const WalkRules& rules, u32 source, const Cursor& cursor);
 
-// Whether a draw with any sizes could have stopped within an example where the cursor does.
+// Whether a part could end after the cursor's `skip`. It allows any `max_length`, since a resize changes
+// that.
 bool may_stand_at(const WalkRules& rules, u32 source, const Cursor& cursor);
 
 }  // namespace snugbatch::detail

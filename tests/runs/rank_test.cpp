@@ -36,7 +36,7 @@ TEST_P(Ranks, TenBatchesOnFourRanksAreSplitOrFilledOrDropped) {
   EXPECT_EQ(dropped.report.dropped_tokens, 55 - 8 - sum(examples_in(dropped.batches)));
 }
 
-TEST_P(Ranks, EveryRoundIsSplitBeforeARankGetsAFiller) {
+TEST_P(Ranks, SeveralRoundsAreSplitToAvoidFillers) {
   // Five batches on four ranks. Three have two rows, and the two costliest have one.
   Recipe recipe = {{tokens({2, 2, 2, 2, 2, 2, 4, 4})}, {.max_tokens = 4, .world_size = 4}};
   EXPECT_EQ(examples_by_batch(read_all_ranks(upload(recipe.table), recipe)), Ints(8, 1));

@@ -179,11 +179,6 @@ def _select(data: _core.Corpus, names: list[str]) -> _core.Corpus:
     return selected
 
 
-def exported_values(dtype: int, stored: bytes) -> torch.Tensor:
-    """A flat copy of a column that `export_columns` gave."""
-    return torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
-
-
 def _arrays(column: Column, place: Place) -> tuple[str, Array, Array | None]:
     what = f"column {column.name!r}"
     offsets = None if column.offsets is None else array_at(column.offsets, place, what)

@@ -189,9 +189,8 @@ def _gather(data: Any, columns: Sequence[str] | None, roles: Mapping[str, str]) 
         raise TypeError(f"snugbatch: choose one split of this DatasetDict: {', '.join(map(str, data))}")
     if isinstance(data, Mapping):
         return _from_mapping(data, columns, roles)
-    if isinstance(data, np.ndarray | torch.Tensor | pa.Array | pa.ChunkedArray) or _is_a(
-        data, "pandas", "Series"
-    ):
+    is_array = isinstance(data, np.ndarray | torch.Tensor | pa.Array | pa.ChunkedArray)
+    if is_array or _is_a(data, "pandas", "Series"):
         return _from_mapping({"input_ids": data}, columns, roles)
     if _is_a(data, "pandas", "DataFrame"):  # Column by column, so that those left out need not suit Arrow.
         return _from_mapping(dict(data.items()), columns, roles)

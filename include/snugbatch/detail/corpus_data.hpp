@@ -144,8 +144,8 @@ CorpusData concat_corpora(const std::vector<const CorpusData*>& corpora, const M
 /// Throws std::invalid_argument for a name that is empty or comes twice, or for sizes that miss the corpus's.
 CorpusData with_sources(CorpusData corpus, std::vector<NamedSource> sources);
 CorpusData select_columns(const CorpusData& corpus, const std::vector<std::string>& names);
-/// Warnings for the binding to show. A mask that does not line up is no error, since it may be another
-/// column's.
+/// A warning for each mask with zeros that `select_columns` left out because its lengths are not its
+/// sequence's. That is no error, since the mask may belong to another column.
 std::vector<std::string> warn_of_lost_masks(const CorpusData& corpus, const CorpusData& selected);
 CorpusData rename_columns(const CorpusData& corpus, const std::map<std::string, std::string>& names);
 CorpusData with_roles(const CorpusData& corpus, const Roles& roles, const MakeRuntime& runtime_for);

@@ -4,13 +4,16 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import torch
 
-from .._corpus import Corpus, exported_values
+from .. import _core
+from .._corpus import Corpus
 
 
 class _StoredColumn:
     def __init__(self, dtype: int, trailing_shape: list[int], stored: bytes, offsets: bytes | None) -> None:
-        self._values = exported_values(dtype, stored).view(-1, *trailing_shape)
+        values = torch.tensor(np.frombuffer(stored, np.uint8)).view(getattr(torch, _core.DTYPES[dtype]))
+        self._values = values.view(-1, *trailing_shape)
         self._offsets = None if offsets is None else np.frombuffer(offsets, np.int64)
 
     def __getitem__(self, row: int) -> Any:  # noqa: ANN401
